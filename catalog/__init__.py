@@ -1,0 +1,1 @@
+"""The vocabulary: offers, GPUs, models and their data tables."""

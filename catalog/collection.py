@@ -1,0 +1,51 @@
+"""What one reading of a source gave, and what is remembered about the source."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.catalog.offer import Offer
+
+# Only "ok" changes stored offers. "held": the listing shrank so far that it is not believed yet.
+# "skipped": offline mode kept the source from being asked.
+Outcome = Literal["ok", "failed", "held", "skipped"]
+
+
+class Rejection(Struct, frozen=True):
+    """A row that could not become an offer."""
+
+    row: str  # enough to find it again: a SKU, a label or a line number
+    reason: str
+
+
+class Listing(Struct):
+    offers: list[Offer] = []
+    rejected: list[Rejection] = []
+
+
+class Collection(Struct, frozen=True, kw_only=True):
+    source: str
+    at: datetime  # when it began
+    outcome: Outcome
+    route: str | None = None
+    offers: list[Offer] = []  # each key once
+    rejected: list[Rejection] = []
+    error: str | None = None  # free of secrets; on "ok", why a better route did not serve
+    seconds: float = 0.0
+    retry_after: timedelta | None = None  # how long the provider asked to be left alone
+
+
+class SourceState(Struct, frozen=True, kw_only=True):
+    name: str
+    last_attempt: datetime | None = None  # skipped collections do not count
+    last_ok: datetime | None = None
+    route: str | None = None  # that served the stored offers
+    offers: int = 0
+    failures: int = 0  # failed or held collections since the last good one
+    error: str | None = None  # of the last attempt
+    skus_by_route: dict[str, int] = {}  # distinct SKUs in each route's last good listing
+    held_skus: tuple[int, ...] = ()  # distinct SKUs in each listing held since the last other outcome
+
+    def is_stale(self, now: datetime, max_age: timedelta) -> bool:
+        return self.last_ok is not None and now - self.last_ok > max_age

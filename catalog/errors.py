@@ -1,0 +1,9 @@
+"""The failures that runfare explains in words instead of a traceback."""
+
+
+class RunfareError(Exception):
+    """A failure whose message names the cause. The command line exits 1."""
+
+
+class InputError(RunfareError, ValueError):
+    """Bad input, with the file, key or row named. The command line exits 2."""

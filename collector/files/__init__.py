@@ -1,0 +1,1 @@
+"""Price files and tables, as people save them."""

@@ -1,0 +1,49 @@
+"""What a source module provides, and what it is given."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Protocol
+
+from msgspec import Struct
+
+from runfare.catalog.collection import Listing
+from runfare.catalog.errors import RunfareError
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.offer import Offer
+from runfare.collector.settings import SourceSettings
+
+
+class SourceError(RunfareError):
+    """A reply that cannot be taken as a whole listing."""
+
+
+class Fetcher(Protocol):
+    """Requests under the HTTP policy. Each gives the decoded body of a good reply or raises SourceError."""
+
+    async def get(
+        self, url: str, *, params: Mapping[str, str | int] | None = None, headers: Mapping[str, str] | None = None
+    ) -> bytes: ...
+
+    async def post(self, url: str, *, json: object, headers: Mapping[str, str] | None = None) -> bytes: ...
+
+
+class Context(Struct, frozen=True, kw_only=True):
+    http: Fetcher
+    settings: SourceSettings
+    gpus: GpuCatalog
+    now: datetime
+    known: Callable[[], Sequence[Offer]]  # this source's last stored offers, stale or not
+
+
+class Route(Struct, frozen=True):
+    name: str
+    fetch: Callable[[Context], Awaitable[Listing]]
+    needs_key: bool = False
+    poorer: bool = False  # shows no stock or sizes, so it serves only once a better route's offers are stale
+
+
+class Source(Struct, frozen=True):
+    """Each source module names one of these SOURCE."""
+
+    routes: tuple[Route, ...]  # tried in order
+    parse: Callable[[bytes, GpuCatalog], Listing]  # a saved reply of any route, before any filter

@@ -1,0 +1,31 @@
+"""An alert, and the settings that decide when there is one."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.recommender.plan import Plan
+
+Kind = Literal["first", "winner", "cost", "budget", "infeasible", "source"]
+Cause = Literal["price", "stock", "stale", "config"]
+
+
+class Alert(Struct, frozen=True, kw_only=True):
+    at: datetime
+    workload: str | None  # None for a source
+    kind: Kind
+    cause: Cause
+    plan: Plan | None
+    previous: Plan | None  # as last announced
+    fallback: Plan | None = None
+    recovered: bool = False  # back under budget, feasible again, or the source is back
+    source: str | None = None
+    budget_usd: float | None = None
+    detail: str | None = None  # a source's error, or what to relax
+
+
+class AlertRules(Struct, frozen=True, kw_only=True):
+    margin: float = 0.03
+    cost_change: float = 0.05
+    damping: bool = True

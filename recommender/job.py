@@ -1,0 +1,47 @@
+"""What is trained, and one way of running it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.catalog.model import Model
+
+Method = Literal["full", "lora", "qlora"]
+Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "sgd"]
+
+
+class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """Everything about a language-model job that bears on speed and memory, hardware aside."""
+
+    model: Model
+    method: Method = "full"
+    seq_len: int = 2048
+    framework: str | None = None
+    optimizer: Optimizer = "adamw"
+    lora_rank: int = 16
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """The settings that a person passes to their trainer."""
+
+    sharding: str  # none, ddp, zero, fsdp, ...
+    micro_batch: int
+    checkpointing: bool
+    gradient_accumulation: int = 1
+    tensor_parallel: int = 1
+
+
+class Fit(Struct, frozen=True, kw_only=True):
+    """The fastest way to run a job on some hardware."""
+
+    tokens_per_s: float  # of the whole run
+    low: float  # low and high bound an 80% range
+    high: float
+    memory_gb: float  # peak on one GPU, without headroom
+    launch: Launch
+
+
+class TooBig(Struct, frozen=True, kw_only=True):
+    """Even the leanest setup does not fit."""
+
+    needed_gb: float  # on one GPU, with headroom

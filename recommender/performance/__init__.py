@@ -1,0 +1,1 @@
+"""How fast a job runs on a GPU, and how much memory it needs."""

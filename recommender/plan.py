@@ -1,0 +1,114 @@
+"""The ways to finish a run, priced and ranked."""
+
+from datetime import date
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.catalog.gpu import Precision
+from runfare.catalog.offer import Tier
+from runfare.recommender.job import Launch
+
+Basis = Literal["measured", "calibrated", "modelled"]
+Obstacle = Literal[
+    "unrecognised",
+    "suspect",
+    "stale",
+    "stock",
+    "tier",
+    "filter",
+    "gpu_count",
+    "unmeasured",
+    "memory",
+    "deadline",
+    "host",
+]
+
+
+class Plan(Struct, frozen=True, kw_only=True, gc=False):
+    source: str
+    provider: str
+    sku: str
+    gpu: str
+    gpu_count: int  # in total
+    nodes: int  # instances rented
+    tier: Tier
+    term_months: float | None = None
+    region: str | None
+    available: bool | None
+    precision: Precision
+    usd_per_gpu_hour: float  # after the source's discount
+    tokens_per_s: float | None  # None for a job sized in hours
+    memory_gb: float | None
+    basis: Basis
+    train_hours: float
+    hours: float  # until done
+    compute_usd: float
+    disk_usd: float = 0.0
+    invoice_usd: float
+    wait_usd: float
+    total_usd: float
+    total_low_usd: float
+    total_high_usd: float
+    hours_low: float
+    hours_high: float
+    billed_hours: float
+    launch: Launch | None = None
+    usd_per_million_tokens: float | None = None
+    usd_per_billion_tokens: float | None = None
+    usd_per_month: float | None = None  # at runs_per_month
+    usd_per_tflop_hour: float | None = None
+    over_budget: bool = False
+    close_call: bool = False  # nearer to the winner than the model can tell apart
+    stale: bool = False
+    second_hand: bool = False
+    url: str | None = None
+
+    @property
+    def pick(self) -> tuple[str, str, str]:
+        """A change in any of these is a change of winner."""
+        return (self.provider, self.gpu, self.tier)
+
+
+class Rejected(Struct, frozen=True, kw_only=True, gc=False):
+    """A provider, GPU and tier with no feasible plan, and what stopped the offer that came nearest."""
+
+    provider: str
+    gpu: str | None
+    label: str
+    tier: Tier
+    obstacle: Obstacle
+    reason: str
+
+
+class RunShape(Struct, frozen=True, gc=False):
+    """What the run takes on one kind of instance, whoever sells it. With this, past prices give past run costs."""
+
+    gpu: str
+    instance_gpus: int
+    nodes: int
+    tier: Tier
+    gpu_hours: float  # billed
+    fixed_usd: float  # waiting and disk, which do not move with the GPU price
+
+
+class DailyCost(Struct, frozen=True):
+    """The cheapest way to do the run on a past day."""
+
+    day: date
+    total_usd: float
+    provider: str
+    gpu: str
+    tier: Tier
+
+
+class Ranking(Struct, frozen=True, kw_only=True):
+    name: str
+    plans: list[Plan]  # best first; one for each provider, GPU, tier and precision
+    rejected: list[Rejected]
+    warnings: list[str]
+    relax: list[str] = []  # with no plan: what to loosen, and by how much
+
+    @property
+    def winner(self) -> Plan | None:
+        return self.plans[0] if self.plans else None

@@ -1,0 +1,70 @@
+"""A job, with what its owner will accept."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.catalog.gpu import Precision
+from runfare.catalog.offer import Tier
+from runfare.recommender.job import Job
+
+
+class Measurement(Struct, frozen=True, kw_only=True):
+    gpu: str
+    gpu_count: int = 1
+    precision: Precision = "bf16"
+    hours: float  # that the whole run takes; speeds and speed-ups are converted to this
+
+
+class Ownership(Struct, frozen=True, kw_only=True):
+    """A machine that could be bought instead. Money and power are for one GPU, with its share of the host."""
+
+    gpu: str
+    gpu_count: int = 1
+    price_usd: float
+    watts: float | None = None  # the GPU's rated power if left out
+    usd_per_kwh: float = 0.15
+    resale_usd: float = 0.0
+    life_months: float = 36.0
+    utilisation: float | None = None  # share of time busy; from runs_per_month if left out, else always
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Literal["training", "inference"] = "training"
+    job: Job | None = None  # None when measurements alone size it
+    tokens: float | None = None  # over all epochs
+    workload_class: str | None = None  # carries a measurement to other GPUs when there is no job
+    memory_gb: float | None = None  # that one GPU must have
+    fp8: bool = False
+    measured: tuple[Measurement, ...] = ()
+    measured_only: bool = False
+
+    gpu_counts: tuple[int, ...] = ()  # empty filters allow everything
+    tiers: tuple[Tier, ...] = ("on-demand", "community")
+    stock: Literal["not-sold-out", "confirmed"] = "not-sold-out"
+    providers: tuple[str, ...] = ()
+    exclude_providers: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()
+    regions: tuple[str, ...] = ()
+    deadline: timedelta | datetime | None = None
+
+    budget_usd: float | None = None
+    wait_usd_per_day: float = 0.0
+    startup: timedelta = timedelta(minutes=10)
+    disk_gb: float = 0.0
+    runs_per_month: float | None = None
+    spread_commitment: bool = False
+    interruptions_per_day: float = 1.0  # of one spot instance
+    checkpoint_every: timedelta = timedelta(minutes=30)
+    utilisation: float = 1.0  # share of rented time in which an inference server has work
+    own: Ownership | None = None
+
+    notify: tuple[str, ...] | None = None  # channel names; None means all
+
+    def hours_allowed(self, now: datetime) -> float | None:
+        if self.deadline is None:
+            return None
+        left = self.deadline if isinstance(self.deadline, timedelta) else self.deadline - now
+        return left.total_seconds() / 3600

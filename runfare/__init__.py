@@ -1,0 +1,1 @@
+"""The cheapest cloud GPU per training run."""

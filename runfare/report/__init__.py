@@ -1,0 +1,1 @@
+"""The answer, put into words, JSON and pages."""

@@ -1,0 +1,28 @@
+"""One moment's answer for a set of workloads: what every command, page and message shows."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.recommender.insight import Insight
+from runfare.recommender.plan import DailyCost, Ranking
+from runfare.recommender.workload import Workload
+
+PriceOrigin = Literal["live", "file", "bundled"]
+
+
+class Advice(Struct, frozen=True, kw_only=True):
+    workload: Workload
+    ranking: Ranking
+    insight: Insight
+    past_costs: list[DailyCost] = []  # oldest first; days without prices are left out
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    at: datetime  # the moment ranked for, from which a run would start
+    as_of: datetime  # when the prices were last seen
+    prices: PriceOrigin
+    workloads: list[Advice]
+    stale_sources: tuple[str, ...] = ()
+    notices: list[str] = []  # for a banner: bundled prices, or every price stale

@@ -1,0 +1,1 @@
+"""All SQL: migrations, writes, queries and snapshots."""

@@ -1,0 +1,1 @@
+"""Jinja2 templates and styles for the digest, mail and Slack."""

@@ -1,0 +1,1 @@
+"""Servers, builders and paths that tests share."""
