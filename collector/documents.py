@@ -1,0 +1,119 @@
+"""Loading a reply as JSON or HTML, within limits that are far above the largest real one."""
+
+import json
+import re
+from typing import TYPE_CHECKING, Any
+
+from runfare.collector.source import SourceError
+
+if TYPE_CHECKING:
+    from bs4 import BeautifulSoup
+
+MIB = 2**20
+MAX_REPLY_BYTES = 96 * MIB  # a saved Google Cloud pricing page has reached 43 MB, nearly all script
+MAX_JSON_BYTES = 24 * MIB  # AWS's spot prices are 2.7 MB
+MAX_DEPTH = 200
+MAX_ELEMENTS = 300_000
+
+_LEAD = rb"(?:\xef\xbb\xbf)?\s*"
+_JSON_START = re.compile(_LEAD + rb"[\[{]")
+_HTML_START = re.compile(_LEAD + rb"<")
+
+
+def is_json(body: bytes) -> bool:
+    """Whether a saved reply is meant as JSON. It may still be broken."""
+    return _JSON_START.match(body) is not None
+
+
+def load_json(body: bytes | str) -> Any:
+    """NaN and stray bytes are let through, so that they spoil their own row and no other."""
+    _check_size(body, MAX_JSON_BYTES)
+    if isinstance(body, bytes) and _HTML_START.match(body):
+        raise SourceError(f"expected JSON but got a web page{page_title(body)}; a login or proxy may be in the way")
+    try:
+        document = json.loads(_decoded(body), strict=False)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise SourceError(f"the reply is not JSON, or was cut short: {error}") from None
+    _check_json_depth(document)
+    return document
+
+
+def load_html(body: bytes | str) -> "BeautifulSoup":
+    from bs4 import BeautifulSoup
+
+    _check_size(body, MAX_REPLY_BYTES)
+    markup = _decoded(body).replace("\0", "").encode(errors="replace")
+    _check_html_shape(markup)
+    # Unlike html.parser, lxml keeps unclosed cells apart. Without huge_tree it stops at a script over 10 MB.
+    # The leading tag keeps BeautifulSoup from warning that a short reply looks like a URL or XML.
+    return BeautifulSoup(b"<html>" + markup, "lxml", from_encoding="utf-8", huge_tree=True)
+
+
+def page_title(body: bytes) -> str:
+    """A clause that tells which page came in place of prices, or nothing."""
+    found = re.search(rb"<title>\s*([^<]{1,80})", body[:20_000], re.IGNORECASE)
+    return f" titled {_decoded(found[1]).strip()!r}" if found else ""
+
+
+def _decoded(body: bytes | str) -> str:
+    if isinstance(body, str):
+        return body
+    return body.decode("utf-16" if body.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
+
+
+def _check_size(body: bytes | str, limit: int) -> None:
+    if len(body) > limit:
+        raise SourceError(f"the reply is larger than the limit of {limit // MIB} MiB")
+    if not body or body.isspace():
+        raise SourceError("the reply is empty")
+
+
+def _too_deep() -> SourceError:
+    return SourceError(f"the reply is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _check_json_depth(document: object) -> None:
+    level = [document] if isinstance(document, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _check_html_shape(markup: bytes) -> None:
+    """A pass that builds nothing, so that an absurd page is refused long before BeautifulSoup would have read it."""
+    from lxml import etree
+
+    parser = etree.HTMLParser(target=_ShapeCounter(), encoding="utf-8", huge_tree=True)
+    for start in range(0, len(markup), MIB):
+        parser.feed(markup[start : start + MIB])
+
+
+class _ShapeCounter:
+    def __init__(self) -> None:
+        self.depth = self.elements = 0
+
+    def start(self, tag: str, attributes: object) -> None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise _too_deep()
+        self.comment("")
+
+    def end(self, tag: str) -> None:
+        self.depth -= 1
+
+    def comment(self, text: str) -> None:
+        self.elements += 1
+        if self.elements > MAX_ELEMENTS:
+            raise SourceError(f"the page has more than the limit of {MAX_ELEMENTS:,} elements")
+
+    def close(self) -> None:
+        """lxml requires this of a target."""

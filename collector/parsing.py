@@ -1,0 +1,96 @@
+"""What every source's parser needs: strict values, rows that fail alone, and failures in words."""
+
+import math
+import re
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from runfare.catalog.collection import Listing, Rejection
+from runfare.collector.source import SourceError
+
+_NUMERAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_DOLLARS = re.compile(r"\$ ?((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?![.,]?\d)", re.ASCII)
+
+
+@contextmanager
+def row(listing: Listing, name: object) -> Iterator[None]:
+    """Build one row's offers in the block. A fault there rejects that row, with its reason, and no other.
+
+    SourceError passes through, since it is about the whole reply.
+    """
+    before = len(listing.offers)
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as fault:
+        del listing.offers[before:]
+        listing.rejected.append(Rejection(name if isinstance(name, str) else reprlib.repr(name), _in_words(fault)))
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Whatever goes wrong in the block becomes a SourceError."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except Exception as fault:
+        raise SourceError(f"the reply is not as expected: {_in_words(fault)}") from fault
+
+
+def dig(value: object, *keys: str) -> Any:
+    """The value under nested keys, or None where one is missing or its parent is no object."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def number(value: object, what: str) -> float:
+    """A finite number, which may be written as a string. True, null and NaN are not numbers."""
+    if _is_missing(value):
+        raise ValueError(f"{what} is missing")
+    is_numeral = isinstance(value, str) and len(value) < 100 and _NUMERAL.fullmatch(value.strip())
+    if isinstance(value, int | float | str) and (is_numeral or type(value) in (int, float)):
+        figure = math.inf if isinstance(value, int) and value.bit_length() > 1000 else float(value)
+        if math.isfinite(figure):
+            return figure
+    raise ValueError(f"{what} is not a number: {reprlib.repr(value)}")
+
+
+def optional_number(value: object, what: str) -> float | None:
+    return None if _is_missing(value) else number(value, what)
+
+
+def whole(value: object, what: str) -> int:
+    figure = number(value, what)
+    if not figure.is_integer():
+        raise ValueError(f"{what} is not a whole number: {figure}")
+    return int(figure)
+
+
+def text(value: object, what: str) -> str:
+    """A string that is not blank, on one line."""
+    if _is_missing(value):
+        raise ValueError(f"{what} is missing")
+    if not isinstance(value, str):
+        raise ValueError(f"{what} is not text: {reprlib.repr(value)}")
+    return " ".join(value.split())
+
+
+def dollars(cell: str, what: str = "the price") -> float:
+    """The one dollar amount in a page's text, such as `$1,234.50 / hr`. With two, either could be the wrong one."""
+    amounts = set(_DOLLARS.findall(cell))
+    if len(amounts) != 1 or re.search(r"[-−]\$|\b(?!US)[A-Z]{1,2}\$", cell):
+        raise ValueError(f"{what} is not one amount in dollars: {reprlib.repr(cell)}")
+    return float(amounts.pop().replace(",", ""))
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _in_words(fault: Exception) -> str:
+    if isinstance(fault, KeyError):
+        return f"{fault} is missing"
+    return str(fault) if isinstance(fault, ValueError) else f"{type(fault).__name__}: {fault}"
