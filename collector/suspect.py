@@ -1,0 +1,86 @@
+"""Marks collected prices that are too low to be real, so that a provider's slip or a misread unit never wins.
+
+The market price of a GPU and tier is a median with one vote for each provider of another source, and one for an
+estimate from the datasheet, which stands in where few providers list the GPU. The datasheet also caps that median:
+the large clouds charge up to twenty times what a real marketplace host does, and must not make that host look false.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from statistics import median
+
+from msgspec.structs import replace
+
+from runfare.catalog.collection import Collection
+from runfare.catalog.gpu import Gpu
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.offer import Offer, Tier
+
+Quote = tuple[str, str, float]  # source, provider, dollars per GPU-hour
+MarketPrices = Mapping[tuple[str, Tier], Sequence[Quote]]
+
+SUSPECT_SHARE = 0.2  # of the market price
+USUAL_USD_PER_PFLOP_HOUR = 3.0
+MARKET_CAP = 1.6  # times the datasheet estimate
+SPOT_FACTOR = 0.2  # real bids go down to a tenth of the usual price
+COMMODITY_FACTOR = 0.5  # desktop cards and those without BF16 are let for little more than their power
+
+
+def mark_suspects(
+    collections: Sequence[Collection], *, market_prices: MarketPrices, exempt: frozenset[str], gpus: GpuCatalog
+) -> list[Collection]:
+    """The collections, with `suspect` set on each offer far below the market.
+
+    `market_prices` are the stored ones, so the verdict does not depend on which sources a cycle collects.
+    Sources in `exempt` are neither judged nor counted.
+    """
+    fresh = [each for each in collections if each.outcome == "ok" and each.source not in exempt]
+    superseded = exempt | {each.source for each in fresh}
+
+    @cache
+    def quotes(gpu: str, tier: Tier) -> list[Quote]:
+        stored = [quote for quote in market_prices.get((gpu, tier), ()) if quote[0] not in superseded]
+        return stored + [
+            (each.source, offer.provider, offer.usd_per_gpu_hour)
+            for each in fresh
+            for offer in each.offers
+            if offer.gpu == gpu and offer.tier == tier
+        ]
+
+    @cache
+    def estimate(gpu: str, tier: Tier) -> float:
+        return _datasheet_price(gpus.by_id[gpu], tier) if gpu in gpus.by_id else 0.0
+
+    @cache
+    def market(source: str, gpu: str, tier: Tier) -> float:
+        return median([estimate(gpu, tier), *_provider_prices(quotes(gpu, tier), other_than=source)])
+
+    def judged(source: str, offer: Offer) -> Offer:
+        if offer.gpu is None or offer.suspect:
+            return offer
+        implied = offer.usd_per_gpu_hour / SUSPECT_SHARE
+        if implied >= MARKET_CAP * estimate(offer.gpu, offer.tier) or implied >= market(source, offer.gpu, offer.tier):
+            return offer
+        return replace(offer, suspect=f"the price is far below the {offer.tier} market for the {offer.gpu}")
+
+    return [
+        each if each.source in exempt else replace(each, offers=[judged(each.source, offer) for offer in each.offers])
+        for each in collections
+    ]
+
+
+def _datasheet_price(gpu: Gpu, tier: Tier) -> float:
+    price = USUAL_USD_PER_PFLOP_HOUR * gpu.half_tflops / 1000
+    if gpu.segment != "datacenter" or not gpu.bf16_dense_tflops:
+        price *= COMMODITY_FACTOR
+    return price * SPOT_FACTOR if tier == "spot" else price
+
+
+def _provider_prices(quotes: Sequence[Quote], *, other_than: str) -> list[float]:
+    """One price for each provider, so that a cloud with many regions counts once. No source vouches for itself."""
+    by_provider = defaultdict(list)
+    for source, provider, price in quotes:
+        if source != other_than:
+            by_provider[provider].append(price)
+    return [median(prices) for prices in by_provider.values()]
