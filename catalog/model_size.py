@@ -1,0 +1,61 @@
+"""A plausible architecture for a model known only by its size."""
+
+import math
+
+from runfare.catalog.errors import InputError
+from runfare.catalog.model import Model
+
+SMALLEST_B, LARGEST_B = 0.001, 100_000
+_HEAD_DIM = 128
+_VOCAB = 128_256
+_TIED_BELOW_B = 4
+_EXPERTS_PER_TOKEN = 8
+
+
+def model_of_size(
+    name: str,
+    params_b: float,
+    *,
+    active_params_b: float | None = None,
+    layers: int | None = None,
+    hidden: int | None = None,
+) -> Model:
+    """A Llama-like model, or a mixture of experts, whose MLP is as wide as the parameter count requires."""
+    active_b = params_b if active_params_b is None else active_params_b
+    if not SMALLEST_B <= params_b <= LARGEST_B:
+        raise InputError(f'model {name!r} must have between 1M and 100T parameters; write a size as "1.5B" or "350M"')
+    if not SMALLEST_B <= active_b <= params_b:
+        raise InputError(f"model {name!r} must have between 1M active parameters and its total of {params_b:g}B")
+    active = active_b * 1e9
+    # A layer has about 13 x hidden^2 parameters, and open models are about 100 times as wide as they are deep.
+    hidden = hidden or _rounded(math.sqrt(active / 14 / layers) if layers else (active * 100 / 13) ** (1 / 3))
+    tied = params_b < _TIED_BELOW_B
+    tables = 1 if tied else 2
+    vocab = max(min(_VOCAB, int(active * 0.3 / tables / hidden)), 1)
+    in_layers = active - tables * vocab * hidden
+    layers = layers or max(round(in_layers / (13 * hidden**2)), 1)
+    heads = max(hidden // _HEAD_DIM, 1)
+    kv_heads = min(heads, 8)
+    attention = 2 * hidden * (heads + kv_heads) * _HEAD_DIM
+    mlp_width = max((in_layers / layers - attention) / (3 * hidden), hidden)
+    idle_width = (params_b - active_b) * 1e9 / (3 * hidden * layers)
+    routed = 0 if idle_width < mlp_width / 2 else 2 if idle_width < 4 * mlp_width else _EXPERTS_PER_TOKEN
+    return Model(
+        model=name,
+        params_b=params_b,
+        active_params_b=active_b,
+        layers=layers,
+        hidden=hidden,
+        ffn=max(round(mlp_width / max(routed, 1)), 1),
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=_HEAD_DIM,
+        vocab=vocab,
+        experts=round(routed * (1 + idle_width / mlp_width)),
+        active_experts=routed,
+        tied_embeddings=tied,
+    )
+
+
+def _rounded(hidden: float) -> int:
+    return max(round(hidden / _HEAD_DIM), 1) * _HEAD_DIM

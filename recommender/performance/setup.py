@@ -1,0 +1,45 @@
+"""The hardware that a job runs on, and how the job is laid out on it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.catalog.gpu import Gpu, Precision
+
+# What is split across data-parallel replicas: nothing, optimizer state, also gradients, also weights.
+Sharding = Literal["ddp", "zero1", "zero2", "fsdp"]
+Recompute = Literal["none", "selective", "full"]
+
+
+class Cluster(Struct, frozen=True, gc=False):
+    gpu: Gpu
+    gpus_per_node: int
+    nodes: int
+    precision: Precision
+
+    @property
+    def size(self) -> int:
+        return self.gpus_per_node * self.nodes
+
+
+class Layout(Struct, frozen=True, gc=False):
+    """How the model is spread over the GPUs."""
+
+    sharding: Sharding = "ddp"
+    tensor: int = 1
+    pipeline: int = 1
+    context: int = 1
+    expert: int = 1
+    offload: bool = False
+
+    @property
+    def replica_gpus(self) -> int:
+        """GPUs that work on the same sequences."""
+        return self.tensor * self.pipeline * self.context
+
+
+class Setup(Struct, frozen=True, gc=False):
+    layout: Layout
+    recompute: Recompute
+    micro_batch: int
+    accumulation: int
