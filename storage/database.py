@@ -1,0 +1,78 @@
+"""A connection to DuckDB, set up the one way that runfare uses it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+Params = Sequence[object] | Mapping[str, object]
+
+# Without this a DuckDB 1.x client cannot open the file.
+STORAGE_VERSION = "v1.4.0"
+
+
+class Database:
+    """Files are attached to a private in-memory instance, so no setting is shared with a notebook's own connection."""
+
+    def __init__(self, spill_dir: Path) -> None:
+        self.connection = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "storage_compatibility_version": STORAGE_VERSION,
+                "temp_directory": str(spill_dir),
+            }
+        )
+        self.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET enable_progress_bar = false")
+        self._in_transaction = False
+
+    def attach(self, path: Path, *, read_only: bool = False) -> None:
+        mode = "READ_ONLY" if read_only else f"STORAGE_VERSION '{STORAGE_VERSION}'"
+        self.execute(f"ATTACH {literal(str(path))} AS prices (TYPE duckdb, {mode}); USE prices")
+
+    def detach(self) -> None:
+        self.execute("USE memory; DETACH prices")
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def execute(self, sql: str, params: Params = ()) -> None:
+        self.connection.execute(sql, params)
+
+    def rows(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql, params).fetchall()
+
+    def value(self, sql: str, params: Params = ()) -> Any:
+        """The first cell of the first row."""
+        return self.rows(sql, params)[0][0]
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. Inside another transaction, it is part of that one."""
+        if self._in_transaction:
+            yield
+            return
+        self.execute("BEGIN")
+        self._in_transaction = True
+        try:
+            yield
+        except BaseException:
+            with suppress(duckdb.Error):  # the failure may have taken the transaction with it
+                self.execute("ROLLBACK")
+            raise
+        else:
+            self.execute("COMMIT")
+        finally:
+            self._in_transaction = False
+
+
+def literal(text: str) -> str:
+    """For the statements that take no parameters."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

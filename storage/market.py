@@ -1,0 +1,97 @@
+"""Reading offers back: for ranking, for collectors and for people."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from runfare.catalog.offer import Offer, Tier
+from runfare.recommender.regions import in_regions
+from runfare.storage.database import Database
+from runfare.storage.offer_rows import read_offers
+
+# Unlike current_prices, this keeps the offers of sources that are down.
+_KNOWN = "(FROM internal.listed SEMI JOIN (FROM internal.sources WHERE origin = 'collected') USING (source))"
+
+# Offers alike in all of this differ in cost only by their price. A host that leaves sooner may not serve a long run.
+_ALIKE = """source, provider, gpu, CASE WHEN gpu IS NULL THEN label END, vram_gb, gpu_count, min_nodes, max_nodes,
+    tier, term_months, available, suspect IS NULL, second_hand, billing_seconds, minimum_seconds,
+    disk_usd_per_gb_month, included_disk_gb, rentable_until"""
+
+
+def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime | None = None) -> list[Offer]:
+    """The cheapest of each kind of offer in these regions: all that can win, or explain a rejection.
+
+    Without `at`, the collected offers, stale ones included. With it, all that held then, imported ones included.
+    """
+    offers = _KNOWN if at is None else _held_at(db, at)
+    params: list[object] = []
+    if regions:
+        params.append(matching_regions(db, offers, regions))
+        offers = f"(FROM {offers} WHERE list_contains(?::VARCHAR[], region))"
+    return read_offers(
+        db,
+        f"""
+        FROM {offers} QUALIFY row_number() OVER (PARTITION BY {_ALIKE} ORDER BY usd_per_hour, sku, region) = 1
+        ORDER BY usd_per_hour, source, provider, sku, gpu_count, tier, term_months, region
+        """,
+        params,
+    )
+
+
+def source_offers(db: Database, source: str) -> list[Offer]:
+    """A collected source's last good listing."""
+    return read_offers(db, f"FROM {_KNOWN} WHERE source = ? ORDER BY ALL", [source])
+
+
+def count_offers(db: Database) -> int:
+    """Collected offers, stale ones included."""
+    return int(db.value(f"SELECT count(*) FROM {_KNOWN}"))
+
+
+def prices_as_of(db: Database, at: datetime | None = None) -> datetime | None:
+    """When the prices that `candidate_offers` gives were last seen; None when there are none."""
+    seen: datetime | None
+    if at is None:
+        seen = db.value("SELECT max(last_ok) FROM internal.sources WHERE origin = 'collected' AND offers > 0")
+        return seen
+    seen = db.value(
+        f"""
+        WITH held AS (SELECT source, max(valid_from) AS moment FROM {_held_at(db, at)} GROUP BY source)
+        SELECT max(moment) FROM (
+            FROM held
+            UNION ALL SELECT source, collected_at FROM internal.collections WHERE outcome = 'ok'
+            UNION ALL SELECT source, observed_at FROM internal.imported_times
+        ) SEMI JOIN held USING (source)
+        WHERE moment <= ?
+        """,
+        [at],
+    )
+    return seen
+
+
+def market_prices(db: Database) -> dict[tuple[str, Tier], list[tuple[str, str, float]]]:
+    """For each GPU and tier, the median price per GPU-hour of each source and provider."""
+    prices: dict[tuple[str, Tier], list[tuple[str, str, float]]] = {}
+    for gpu, tier, source, provider, price in db.rows(
+        """
+        SELECT gpu, tier, source, provider, median(usd_per_gpu_hour) FROM current_prices
+        WHERE gpu IS NOT NULL GROUP BY ALL ORDER BY ALL
+        """
+    ):
+        prices.setdefault((gpu, tier), []).append((source, provider, price))
+    return prices
+
+
+def matching_regions(db: Database, table: str, wanted: Sequence[str]) -> list[str]:
+    stored = db.rows(f"SELECT DISTINCT region FROM {table} WHERE region IS NOT NULL")
+    return [region for (region,) in stored if in_regions(region, wanted)]
+
+
+def _held_at(db: Database, at: datetime) -> str:
+    """An imported file never goes stale: when nothing else is known, its last snapshot stands."""
+    moment = f"TIMESTAMPTZ '{at.isoformat()}'"
+    if db.value(f"SELECT EXISTS (FROM prices_at({moment}))"):
+        return f"prices_at({moment})"
+    return f"""(
+        FROM internal.listed
+        SEMI JOIN (FROM internal.sources WHERE origin = 'file' AND last_ok <= {moment}) USING (source)
+    )"""

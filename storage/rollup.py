@@ -1,0 +1,82 @@
+"""Keeping the two daily rollups equal to what the spans say."""
+
+from datetime import UTC, date, datetime, timedelta
+
+from runfare.storage.database import Database
+from runfare.storage.offer_rows import same
+
+LOWS_KEPT = timedelta(days=370)
+_DAY = timedelta(days=1)
+_KIND = ("day", "source", "provider", "gpu", "tier", "term_months", "gpu_count", "min_nodes", "max_nodes", "available")
+
+
+def day_of(moment: datetime) -> date:
+    return moment.astimezone(UTC).date()
+
+
+def open_day(db: Database) -> date:
+    """The first day that is not summed up yet."""
+    day: date = db.value("SELECT open_day FROM internal.rolled")
+    return day
+
+
+def day_parts(first: date, last: date) -> str:
+    """A table of the trusted spans of these days, cut at midnight."""
+    return f"internal.day_parts({_microseconds(first)}, {_microseconds(last + _DAY)})"
+
+
+def roll_up(db: Database, now: datetime) -> None:
+    """Sum up the days that have ended. This has work to do once a day."""
+    first, today = open_day(db), day_of(now)
+    if first < today:
+        db.execute("UPDATE internal.rolled SET open_day = ?", [today])
+        db.execute("DELETE FROM internal.lows WHERE day < ?", [today - LOWS_KEPT])
+        revise_days(db, first, today)
+
+
+def revise_days(db: Database, first: date, last: date) -> None:
+    """Work out again whatever is summed up of these days, after their spans have changed."""
+    today = open_day(db)
+    last = min(last, today)
+    last_whole, first_low = min(last, today - _DAY), max(first, today - LOWS_KEPT)
+    if first <= last_whole:
+        db.execute("DELETE FROM internal.daily WHERE day BETWEEN ? AND ?", [first, last_whole])
+        bounds = f"{_microseconds(first)}, {_microseconds(last_whole + _DAY)}"
+        db.execute(f"INSERT INTO internal.daily FROM internal.days({bounds}) ORDER BY day, gpu, provider, tier")
+    if first_low <= last:
+        db.execute("DELETE FROM internal.lows WHERE day BETWEEN ? AND ?", [first_low, last])
+        db.execute(
+            f"INSERT INTO internal.lows {_lows_of(day_parts(first_low, last))} ORDER BY day, gpu, tier, gpu_count"
+        )
+
+
+def note_new_prices(db: Database, table: str, at: datetime) -> None:
+    """Bring the rollups up to date with a table of offers whose spans begin at this time."""
+    day, today = day_of(at), open_day(db)
+    if day < today:
+        revise_days(db, day, today)
+        return
+    trusted = f"""(
+        SELECT *, $day AS day, usd_per_hour / gpu_count AS usd_per_gpu_hour
+        FROM {table} WHERE gpu IS NOT NULL AND suspect IS NULL
+    )"""
+    db.execute(
+        f"""
+        INSERT INTO internal.lows
+        SELECT * FROM ({_lows_of(trusted)}) AS fresh
+        ANTI JOIN (FROM internal.lows WHERE day = $day) AS known
+            ON {same(_KIND, "fresh", "known")} AND known.usd_per_gpu_hour <= fresh.usd_per_gpu_hour
+        """,
+        {"day": day},
+    )
+
+
+def _lows_of(table: str) -> str:
+    return f"""
+        SELECT {", ".join(_KIND)}, min(usd_per_gpu_hour) AS usd_per_gpu_hour
+        FROM {table} WHERE available IS NOT false GROUP BY ALL
+    """
+
+
+def _microseconds(day: date) -> int:
+    return (day - date(1970, 1, 1)) // timedelta(microseconds=1)

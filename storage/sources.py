@@ -1,0 +1,102 @@
+"""What is remembered about each source, and the log of its collections."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from runfare.catalog.collection import Collection, SourceState
+from runfare.catalog.text import printable
+from runfare.storage.database import Database
+
+Origin = Literal["collected", "file", "export"]
+IMPORT_PREFIX = "import:"
+
+
+class SourceRow(msgspec.Struct):
+    """A row of internal.sources, where the columns are explained."""
+
+    source: str
+    origin: Origin = "collected"
+    last_attempt: datetime | None = None
+    last_ok: datetime | None = None
+    latest: datetime | None = None
+    known_until: datetime | None = None
+    down: bool = False
+    route: str | None = None
+    offers: int = 0
+    failures: int = 0
+    error: str | None = None
+    skus_by_route: str = "{}"
+    held_skus: str = "[]"
+
+    def state(self) -> SourceState:
+        return SourceState(
+            name=self.source,
+            last_attempt=self.last_attempt,
+            last_ok=self.last_ok,
+            route=self.route,
+            offers=self.offers,
+            failures=self.failures,
+            error=self.error,
+            skus_by_route=msgspec.json.decode(self.skus_by_route),
+            held_skus=tuple(msgspec.json.decode(self.held_skus)),
+        )
+
+    def note_attempt(self, collection: Collection) -> None:
+        state = self.state()
+        skus = len({offer.sku for offer in collection.offers})
+        self.last_attempt, self.error = collection.at, _error_of(collection)
+        self.held_skus = msgspec.json.encode([*state.held_skus, skus] if collection.outcome == "held" else []).decode()
+        if collection.outcome != "ok":
+            self.failures += 1
+            return
+        self.last_ok, self.route, self.offers, self.failures = (
+            collection.at,
+            collection.route,
+            len(collection.offers),
+            0,
+        )
+        self.skus_by_route = msgspec.json.encode(state.skus_by_route | {collection.route or "": skus}).decode()
+
+
+def source_states(db: Database) -> dict[str, SourceState]:
+    """Of the sources collected here; imports have no state."""
+    return {name: row.state() for name, row in source_rows(db).items() if row.origin == "collected"}
+
+
+def source_rows(db: Database) -> dict[str, SourceRow]:
+    return {row[0]: SourceRow(*row) for row in db.rows("SELECT * FROM internal.sources ORDER BY source")}
+
+
+def save_source(db: Database, row: SourceRow) -> None:
+    forget_source(db, row.source)
+    cells = msgspec.structs.astuple(row)
+    db.execute(f"INSERT INTO internal.sources VALUES ({', '.join('?' * len(cells))})", cells)
+
+
+def forget_source(db: Database, source: str) -> None:
+    db.execute("DELETE FROM internal.sources WHERE source = ?", [source])
+
+
+def make_way_for_collection(db: Database, source: str) -> None:
+    """Rename the imported file that has a collected source's name."""
+    taken = source_rows(db)
+    name = IMPORT_PREFIX + source
+    while name in taken:
+        name = IMPORT_PREFIX + name
+    for table in ("sources", "offers", "listed", "lows", "imported_times"):
+        db.execute(f"UPDATE internal.{table} SET source = ? WHERE source = ?", [name, source])
+
+
+def log_collection(db: Database, collection: Collection, changed: int) -> None:
+    counts = [len(collection.offers), len(collection.rejected), changed]
+    described = [collection.source, collection.at, collection.route, collection.outcome]
+    db.execute(
+        "INSERT INTO internal.collections VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [*described, *counts, _error_of(collection), collection.seconds],
+    )
+
+
+def _error_of(collection: Collection) -> str | None:
+    return collection.error and printable(collection.error)

@@ -1,0 +1,179 @@
+"""Opening the data folder: the private store for one writer, the newest snapshot for any number of readers."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import duckdb
+
+from runfare.catalog.errors import RunfareError
+from runfare.storage import generations
+from runfare.storage.database import Database, first_line
+from runfare.storage.schema import create_schema, migrate, pending_migrations
+
+STORE_NAME = "store.duckdb"
+LOCK_WAIT_SECONDS = 300.0
+_DISK_ERRORS = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, duckdb.SerializationException)
+
+
+class Store:
+    def __init__(self, db: Database, data_dir: Path) -> None:
+        self.db = db
+        self.data_dir = data_dir
+
+    def publish(self) -> None:
+        """Make what is committed the newest snapshot."""
+        path = self.data_dir / STORE_NAME
+        with _explained(self.data_dir):
+            self.db.execute("CHECKPOINT prices")  # closing would hide a failure
+            self.db.detach()  # copying an open file drops DuckDB's lock on it
+            try:
+                generations.publish_copy(path, self.data_dir)
+            finally:
+                self.db.attach(path)
+
+
+@contextmanager
+def open_store(data_dir: Path, *, wait_seconds: float = LOCK_WAIT_SECONDS) -> Iterator[Store]:
+    """The store, created or migrated as needed, with every other writer kept waiting."""
+    with ExitStack() as stack:
+        with _explained(data_dir):
+            data_dir.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_locked(data_dir, wait_seconds))
+            spill_dir = data_dir / "store.tmp"
+            shutil.rmtree(spill_dir, ignore_errors=True)
+            db = stack.enter_context(closing(Database(spill_dir)))
+            _attach_store(db, data_dir)
+        with _explained(data_dir, _DISK_ERRORS):
+            yield Store(db, data_dir)
+
+
+@contextmanager
+def open_snapshot(data_dir: Path) -> Iterator[Database | None]:
+    """The newest snapshot, read-only; None before the first is published."""
+    link = data_dir / generations.LINK_NAME
+    with ExitStack() as stack:
+        try:
+            _repair_snapshot(data_dir)
+            db = stack.enter_context(_reader()) if link.exists() else None
+            if db is not None:
+                _attach_snapshot(db, link)
+        except (duckdb.Error, OSError) as error:
+            raise RunfareError(f"cannot read {link}: {first_line(error)}") from error
+        yield db
+
+
+@contextmanager
+def open_empty() -> Iterator[Database]:
+    """Every table and view with no rows, in memory."""
+    with _reader() as db:
+        create_schema(db, Path())
+        yield db
+
+
+@contextmanager
+def _reader() -> Iterator[Database]:
+    # DuckDB makes this folder only if a query outgrows memory, and removes it again.
+    with closing(Database(Path(tempfile.gettempdir(), f"runfare-{os.urandom(8).hex()}"))) as db:
+        yield db
+
+
+@contextmanager
+def _locked(data_dir: Path, wait_seconds: float) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(data_dir / "store.lock", timeout=wait_seconds)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise RunfareError(
+            f"another runfare process is still writing to {data_dir} after {wait_seconds:g} seconds; "
+            "try again when it has finished"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _explained(data_dir: Path, kinds: tuple[type[Exception], ...] = (duckdb.Error, OSError)) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        if "No space left" in str(error) or "quota exceeded" in str(error):
+            raise RunfareError(
+                f"no space left on the disk that holds {data_dir}. Stored prices are safe; "
+                "the next run carries on once there is room"
+            ) from error
+        raise RunfareError(f"cannot use the store in {data_dir}: {first_line(error)}") from error
+
+
+def _attach_store(db: Database, data_dir: Path) -> None:
+    path = data_dir / STORE_NAME
+    if not path.exists():
+        _create_store(db, path)
+    db.attach(path, read_only=True)  # so that a newer store is refused untouched
+    pending = pending_migrations(db, path)
+    db.detach()
+    db.attach(path)
+    migrate(db, pending)
+
+
+def _create_store(db: Database, path: Path) -> None:
+    """From the newest snapshot if there is one: starting empty would publish over the only history left."""
+    draft = path.with_suffix(".partial")
+    debris = [draft, Path(f"{draft}.wal"), Path(f"{path}.wal")]
+    for file in debris:
+        file.unlink(missing_ok=True)
+    snapshot = path.with_name(generations.LINK_NAME)
+    if snapshot.exists():
+        generations.copy_durably(snapshot, path)
+        return
+    try:
+        db.attach(draft)
+        create_schema(db, path)
+        db.execute("CHECKPOINT prices")
+        db.detach()
+        generations.replace_durably(draft, path)
+    finally:
+        for file in debris:
+            file.unlink(missing_ok=True)
+
+
+def _repair_snapshot(data_dir: Path) -> None:
+    """Publish again if the snapshot is missing or a client has written to it, when the store can be had."""
+    with suppress(FileNotFoundError):
+        if generations.is_as_published((data_dir / generations.LINK_NAME).resolve()):
+            return
+    if (data_dir / STORE_NAME).exists() and os.access(data_dir, os.W_OK):
+        with open_store(data_dir) as store:
+            store.publish()
+
+
+def _attach_snapshot(db: Database, link: Path) -> None:
+    generation = link.resolve()
+    if not generations.has_log(generation):
+        try:
+            db.attach(generation, read_only=True)
+        except (duckdb.IOException, duckdb.BinderException, duckdb.ResourceInUseException):
+            pass  # a client holds it for writing
+        else:
+            if not pending_migrations(db, link):
+                return
+            db.detach()
+    _attach_private_copy(db, link)
+
+
+def _attach_private_copy(db: Database, link: Path) -> None:
+    """The open file outlives its name, so nothing is left behind however the process ends."""
+    with tempfile.TemporaryDirectory(prefix="runfare-") as folder:
+        copy = Path(shutil.copyfile(link, Path(folder, link.name)))
+        db.attach(copy)
+        migrate(db, pending_migrations(db, link))
+        db.execute("CHECKPOINT prices")
+        db.detach()
+        db.attach(copy, read_only=True)

@@ -1,0 +1,70 @@
+"""How prices and run costs have moved, day by day."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+
+import msgspec
+
+from runfare.recommender.plan import DailyCost, RunShape
+from runfare.recommender.workload import Workload
+from runfare.storage.database import Database
+from runfare.storage.market import matching_regions
+from runfare.storage.rollup import LOWS_KEPT, day_of, day_parts, open_day
+
+_SHAPE = """{"gpu": "VARCHAR", "instance_gpus": "INTEGER", "nodes": "INTEGER", "tier": "VARCHAR",
+    "term_months": "DOUBLE", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE"}"""
+
+
+def daily_run_costs(
+    db: Database,
+    shapes: Sequence[RunShape],
+    workload: Workload,
+    *,
+    discounts: Mapping[str, float],
+    since: date,
+    until: date,
+) -> list[DailyCost]:
+    """The cheapest way to do the run on each UTC day from `since` to `until`, both included, that has a price."""
+    if not shapes:
+        return []
+    params: dict[str, object] = {"shapes": msgspec.json.encode(shapes).decode()}
+    conditions = ["available" if workload.stock == "confirmed" else "available IS NOT false"]
+    if workload.providers:
+        conditions.append("list_contains($providers, lower(provider))")
+        params["providers"] = [name.lower() for name in workload.providers]
+    if workload.exclude_providers:
+        conditions.append("NOT list_contains($excluded, lower(provider))")
+        params["excluded"] = [name.lower() for name in workload.exclude_providers]
+    if workload.regions:
+        conditions.append("list_contains($regions::VARCHAR[], region)")
+        stored = "(SELECT region FROM internal.offers UNION ALL SELECT region FROM internal.listed)"
+        params["regions"] = matching_regions(db, stored, workload.regions)
+    share_paid = "1"
+    if discounted := {source: 1 - discount for source, discount in discounts.items() if discount}:
+        share_paid = "coalesce(($shares::DOUBLE[])[list_position($discounted, source)], 1)"
+        params |= {"discounted": list(discounted), "shares": list(discounted.values())}
+    rows = db.rows(
+        f"""
+        SELECT day, unnest(arg_min(row(total_usd, provider, gpu, tier), total_usd)) FROM (
+            SELECT day, provider, prices.gpu, prices.tier,
+                usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd AS total_usd
+            FROM {_prices_by_day(db, since, until, by_region=bool(workload.regions))} AS prices
+            JOIN (SELECT unnest(from_json($shapes, '[{_SHAPE}]'), recursive := true)) AS shapes
+                ON prices.gpu = shapes.gpu AND prices.tier = shapes.tier AND gpu_count = instance_gpus
+                AND prices.term_months IS NOT DISTINCT FROM shapes.term_months
+                AND nodes BETWEEN min_nodes AND max_nodes
+            WHERE {" AND ".join(conditions)}
+        )
+        GROUP BY day ORDER BY day
+        """,
+        params,
+    )
+    return [DailyCost(*row) for row in rows]
+
+
+def _prices_by_day(db: Database, since: date, until: date, *, by_region: bool) -> str:
+    """The rollup where it can answer, which it cannot by region or for long ago; else the spans."""
+    first, last = (day_of(bound) if isinstance(bound, datetime) else bound for bound in (since, until))
+    if by_region or first < open_day(db) - LOWS_KEPT:
+        return day_parts(first, last)
+    return f"(FROM internal.lows WHERE day BETWEEN '{first}' AND '{last}')"
