@@ -1,0 +1,98 @@
+"""One channel's round: what is due, in as few messages as its limits allow."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from runfare.config.settings import Channel, Settings
+from runfare.notify import channels
+from runfare.notify.failure import PartlySent, SendError
+from runfare.notify.ledger import Ledger
+from runfare.notify.parcel import Parcel, batches
+from runfare.notify.retry import is_due, is_waiting
+from runfare.storage.outbox import Entry
+
+# A Retry-After this short is waited out on the spot; a longer one is left to a later cycle.
+_SHORT_WAIT = timedelta(seconds=5)
+_SHORT_WAITS_IN_A_ROUND = 2
+
+
+class Courier:
+    def __init__(self, channel: Channel, settings: Settings, ledger: Ledger, *, ignore_backoff: bool) -> None:
+        self._channel = channel
+        self._settings = settings
+        self._ledger = ledger
+        self._ignore_backoff = ignore_backoff
+        self._short_waits_left = _SHORT_WAITS_IN_A_ROUND
+        self._last_sent: datetime | None = None
+
+    def run(self) -> None:
+        entries, last = self._ledger.open(self._channel)
+        now = self._ledger.now()
+        if last and is_waiting(last.retry_after, now):
+            return
+        self._last_sent = last.attempted_at if last else None
+        try:
+            for batch in batches(entries):
+                if any(is_due(entry, last, now, ignore_backoff=self._ignore_backoff) for entry in batch):
+                    self._deliver(batch)
+        except SendError as error:
+            self._report(error, "will retry")
+
+    def _deliver(self, batch: Sequence[Entry]) -> bool:
+        """Whether all of it arrived. Raises SendError if the channel is down, which ends the round."""
+        messages = channels.compose(self._channel, Parcel.of(batch), self._settings, self._ledger.now())
+        arrived = True
+        for place, (parcel, body) in enumerate(messages):
+            held_up = [entry for later, _ in messages[place + 1 :] for entry in later.entries]
+            try:
+                self._send_patiently(parcel, body, held_up)
+            except SendError as error:
+                if not error.permanent:
+                    raise
+                self._after_refusal(parcel, error)
+                arrived = False
+        return arrived
+
+    def _send_patiently(self, parcel: Parcel, body: bytes, held_up: Sequence[Entry]) -> None:
+        try:
+            self._send(parcel, body)
+        except PartlySent as partly:
+            self._ledger.sent(self._channel, parcel, partly)
+        except SendError as error:
+            self._ledger.failed(self._channel, parcel, error, () if error.permanent else held_up)
+            if error.retry_after is None or error.retry_after > _SHORT_WAIT or not self._short_waits_left:
+                raise
+            self._short_waits_left -= 1
+            time.sleep(error.retry_after.total_seconds())
+            self._send_patiently(parcel, body, held_up)
+        else:
+            self._ledger.sent(self._channel, parcel)
+
+    def _send(self, parcel: Parcel, body: bytes) -> None:
+        only_to = parcel.entries[0].only_to
+        recipients = tuple(address for address in self._channel.to if only_to is None or address in only_to)
+        if self._last_sent and not self._channel.problem:
+            gap = channels.transport_of(self._channel).SECONDS_BETWEEN_MESSAGES
+            time.sleep(min(gap, max(0, gap - (self._ledger.now() - self._last_sent).total_seconds())))
+        try:
+            channels.send(replace(self._channel, to=recipients), parcel, body)
+        finally:
+            self._last_sent = self._ledger.now()
+
+    def _after_refusal(self, parcel: Parcel, error: SendError) -> None:
+        """Entries refused before ride along with new ones. If the new ones get through alone, the old are at fault."""
+        old = [entry for entry in parcel.entries if entry.refused]
+        new = [entry for entry in parcel.entries if not entry.refused]
+        if parcel.entries[0].only_to:
+            self._ledger.drop(parcel, str(error), channels.settings_mark(self._channel))
+        elif not (old and new):
+            self._report(error, "kept until the channel works again")
+        elif self._deliver(new):
+            reason = f"{error}, although later alerts were accepted"
+            self._ledger.drop(Parcel.of(old), reason, channels.settings_mark(self._channel))
+
+    def _report(self, error: SendError, fate: str) -> None:
+        self._ledger.problems.append(f"channel {self._channel.name}: {error} ({fate})")

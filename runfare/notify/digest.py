@@ -1,0 +1,77 @@
+"""The digest that is sent: each workload's winner, and what moved since the last one."""
+
+from datetime import datetime
+
+import msgspec
+
+from runfare.notify.payload import Digest, Winner
+from runfare.recommender.plan import Plan
+from runfare.report.alert_wording import cost_move
+from runfare.report.answer import Advice, Answer
+from runfare.report.figures import duration, stock, usd
+from runfare.report.links import web_url
+from runfare.report.wording import confidence, headline, plan_name
+
+_PLANS_SHOWN = 3
+_SMALLEST_MOVE = 0.005
+
+
+def build_digest(digest_id: str, answer: Answer, last: Digest | None, now: datetime) -> Digest:
+    """Bundled prices are not the market's, so nothing is said to have moved to or from them."""
+    if last and "bundled" in (last.prices, answer.prices):
+        last = None
+    before = {winner.workload: winner for winner in last.winners} if last else None
+    return Digest(
+        id=digest_id,
+        at=now,
+        as_of=answer.as_of,
+        since=last.at if last else None,
+        prices=answer.prices,
+        notices=_notices(answer),
+        winners=[_winner(advice, before) for advice in answer.workloads],
+    )
+
+
+def _notices(answer: Answer) -> list[str]:
+    stale = [f"Stale prices from: {', '.join(answer.stale_sources)}."] if answer.stale_sources else []
+    return [*answer.notices, *stale]
+
+
+def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
+    name, ranking, plan = advice.workload.name, advice.ranking, advice.ranking.winner
+    moved = None if before is None else _moved(plan, before.get(name))
+    if plan is None:
+        return Winner(workload=name, headline=headline(advice), lines=ranking.relax, moved=moved)
+    return Winner(
+        workload=name,
+        headline=headline(advice),
+        lines=[confidence(plan), *ranking.warnings],
+        moved=moved,
+        url=web_url(plan.url),
+        provider=plan.provider,
+        plan_name=plan_name(plan),
+        pick=plan.pick,
+        total_usd=plan.total_usd,
+        table=[["Plan", "Stock", "Time", "Invoice", "Total"], *map(_row, ranking.plans[:_PLANS_SHOWN])],
+        plan=msgspec.to_builtins(plan),
+    )
+
+
+def _row(plan: Plan) -> list[str]:
+    state = "stale price" if plan.stale else stock(plan.available)
+    return [plan_name(plan), state, duration(plan.hours), usd(plan.invoice_usd), usd(plan.total_usd)]
+
+
+def _moved(plan: Plan | None, before: Winner | None) -> str | None:
+    if before is None:
+        return "New workload."
+    if before.total_usd is None:
+        return "Feasible again." if plan else None
+    if plan is None:
+        return f"No longer feasible; it was {before.plan_name} for {usd(before.total_usd)}."
+    move = cost_move(before.total_usd, plan.total_usd)
+    if plan.pick != before.pick:
+        return f"New winner, in place of {before.plan_name}; total {move}."
+    if abs(plan.total_usd - before.total_usd) > _SMALLEST_MOVE * before.total_usd:
+        return f"Same winner; total {move}."
+    return None

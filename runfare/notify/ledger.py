@@ -1,0 +1,95 @@
+"""The couriers' one way to the store: a result at a time, each in its own transaction."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from threading import Lock
+
+from runfare.config.settings import Channel
+from runfare.notify.channels import settings_mark
+from runfare.notify.failure import PartlySent, SendError
+from runfare.notify.parcel import Parcel, batches
+from runfare.notify.retry import backoff
+from runfare.storage import outbox
+from runfare.storage.database import Database
+from runfare.storage.digests import set_sent_digest
+from runfare.storage.outbox import Attempt, Entry, Outcome
+
+
+class Ledger:
+    def __init__(self, db: Database, now: datetime) -> None:
+        self.attempted = 0
+        self.problems: list[str] = []
+        self._db = db
+        self._lock = Lock()
+        self._started, self._started_tick = now, time.monotonic()
+
+    def now(self) -> datetime:
+        return self._started + timedelta(seconds=time.monotonic() - self._started_tick)
+
+    def open(self, channel: Channel) -> tuple[list[Entry], Attempt | None]:
+        """What waits for a channel, and its last attempt. Edited settings wipe the slate: the user has mended it."""
+        with self._transaction():
+            last = outbox.last_attempt(self._db, channel.name)
+            if last and last.settings_mark != settings_mark(channel):
+                outbox.reset_entries(self._db, channel.name)
+                last = None
+            return outbox.pending_entries(self._db, channel.name), last
+
+    def sent(self, channel: Channel, parcel: Parcel, partly: PartlySent | None = None) -> None:
+        with self._transaction():
+            if partly and partly.retry_to:
+                self._postpone(parcel.entries, partly, only_to=partly.retry_to)
+            else:
+                outbox.remove_entries(self._db, parcel.entries)
+            if parcel.kind == "digest":
+                set_sent_digest(self._db, channel.name, parcel.entries[0].payload)
+            self._log(parcel, "partial" if partly else "sent", partly, settings_mark(channel))
+        if partly:
+            self.problems.append(f"channel {channel.name}: {partly}")
+
+    def failed(self, channel: Channel, parcel: Parcel, error: SendError, held_up: Sequence[Entry] = ()) -> None:
+        """`held_up` are entries that were to follow, and now wait as long."""
+        with self._transaction():
+            self._postpone([*parcel.entries, *held_up], error, only_to=parcel.entries[0].only_to)
+            self._log(parcel, "refused" if error.permanent else "failed", error, settings_mark(channel))
+
+    def drop(self, parcel: Parcel, reason: str, mark: str = "") -> None:
+        with self._transaction():
+            outbox.remove_entries(self._db, parcel.entries)
+            self._log(parcel, "dropped", SendError(reason), mark)
+        self.problems.append(f"channel {parcel.entries[0].channel}: gave up {parcel.summary}: {reason}")
+
+    def drop_channel(self, name: str) -> None:
+        for entries in batches(outbox.pending_entries(self._db, name)):
+            self.drop(Parcel.of(entries), "the channel is no longer in the config")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._lock, self._db.transaction():
+            yield
+
+    def _postpone(self, entries: Sequence[Entry], error: SendError, only_to: Sequence[str] | None) -> None:
+        pause = backoff(entries, permanent=error.permanent) if error.retry_after is None else error.retry_after
+        outbox.postpone_entries(
+            self._db, entries, until=self.now() + pause, error=str(error), refused=error.permanent, only_to=only_to
+        )
+
+    def _log(self, parcel: Parcel, outcome: Outcome, error: SendError | None, mark: str) -> None:
+        now = self.now()
+        attempt = Attempt(
+            attempted_at=now,
+            channel=parcel.entries[0].channel,
+            kind=parcel.kind,
+            message_id=parcel.id,
+            outcome=outcome,
+            error=str(error) if error else None,
+            alerts=len(parcel.notices),
+            workloads=parcel.workloads,
+            queued_at=min(entry.queued_at for entry in parcel.entries),
+            retry_after=now + error.retry_after if error and error.retry_after else None,
+            settings_mark=mark,
+        )
+        outbox.log_attempt(self._db, attempt)
+        self.attempted += 1

@@ -1,0 +1,55 @@
+"""What waits in the outbox.
+
+Payloads are worded when they are queued and hold only plain values, so a change to Alert or Plan cannot strand one.
+Later releases must read what earlier ones stored: give every new field a default, and rename none.
+"""
+
+import os
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+class Notice(Struct, frozen=True, kw_only=True):
+    """One alert."""
+
+    id: str
+    at: datetime
+    topic: str  # a newer notice on the same topic overtakes this one
+    workload: str | None = None
+    title: str
+    lines: list[str] = []
+    url: str | None = None
+    provider: str | None = None
+    alert: dict[str, Any] = {}  # as in the commands' JSON
+
+
+class Winner(Struct, frozen=True, kw_only=True):
+    """One workload in a digest."""
+
+    workload: str
+    headline: str
+    lines: list[str] = []
+    moved: str | None = None  # since the channel's last digest
+    url: str | None = None
+    provider: str | None = None
+    plan_name: str | None = None
+    pick: tuple[str, ...] = ()
+    total_usd: float | None = None
+    table: list[list[str]] = []  # the best plans, under a row of headings
+    plan: dict[str, Any] | None = None  # as in the commands' JSON
+
+
+class Digest(Struct, frozen=True, kw_only=True):
+    id: str
+    at: datetime
+    as_of: datetime
+    since: datetime | None = None  # the channel's last digest
+    prices: str
+    notices: list[str] = []
+    winners: list[Winner] = []

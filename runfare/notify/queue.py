@@ -1,0 +1,79 @@
+"""Putting alerts and digests in the outbox. Call these inside the transaction that stores their cause."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from runfare.catalog.text import redact
+from runfare.config.settings import Settings
+from runfare.notify.digest import build_digest
+from runfare.notify.payload import Digest, Notice, new_id
+from runfare.notify.schedule import advance
+from runfare.recommender.alerts.alert import Alert
+from runfare.recommender.workload import Workload
+from runfare.report.alert_wording import alert_lines, alert_link, alert_title
+from runfare.report.answer import Answer
+from runfare.storage.database import Database
+from runfare.storage.digests import digest_clock, sent_digest, set_digest_clock
+from runfare.storage.outbox import add_entries
+
+
+def queue_alerts(db: Database, settings: Settings, alerts: Sequence[Alert], now: datetime) -> None:
+    """A workload's alerts go to its channels, and a source's to every channel."""
+    if not settings.channels:
+        return
+    notices = [_notice(alert, settings) for alert in alerts]
+    for channel in settings.channels:
+        routed = [notice for notice in notices if _goes_to(channel, settings.workloads.get(notice.workload or ""))]
+        if routed:
+            add_entries(db, channel, "alerts", [_encode(notice) for notice in routed], now)
+
+
+def queue_due_digest(db: Database, settings: Settings, answer: Answer, now: datetime) -> bool:
+    """Queue the scheduled digest if a slot has come, and say whether it had."""
+    if settings.digest_schedule is None or not settings.channels:
+        return False
+    before = digest_clock(db)
+    due, after = advance(settings.digest_schedule, before, now)
+    if after != before:
+        set_digest_clock(db, after)
+    if due:
+        queue_digest(db, settings, answer, now)
+    return due
+
+
+def queue_digest(db: Database, settings: Settings, answer: Answer, now: datetime) -> None:
+    """Each channel gets its own workloads, compared with the last digest that reached it."""
+    for channel in settings.channels:
+        routed = [advice for advice in answer.workloads if _goes_to(channel, advice.workload)]
+        if routed:
+            stored = sent_digest(db, channel)
+            last = msgspec.json.decode(stored, type=Digest) if stored else None
+            digest = build_digest(new_id(), replace(answer, workloads=routed), last, now)
+            add_entries(db, channel, "digest", [_encode(digest)], now)
+
+
+def _goes_to(channel: str, workload: Workload | None) -> bool:
+    return workload is None or workload.notify is None or channel in workload.notify
+
+
+def _notice(alert: Alert, settings: Settings) -> Notice:
+    alert = replace(alert, detail=alert.detail and redact(alert.detail, settings.secrets))
+    subject = alert.kind if alert.kind in ("budget", "source") else "pick"
+    return Notice(
+        id=new_id(),
+        at=alert.at,
+        topic=f"{alert.workload or alert.source} {subject}",
+        workload=alert.workload,
+        title=alert_title(alert),
+        lines=alert_lines(alert),
+        url=alert_link(alert),
+        provider=alert.plan.provider if alert.plan else None,
+        alert=msgspec.to_builtins(alert),
+    )
+
+
+def _encode(payload: Notice | Digest) -> str:
+    return msgspec.json.encode(payload).decode()

@@ -1,0 +1,149 @@
+"""Handing a mail to a server: verified TLS, login, and one deadline for the whole conversation."""
+
+import re
+import smtplib
+import socket
+import ssl
+import threading
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from email.utils import parseaddr
+
+from runfare.catalog.text import printable, redact
+from runfare.config.settings import Channel
+from runfare.notify.failure import PartlySent, SendError
+from runfare.notify.network import connection_problem, trust
+
+DEADLINE_SECONDS = 30.0
+
+Refusals = Mapping[str, tuple[int, bytes]]
+
+
+class _Client(smtplib.SMTP):
+    """smtplib times each read alone, so a server that drips could hold it for ever. This one can be cut off."""
+
+    def __init__(self, channel: Channel) -> None:
+        # Left to itself, smtplib would look this machine's name up in DNS.
+        super().__init__(local_hostname=socket.gethostname(), timeout=DEADLINE_SECONDS)
+        self._host = channel.host
+        self.tls = None if channel.security == "none" else trust(ssl.create_default_context(), channel)
+        self._tls_at_once = channel.security == "tls"
+        self._line: socket.socket | None = None
+        self.timed_out = False
+
+    def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
+        connection = socket.create_connection((host, port), timeout)
+        self._line = connection.dup()  # TLS takes the original over
+        if self.timed_out:
+            self._cut()
+        return self.tls.wrap_socket(connection, server_hostname=host) if self.tls and self._tls_at_once else connection
+
+    @contextmanager
+    def deadline(self) -> Iterator[None]:
+        timer = threading.Timer(DEADLINE_SECONDS, self._cut)
+        timer.start()
+        try:
+            with closing(self):
+                yield
+        finally:
+            timer.cancel()
+            if self._line:
+                self._line.close()
+
+    def _cut(self) -> None:
+        self.timed_out = True
+        if self._line:
+            with suppress(OSError):
+                self._line.shutdown(socket.SHUT_RDWR)
+
+
+def submit(channel: Channel, body: bytes) -> None:
+    client = _Client(channel)
+    try:
+        with client.deadline():
+            _open(client, channel)
+            refusals = client.sendmail(_address(channel.sender), [_address(to) for to in channel.to], body)
+            with suppress(OSError):  # the mail is accepted, however the server says goodbye
+                client.quit()
+    except OSError as error:  # smtplib's errors are OSErrors too
+        if client.timed_out or isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
+            hint = '; port 465 needs security = "tls"' if channel.port == 465 and channel.security != "tls" else ""
+            raise SendError(f"the mail server did not finish within {DEADLINE_SECONDS:g} s{hint}") from None
+        raise _explained(error, channel) from None
+    except UnicodeError:
+        raise SendError("the host, `from` and `to` must be ASCII addresses", permanent=True) from None
+    if refusals:
+        retry_to = [to for to in channel.to if 400 <= refusals.get(_address(to), (0,))[0] < 500]
+        raise PartlySent(f"sent, but not to {_listed(refusals, channel)}", retry_to)
+
+
+def _open(client: _Client, channel: Channel) -> None:
+    code, greeting = client.connect(channel.host, channel.port)
+    if code != 220:
+        raise smtplib.SMTPConnectError(code, greeting)
+    client.ehlo_or_helo_if_needed()
+    if channel.security == "starttls":
+        if not client.has_extn("starttls"):
+            raise SendError("the mail server does not offer STARTTLS, so nothing was sent; check port and security")
+        client.starttls(context=client.tls)
+        client.ehlo()
+    if channel.username:
+        _log_in(client, channel)
+
+
+def _log_in(client: _Client, channel: Channel) -> None:
+    """One mechanism, once: smtplib would try a wrong password with each, and cannot send one that is not ASCII."""
+    username, password = channel.username or "", channel.password or ""
+    offered = client.esmtp_features.get("auth", "").upper().split()
+    if "PLAIN" in offered:
+        code, reply = client.docmd("AUTH PLAIN", _base64(f"\0{username}\0{password}"))
+    elif "LOGIN" in offered:
+        code, reply = client.docmd("AUTH LOGIN")
+        for answer in (username, password):
+            if code == 334:
+                code, reply = client.docmd(_base64(answer))
+    elif "CRAM-MD5" in offered:
+        code, reply = client.login(username, password)
+    else:
+        raise SendError("the mail server offers no password login here; check security, or remove username")
+    if code != 235:
+        raise smtplib.SMTPAuthenticationError(code, reply)
+
+
+def _explained(error: OSError, channel: Channel) -> SendError:
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        permanent = all(code >= 500 for code, _ in error.recipients.values())
+        return SendError(f"the mail server refused {_listed(error.recipients, channel)}", permanent=permanent)
+    if isinstance(error, smtplib.SMTPServerDisconnected):
+        return SendError("the mail server closed the connection; check port and security")
+    if not isinstance(error, smtplib.SMTPResponseException):
+        return SendError(connection_problem(error))
+    code = error.smtp_code
+    if code < 0:
+        return SendError("the server does not speak SMTP; check host, port and security")
+    if isinstance(error, smtplib.SMTPAuthenticationError):  # not quoted: it may repeat the password in any form
+        return SendError(f"the login failed (SMTP {code}); check username and password", permanent=code >= 500)
+    what = "the sender" if isinstance(error, smtplib.SMTPSenderRefused) else "the mail"
+    reply = _quoted(code, error.smtp_error, channel)
+    return SendError(f"the mail server refused {what} ({reply})", permanent=code >= 500)
+
+
+def _listed(refusals: Refusals, channel: Channel) -> str:
+    return ", ".join(f"{address} ({_quoted(*reply, channel)})" for address, reply in refusals.items())
+
+
+def _quoted(code: int, reply: bytes | str, channel: Channel) -> str:
+    text = reply.decode(errors="replace") if isinstance(reply, bytes) else reply
+    password = channel.password or ""
+    forms = [password, _base64(password), _base64(f"\0{channel.username}\0{password}")]
+    words = re.sub(r"\s+", " ", printable(redact(text, forms)))
+    return f"SMTP {code} {words[:200]}".strip()
+
+
+def _base64(text: str) -> str:
+    return b64encode(text.encode()).decode()
+
+
+def _address(mailbox: str) -> str:
+    return parseaddr(mailbox)[1]

@@ -1,0 +1,108 @@
+"""An alert in words, for Slack, mail, the terminal, the page and the feed. All of it is plain text, not yet escaped."""
+
+from runfare.catalog.text import printable
+from runfare.recommender.alerts.alert import Alert
+from runfare.recommender.plan import Plan
+from runfare.report.figures import duration, percent, usd
+from runfare.report.links import web_url
+from runfare.report.wording import plan_name
+
+
+def alert_title(alert: Alert) -> str:
+    """What changed, on one line."""
+    if alert.kind == "source":
+        return printable(f"Price source {alert.source} is {'back' if alert.recovered else 'down'}")
+    return printable(f"{alert.workload}: {_news(alert)}")
+
+
+def alert_lines(alert: Alert) -> list[str]:
+    """Why, then dollars and hours after and before, then the fallback."""
+    if alert.kind == "source":
+        lines = _source_lines(alert)
+    else:
+        plans = {"Now": alert.plan, "Before": alert.previous, "If it sells out": alert.plan and alert.fallback}
+        lines = [_why(alert), alert.detail or ""]
+        lines += [f"{label}: {plan_figures(plan)}" for label, plan in plans.items() if plan]
+    return [printable(line) for line in lines if line]
+
+
+def alert_link(alert: Alert) -> str | None:
+    """Where to rent the plan."""
+    return web_url(alert.plan.url) if alert.plan else None
+
+
+def plan_figures(plan: Plan) -> str:
+    """A plan with its money and time, and whatever should make a reader pause."""
+    waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
+    cautions = {"stock unknown": plan.available is None, "stale price": plan.stale, "over budget": plan.over_budget}
+    return ", ".join(
+        [
+            f"{plan_name(plan)} at {usd(plan.usd_per_gpu_hour)}/GPU-hour",
+            usd(plan.invoice_usd) + waiting,
+            duration(plan.hours),
+            *(caution for caution, applies in cautions.items() if applies),
+        ]
+    )
+
+
+def cost_move(before_usd: float, after_usd: float) -> str:
+    """Such as "down 12% from $540.00"."""
+    if usd(before_usd) == usd(after_usd) or before_usd <= 0:
+        return f"was {usd(before_usd)}"
+    direction = "up" if after_usd > before_usd else "down"
+    return f"{direction} {percent(abs(after_usd / before_usd - 1))} from {usd(before_usd)}"
+
+
+def _news(alert: Alert) -> str:
+    plan = alert.plan
+    if plan is None:
+        return "no plan is feasible"
+    cost = usd(plan.total_usd)
+    move = f", {cost_move(alert.previous.total_usd, plan.total_usd)}" if alert.previous else ""
+    if alert.kind == "winner":
+        return f"switch to {plan_name(plan)} for {cost}{move}"
+    if alert.kind == "cost":
+        return f"the run now costs {cost}{move}"
+    if alert.kind == "budget":
+        budget = "budget" if alert.budget_usd is None else f"the {usd(alert.budget_usd)} budget"
+        return f"the invoice of {usd(plan.invoice_usd)} is {'back within' if alert.recovered else 'over'} {budget}"
+    if alert.kind == "infeasible":
+        return f"feasible again on {plan_name(plan)} for {cost}"
+    return f"rent {plan_name(plan)} for {cost}"
+
+
+def _why(alert: Alert) -> str:
+    if alert.kind == "first":
+        return "This is the first pick for this workload."
+    if alert.cause == "config":
+        return "Why: the configuration changed."
+    if alert.cause == "price":
+        return f"Why: {_price_reason(alert.plan, alert.previous)}."
+    plan, previous = alert.plan, alert.previous
+    gained = plan is not None and (alert.recovered or (previous is not None and plan.total_usd < previous.total_usd))
+    if alert.cause == "stale":
+        if plan and gained:
+            return f"Why: a source's state changed, and prices from {plan.source} now win."
+        return f"Why: prices{f' from {previous.source}' if previous else ''} are stale."
+    if gained:
+        return "Why: stock changed, and this offer can be rented now."
+    return "Why: the previous offer is sold out or gone." if previous else "Why: nothing better is in stock."
+
+
+def _price_reason(plan: Plan | None, previous: Plan | None) -> str:
+    if plan is None or previous is None:
+        return "prices changed"
+    if plan.pick != previous.pick:
+        return "this offer now costs less" if plan.total_usd < previous.total_usd else "the previous pick's price rose"
+    if plan.usd_per_gpu_hour == previous.usd_per_gpu_hour:
+        return "prices changed"
+    return f"the price {'rose' if plan.usd_per_gpu_hour > previous.usd_per_gpu_hour else 'fell'}"
+
+
+def _source_lines(alert: Alert) -> list[str]:
+    if alert.recovered:
+        return ["Its prices are fresh and count again."]
+    return [
+        "Its prices are stale, and lose to any fresh price until it is back.",
+        f"Last error: {alert.detail}" if alert.detail else "",
+    ]
