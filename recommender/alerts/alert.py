@@ -1,6 +1,6 @@
 """An alert, and the settings that decide when there is one."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
@@ -22,10 +22,12 @@ class Alert(Struct, frozen=True, kw_only=True):
     recovered: bool = False  # back under budget, feasible again, or the source is back
     source: str | None = None
     budget_usd: float | None = None
-    detail: str | None = None  # a source's error, or what to relax
+    detail: str | None = None  # a source's error, what to relax, or that the deadline has drawn too near
 
 
 class AlertRules(Struct, frozen=True, kw_only=True):
     margin: float = 0.03
     cost_change: float = 0.05
     damping: bool = True
+    quiet: timedelta = timedelta(hours=72)  # a change after this long without one is never held back
+    patience: float = 0.15  # loss x hours to put up with, for each recent change

@@ -1,0 +1,107 @@
+"""Holding back news of a winner that keeps changing, as routers damp a flapping route.
+
+Each change of the best offer adds heat, which fades. Each recent winner has a lead: the loss x hours that it would have
+saved against the announced pick, less what it would have cost while it was dearer or sold out. A change is told once
+its lead reaches patience x heat, so an offer that is cheap but seldom in stock never gets there.
+"""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.recommender.alerts.alert import AlertRules
+from runfare.recommender.alerts.change import Change
+from runfare.recommender.alerts.look import Look
+from runfare.recommender.plan import Plan
+
+HALF_LIFE = timedelta(hours=72)
+SOLD_OUT_LOSS = 0.2  # a pick that cannot be rented counts as this much dearer than the best
+LONGEST_SOLD_OUT = timedelta(hours=8)  # however hot, nobody is left with such a pick for longer
+REMEMBERED = timedelta(days=14)  # a pick that has not won for this long is a newcomer, not a flapper
+_HOUR = timedelta(hours=1)
+
+Pick = tuple[str, str, str]
+
+
+class Lead(Struct, frozen=True):
+    total: float = 0.0  # loss x hours
+    rate: float = 0.0  # the loss seen at the last look, which is taken to hold until the next
+
+    def after(self, hours: float, rate: float) -> "Lead":
+        return Lead(max(0.0, self.total + self.rate * hours), rate)
+
+
+class Rival(Struct, frozen=True):
+    pick: Pick
+    won_at: datetime
+    lead: Lead = Lead()
+
+
+class Damper(Struct, frozen=True, kw_only=True):
+    seen_at: datetime
+    heat: float = 0.0
+    changed_at: datetime | None = None
+    rivals: tuple[Rival, ...] = ()
+    other_lead: Lead = Lead()  # of a change that brings no rival: another cost, or nothing feasible
+    sold_out_since: datetime | None = None  # of the announced pick
+
+    def is_quiet(self, now: datetime, rules: AlertRules) -> bool:
+        return self.changed_at is None or now - self.changed_at >= rules.quiet
+
+    def is_newcomer(self, plan: Plan) -> bool:
+        return all(rival.pick != plan.pick for rival in self.rivals)
+
+    def heated(self, now: datetime) -> "Damper":
+        return replace(self, heat=self.heat + 1, changed_at=now)
+
+    def advanced(self, look: Look, announced: Plan | None, leader: Plan | None, change: Change | None) -> "Damper":
+        """Brought up to this look. `change` is how the look differs from the announced plan."""
+        elapsed = max(look.at - self.seen_at, timedelta(0))  # clocks are sometimes set back
+        hours = elapsed / _HOUR
+        rivals = {rival.pick: rival for rival in self.rivals if look.at - rival.won_at < REMEMBERED}
+        for plan in filter(None, (leader, change.plan if change else None)):
+            rivals[plan.pick] = Rival(plan.pick, look.at, rivals[plan.pick].lead if plan.pick in rivals else Lead())
+        announced_loss = _loss(announced.pick, look) if announced else 0.0
+        sold_out = announced is not None and look.plan_for(announced.pick) is None
+        return replace(
+            self,
+            seen_at=look.at,
+            heat=self.heat * 0.5 ** (elapsed / HALF_LIFE),
+            rivals=tuple(
+                replace(rival, lead=rival.lead.after(hours, announced_loss - _loss(rival.pick, look)))
+                for rival in rivals.values()
+            ),
+            other_lead=self.other_lead.after(hours, _other_loss(change)),
+            sold_out_since=(self.sold_out_since or look.at) if sold_out else None,
+        )
+
+    def lets_through(self, change: Change, rules: AlertRules) -> bool:
+        if self.sold_out_since and self.seen_at - self.sold_out_since >= LONGEST_SOLD_OUT:
+            return True
+        lead = self.other_lead
+        if change.kind == "winner" and change.plan:
+            lead = next(rival.lead for rival in self.rivals if rival.pick == change.plan.pick)
+        return lead.total >= rules.patience * self.heat
+
+    def settled(self, look: Look, announced: Plan | None) -> "Damper":
+        """After an announcement, leads count afresh, against the new pick."""
+        rivals = tuple(replace(rival, lead=Lead()) for rival in self.rivals)
+        return replace(self, rivals=rivals, other_lead=Lead(), sold_out_since=None).advanced(
+            look, announced, announced, None
+        )
+
+
+def _loss(pick: Pick, look: Look) -> float:
+    plan, best = look.plan_for(pick), look.ranking.winner
+    return _share_apart(best, plan) if plan and best else SOLD_OUT_LOSS
+
+
+def _other_loss(change: Change | None) -> float:
+    if change is None or change.kind == "winner":
+        return -SOLD_OUT_LOSS
+    return _share_apart(change.previous, change.plan) if change.previous and change.plan else SOLD_OUT_LOSS
+
+
+def _share_apart(base: Plan, other: Plan) -> float:
+    return abs(other.total_usd / base.total_usd - 1) if base.total_usd > 0 else 0.0

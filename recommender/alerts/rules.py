@@ -1,0 +1,133 @@
+"""The rules for one workload: what is remembered and a new look give the new memory and the alerts.
+
+Two plans are followed. `announced` is what people were last told. `leader` is what they would have been told without
+damping: its changes are what heats the damper, and their causes are read while the evidence is fresh.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.recommender.alerts.alert import Alert, AlertRules, Cause, Kind
+from runfare.recommender.alerts.budget import BudgetMemory, check_budget
+from runfare.recommender.alerts.cause import Reason, arrival_reason, misses_deadline, own_reason, why_nothing_fits
+from runfare.recommender.alerts.change import Change, find_change, same_setup
+from runfare.recommender.alerts.damping import Damper
+from runfare.recommender.alerts.look import Look
+from runfare.recommender.plan import Plan
+
+
+class Memory(Struct, frozen=True, kw_only=True):
+    """Stored as JSON, so a field added later needs a default."""
+
+    fingerprint: str
+    announced: Plan | None  # None when told that nothing is feasible
+    leader: Plan | None
+    best: Plan | None  # at the last look
+    reason: Reason = "config"  # for the leader's last change
+    damper: Damper
+    budget: BudgetMemory = BudgetMemory()
+    stale_sources: frozenset[str] = frozenset()
+
+
+def judge(before: Memory | None, look: Look, rules: AlertRules) -> tuple[Memory | None, list[Alert]]:
+    best = look.ranking.winner
+    if best and best.stale:  # every source is down, which has its own alert; old prices are no news
+        return before, []
+    memory, alerts = _follow(before, look, rules) if before else _begin(look)
+    stock_is_flapping = memory.leader != memory.announced and memory.reason == "stock"
+    if best and not (stock_is_flapping and find_change(memory.announced, look, rules)):
+        budget, crossed = check_budget(memory.budget, look.workload.budget_usd, best.invoice_usd, look.at, rules)
+        memory = replace(memory, budget=budget)
+        if crossed and (reason := _budget_reason(before, best, look, rules, alerts)) != "route":
+            alert = _alert(look, "budget", reason, best, before.announced if before else None)
+            alerts.append(replace(alert, recovered=not budget.over, budget_usd=budget.budget_usd))
+    return replace(memory, fingerprint=look.fingerprint, best=best, stale_sources=look.stale_sources), alerts
+
+
+def _begin(look: Look) -> tuple[Memory, list[Alert]]:
+    best = look.ranking.winner
+    damper = Damper(seen_at=look.at).settled(look, best)
+    memory = Memory(fingerprint=look.fingerprint, announced=best, leader=best, best=best, damper=damper)
+    if best is None:
+        return memory, [_alert(look, "infeasible", why_nothing_fits(look), None, None)]
+    return memory, [_alert(look, "first", "config", best, None)]
+
+
+def _follow(before: Memory, look: Look, rules: AlertRules) -> tuple[Memory, list[Alert]]:
+    moved = find_change(before.leader, look, rules)
+    leader = moved.plan if moved else before.leader
+    reason = _leader_reason(before, moved, look, rules) if moved else before.reason
+    change = find_change(before.announced, look, rules)
+    damper = before.damper.advanced(look, before.announced, leader, change)
+    if moved and _can_flap(moved, reason):
+        damper = damper.heated(look.at)
+    memory = replace(before, leader=leader, reason=reason, damper=damper)
+    if change is None:
+        return memory, []
+
+    own = None if moved and reason == "config" else own_reason(change, look, rules)
+    cause = reason if own is None or own == "route" else own
+    if cause == "route":
+        return memory, []
+    told_at_once = not _can_flap(change, cause) or _is_fresh(change, before.damper, look, rules)
+    if not (told_at_once or damper.lets_through(change, rules)):
+        return memory, []
+    memory = replace(memory, announced=change.plan, leader=change.plan, damper=damper.settled(look, change.plan))
+    alert = _alert(look, change.kind, cause, change.plan, change.previous)
+    return memory, [replace(alert, recovered=change.is_recovery)]
+
+
+def _leader_reason(before: Memory, moved: Change, look: Look, rules: AlertRules) -> Reason:
+    if _is_reconfigured(before, look):
+        return "config"
+    own = own_reason(moved, look, rules)
+    return own or (arrival_reason(moved.plan, look, before.stale_sources) if moved.plan else "stock")
+
+
+def _is_reconfigured(before: Memory, look: Look) -> bool:
+    """By an edit, or by a release whose estimate differs."""
+    last = before.best
+    kept = last and look.plan_for(last.pick)
+    estimated_anew = last and kept and same_setup(last, kept) and last.train_hours != kept.train_hours
+    return before.fingerprint != look.fingerprint or bool(estimated_anew)
+
+
+def _can_flap(change: Change, reason: Reason) -> bool:
+    """Edits and outages are rare, and a pure price move is already bounded by `cost_change`."""
+    return reason == "stock" or (reason == "price" and change.kind != "cost")
+
+
+def _is_fresh(change: Change, damper: Damper, look: Look, rules: AlertRules) -> bool:
+    """News that no amount of heat holds back."""
+    if not rules.damping or change.is_recovery or damper.is_quiet(look.at, rules):
+        return True
+    undercut = change.kind == "winner" and change.previous and look.plan_for(change.previous.pick)
+    return bool(undercut and change.plan and damper.is_newcomer(change.plan))
+
+
+def _budget_reason(before: Memory | None, best: Plan, look: Look, rules: AlertRules, told: list[Alert]) -> Reason:
+    if before is None or before.budget.budget_usd != look.workload.budget_usd:
+        return "config"
+    if told:
+        return told[0].cause
+    if before.best == best and not _is_reconfigured(before, look):  # it has hovered over the budget for long enough
+        return "price"
+    return _leader_reason(before, Change("cost", before.best, best), look, rules)
+
+
+def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Plan | None) -> Alert:
+    details = look.ranking.relax[:2] if plan is None else []
+    if previous and isinstance(look.workload.deadline, datetime) and misses_deadline(previous, look):
+        details = ["The previous plan would no longer finish by the deadline.", *details]
+    return Alert(
+        at=look.at,
+        workload=look.workload.name,
+        kind=kind,
+        cause=cause,
+        plan=plan,
+        previous=previous,
+        fallback=plan and next((other for other in look.ranking.plans if other.pick != plan.pick), None),
+        detail=" ".join(details) or None,
+    )

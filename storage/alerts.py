@@ -1,0 +1,112 @@
+"""Alerts, the best plan over time, and what the alert rules remember."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Literal, TypeVar
+
+import msgspec
+
+from runfare.recommender.alerts.alert import Alert
+from runfare.recommender.alerts.look import UNLISTED, Stock, offer_key
+from runfare.recommender.plan import Plan
+from runfare.storage.database import Database
+
+Subject = Literal["workload", "source"]
+T = TypeVar("T")
+
+# A workload that is commented out for a few days picks up where it left off.
+KEPT_WHEN_REMOVED = timedelta(days=7)
+# Bounds the search for an offer's earlier state, so that it reads only the end of a long history.
+LOOK_BACK = timedelta(days=30)
+
+_IS_OFFER = """source = ? AND provider = ? AND sku = ? AND gpu_count = ? AND tier = ?
+               AND term_months IS NOT DISTINCT FROM ? AND region IS NOT DISTINCT FROM ?"""
+
+
+def load_memories(db: Database, subject: Subject, shape: type[T]) -> dict[str, T]:
+    """One that cannot be read is left out: starting afresh costs a message, failing would cost the prices."""
+    memories = {}
+    for name, payload in db.rows("SELECT name, payload FROM internal.alert_memory WHERE subject = ?", [subject]):
+        with suppress(msgspec.DecodeError):
+            memories[name] = msgspec.json.decode(payload, type=shape)
+    return memories
+
+
+def save_memories(db: Database, subject: Subject, memories: Mapping[str, object], now: datetime) -> None:
+    names = list(memories)
+    db.execute(
+        "DELETE FROM internal.alert_memory WHERE subject = ? AND (list_contains(?::VARCHAR[], name) OR saved_at < ?)",
+        [subject, names, now - KEPT_WHEN_REMOVED],
+    )
+    db.execute(
+        "INSERT INTO internal.alert_memory SELECT ?, unnest(?::VARCHAR[]), ?, unnest(?::VARCHAR[])",
+        [subject, names, now, [_json(memory) for memory in memories.values()]],
+    )
+
+
+def add_alerts(db: Database, alerts: Sequence[Alert]) -> None:
+    if not alerts:
+        return
+    last = db.value("SELECT coalesce(max(id), 0) FROM internal.alert_log")
+    db.execute(
+        """INSERT INTO internal.alert_log
+           SELECT unnest(?::BIGINT[]), unnest(?::TIMESTAMPTZ[]), unnest(?::VARCHAR[]), unnest(?::VARCHAR[])""",
+        [
+            list(range(last + 1, last + 1 + len(alerts))),
+            [alert.at for alert in alerts],
+            [alert.workload for alert in alerts],
+            [_json(alert) for alert in alerts],
+        ],
+    )
+
+
+def recent_alerts(db: Database, *, limit: int, workload: str | None = None) -> list[Alert]:
+    """Newest first."""
+    rows = db.rows(
+        "SELECT payload FROM internal.alert_log WHERE $1::VARCHAR IS NULL OR workload = $1 ORDER BY id DESC LIMIT $2",
+        [workload, limit],
+    )
+    alerts = []
+    for (payload,) in rows:
+        with suppress(msgspec.DecodeError):
+            alerts.append(msgspec.json.decode(payload, type=Alert))
+    return alerts
+
+
+def add_recommendations(db: Database, best: Mapping[str, Plan | None], now: datetime) -> None:
+    if best:
+        db.execute(
+            "INSERT INTO internal.recommendation_log SELECT ?, unnest(?::VARCHAR[]), unnest(?::VARCHAR[])",
+            [now, list(best), [plan and _json(plan) for plan in best.values()]],
+        )
+
+
+class StoredListings:
+    """The offers behind plans, for the alert rules. Workloads often share a winner, so answers are kept."""
+
+    def __init__(self, db: Database, now: datetime) -> None:
+        self._db = db
+        self._since = now - LOOK_BACK
+        self._spans: dict[tuple[object, ...], list[tuple[bool | None, datetime, datetime | None]]] = {}
+
+    def now(self, plan: Plan) -> Stock:
+        rows = self._db.rows(f"SELECT available FROM current_prices WHERE {_IS_OFFER}", list(offer_key(plan)))
+        return Stock(rows[0][0]) if rows else UNLISTED
+
+    def before(self, plan: Plan) -> Stock | None:
+        key = offer_key(plan)
+        if key not in self._spans:
+            self._spans[key] = self._db.rows(
+                f"""SELECT available, valid_from, valid_to FROM price_history
+                    WHERE {_IS_OFFER} AND known_until > ? ORDER BY valid_from DESC LIMIT 2""",
+                [*key, self._since],
+            )
+        if len(self._spans[key]) < 2:
+            return None
+        (_, began, _), (available, _, ended) = self._spans[key]
+        return Stock(available) if ended == began else UNLISTED
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
