@@ -1,11 +1,22 @@
 """From a provider's or a user's name for a GPU to its catalog id."""
 
-from collections.abc import Iterable, Mapping
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 
 from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu
+from runfare.catalog.label_reading import Reading, bare_name, folded, read_label
 from runfare.catalog.tables import built_in_gpus
 from runfare.catalog.text import did_you_mean
+
+# Reported memory over the datasheet's: a B300 shows as 262 GB of 288, a B200 as 192 GB of 180.
+_LEAST_REPORTED, _MOST_REPORTED = 0.89, 1.10
+# NVIDIA names the SXM part plain "H200" and the card "H200 NVL". No such habit settles a plain A100 or H100.
+_PLAIN_NAME_OF = {"H200-SXM"}
+# Of the 80 GB H100s, only the SXM part has HBM3. Its driver calls it "H100 80GB HBM3".
+_MEMORY_TYPES = {"H100-SXM": "hbm3", "H100-PCIE": "hbm2"}
 
 
 class GpuCatalog:
@@ -14,27 +25,147 @@ class GpuCatalog:
     def __init__(self, extra: Iterable[Gpu] = (), aliases: Mapping[str, str] | None = None) -> None:
         added = {gpu.gpu: gpu for gpu in extra}
         self.by_id: dict[str, Gpu] = built_in_gpus() | added
-        self._users = {_folded(name): gpu for name, gpu in ({gpu: gpu for gpu in added} | dict(aliases or {})).items()}
+        self._users: dict[str, str] = {}
+        self._users_by_bare_name: dict[str, list[tuple[Gpu, bool]]] = {}
+        self._matches: dict[tuple[str, float | None], str | None] = {}
+        for name, gpu in added.items():
+            if name not in built_in_gpus():
+                self._learn(name, gpu)
+        for name, gpu in [(name, self.require(target)) for name, target in (aliases or {}).items()]:
+            self._learn(name, gpu)
 
     def match(self, label: str, vram_gb: float | None = None) -> str | None:
-        """The id, or None when the label is unknown or fits several GPUs."""
-        return self.user_match(label) or next((gpu for gpu in self.by_id if _folded(gpu) == _folded(label)), None)
+        """The id, or None when the label is unknown or fits several GPUs. `vram_gb` is that of one card."""
+        if (label, vram_gb) not in self._matches:
+            reported = _reported_gb(vram_gb)
+            self._matches[label, vram_gb] = self._user_match(label, reported) or _built_in_match(label, reported)
+        return self._matches[label, vram_gb]
 
     def user_match(self, label: str) -> str | None:
         """The id that the config alone gives this label."""
-        return self._users.get(_folded(label))
+        return self._user_match(label, None)
 
     def require(self, name: str) -> Gpu:
         """The one GPU that a user means."""
-        gpu = self.match(name)
+        gpu = name if name in self.by_id else self.match(name)
         if gpu is None:
-            raise InputError(f"unknown GPU {name!r}{did_you_mean(name, self.by_id)}")
+            *others, last = self.family(name)
+            raise InputError(f"the GPU {name!r} is ambiguous: it may be {', '.join(others)} or {last}")
         return self.by_id[gpu]
 
     def family(self, name: str) -> tuple[str, ...]:
         """Every GPU that a name in a filter may mean: `H100` is all three."""
-        return (self.require(name).gpu,)
+        if gpu := name if name in self.by_id else self.user_match(name):
+            return (gpu,)
+        if candidates := _candidates(name):
+            return tuple(gpu.gpu for gpu in candidates)
+        raise InputError(f"unknown GPU {name!r}{did_you_mean(name, self.by_id)}")
+
+    def _learn(self, name: str, gpu: Gpu) -> None:
+        bare, memory = bare_name(name)
+        self._users[folded(name) or name] = gpu.gpu
+        self._matches.clear()
+        if bare:
+            self._users_by_bare_name.setdefault(bare, []).append((gpu, bool(memory)))
+
+    def _user_match(self, label: str, reported_gb: float | None) -> str | None:
+        if not self._users:
+            return None
+        if exact := self._users.get(folded(label) or label):
+            return exact
+        bare, stated = bare_name(label)
+        sizes = [*stated, reported_gb] if reported_gb else stated
+        # A user's RTX-4090-48GB must not capture every plain RTX 4090.
+        gpus = {
+            gpu.gpu
+            for gpu, named_by_memory in self._users_by_bare_name.get(bare, ())
+            if all(has_memory(gpu, size) for size in sizes) and (sizes or not named_by_memory or not _candidates(label))
+        }
+        return gpus.pop() if len(gpus) == 1 else None
 
 
-def _folded(label: str) -> str:
-    return "".join(filter(str.isalnum, label.casefold()))
+def has_memory(gpu: Gpu, gb: float) -> bool:
+    """Whether a provider might report this much memory for one such card."""
+    return _LEAST_REPORTED <= gb / gpu.vram_gb <= _MOST_REPORTED
+
+
+def _reported_gb(vram: float | None) -> float | None:
+    if vram is None or not 0 < vram < math.inf:
+        return None
+    return vram / 1024 if vram > 4000 else vram  # drivers report MiB
+
+
+def _built_in_match(label: str, reported_gb: float | None) -> str | None:
+    gpus = _candidates(label)
+    if reported_gb:
+        # GeForce cards get rebuilt with more memory. The chip is the same, and memory fit takes the lower figure.
+        rebuilt = [gpu for gpu in gpus if gpu.segment == "consumer" and gpu.vram_gb < reported_gb <= 2.2 * gpu.vram_gb]
+        gpus = _nearest_in_memory(gpus, [reported_gb]) or rebuilt[-1:]
+    if len(gpus) > 1:
+        gpus = [gpu for gpu in gpus if _is_plain(gpu, gpus)]
+    return gpus[0].gpu if len(gpus) == 1 else None
+
+
+def _is_plain(gpu: Gpu, rivals: Sequence[Gpu]) -> bool:
+    """Whether this is the card that people mean when they say no more: RTX-3080, and not RTX-3080-12GB."""
+    return gpu.gpu in _PLAIN_NAME_OF or all(rival.gpu.startswith(gpu.gpu) for rival in rivals)
+
+
+@lru_cache(maxsize=4096)
+def _candidates(label: str) -> Sequence[Gpu]:
+    """The built-in GPUs of which all that the label says is true."""
+    reading = read_label(label, _models())
+    if reading is None:
+        return ()
+    gpus = [gpu for gpu, own in _variants(reading.model) if _agrees(reading, own, gpu)]
+    gpus = _with_stated_memory(gpus, reading)
+    # NVL cards are PCIe cards too, but "H100 PCIe" is the name of another.
+    if reading.forms == {"PCIE"} and any("-PCIE" in gpu.gpu for gpu in gpus):
+        return [gpu for gpu in gpus if "-PCIE" in gpu.gpu]
+    if not reading.forms and reading.memory_type:
+        return [gpu for gpu in gpus if _MEMORY_TYPES.get(gpu.gpu) == reading.memory_type] or gpus
+    return gpus
+
+
+def _agrees(reading: Reading, own: Reading, gpu: Gpu) -> bool:
+    forms = own.forms or ({"PCIE"} if gpu.link == "PCIe" else {"SXM"})
+    if "NVL" in forms:
+        forms = {"NVL", "PCIE"}
+    elif gpu.needs_arm_host:
+        forms = {"NVL", "SXM"}
+    return (
+        reading.editions == own.editions
+        and reading.forms <= forms
+        and all(gpu.architecture.lower().startswith(name) for name in reading.architectures)
+    )
+
+
+def _with_stated_memory(gpus: Sequence[Gpu], reading: Reading) -> Sequence[Gpu]:
+    largest = max((gpu.vram_gb for gpu in gpus), default=0)
+    per_card = [size for size in reading.memory_gb if size <= 2.2 * largest]  # more is the host's, or a total
+    shares = [size / reading.count for size in reading.memory_gb if reading.count and size > largest * _MOST_REPORTED]
+    if fitting := _nearest_in_memory(gpus, per_card) or _nearest_in_memory(gpus, shares):
+        return fitting
+    return () if per_card else [gpu for gpu in gpus if gpu.vram_gb in reading.numbers] or gpus
+
+
+def _nearest_in_memory(gpus: Sequence[Gpu], sizes: Sequence[float]) -> Sequence[Gpu]:
+    gaps = [(abs(math.log(size / gpu.vram_gb)), gpu) for gpu in gpus for size in sizes if has_memory(gpu, size)]
+    least = min((gap for gap, _ in gaps), default=0)
+    return list(dict.fromkeys(gpu for gap, gpu in gaps if gap == least))
+
+
+def _model_of(gpu_id: str) -> str:
+    return re.sub(r"^(?:QUADRO-)?(?:RTX-)?(?:PRO-)?|-.*", "", gpu_id).lower()
+
+
+@cache
+def _models() -> frozenset[str]:
+    return frozenset(map(_model_of, built_in_gpus()))
+
+
+@cache
+def _variants(model: str) -> list[tuple[Gpu, Reading]]:
+    """Ids are read by the same grammar as labels, so a new row in the table needs no code."""
+    readings = ((gpu, read_label(name, _models())) for name, gpu in built_in_gpus().items() if _model_of(name) == model)
+    return [(gpu, reading) for gpu, reading in readings if reading]
