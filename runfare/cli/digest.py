@@ -1,0 +1,82 @@
+"""`runfare digest`: write the digest now, and send it on request."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from runfare.app import CONFIG_NAME, App, utc_now
+from runfare.catalog.errors import InputError
+from runfare.cli import terminal
+from runfare.cli.options import json_option, pass_app
+
+if TYPE_CHECKING:
+    from runfare.report.answer import Answer
+    from runfare.storage.database import Database
+
+
+@click.command("digest")
+@click.option("--send", is_flag=True, help="Also deliver it to every channel.")
+@json_option
+@pass_app
+def command(app: App, send: bool, as_json: bool) -> None:
+    """Write the HTML digest from the stored prices.
+
+    Prints where the page is. Nothing is collected: `runfare refresh` does that, and writes the digest too.
+
+    \b
+    Examples:
+      runfare digest
+      runfare digest --send
+      open "$(runfare digest)"
+    """
+    from runfare.report.site import FEED, LATEST
+
+    page, answer, problems = _write_and_send(app) if send else _write_only(app)
+    for warning in (*answer.notices, *problems):
+        terminal.warn(warning)
+    if as_json:
+        files = {"digest": str(page), "latest": str(page.with_name(LATEST)), "feed": str(page.with_name(FEED))}
+        terminal.print_json(files | {"as_of": answer.as_of, "prices": answer.prices, "problems": problems})
+    else:
+        terminal.say(str(page))
+
+
+def _write_only(app: App) -> "tuple[Path, Answer, list[str]]":
+    from runfare.storage.store import open_snapshot
+
+    with open_snapshot(app.data_dir) as db:
+        return *_write(app, db), []
+
+
+def _write_and_send(app: App) -> "tuple[Path, Answer, list[str]]":
+    from runfare.notify.channels import is_skipped
+    from runfare.notify.deliver import deliver_pending
+    from runfare.notify.queue import queue_digest
+    from runfare.storage.store import open_store
+
+    settings = app.settings
+    if not settings.channels:
+        raise InputError(
+            f"--send needs a channel: add [notify.slack] or [notify.email] to {settings.path or CONFIG_NAME}"
+        )
+    with open_store(app.data_dir) as store:
+        page, answer = _write(app, store.db)
+        with store.db.transaction():
+            queue_digest(store.db, settings, answer, answer.at)
+        report = deliver_pending(store.db, settings, offline=app.offline, now=utc_now(), ignore_backoff=True)
+        store.publish()
+    skipped = [name for name, channel in settings.channels.items() if is_skipped(channel, offline=app.offline)]
+    return (
+        page,
+        answer,
+        [*report.problems, *(f"{name}: offline, so the digest waits in the outbox" for name in skipped)],
+    )
+
+
+def _write(app: App, db: "Database | None") -> "tuple[Path, Answer]":
+    from runfare.advise import advise_stored
+    from runfare.report.site import write_site
+
+    answer = advise_stored(app.settings, db, list(app.settings.workloads.values()), utc_now())
+    return write_site(app.site_dir, app.settings, answer, db), answer

@@ -1,0 +1,1 @@
+"""The HTML digest: its sections and their charts."""

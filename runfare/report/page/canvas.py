@@ -1,0 +1,151 @@
+"""An SVG drawing that knows where its ink is, so that labels can keep clear of it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from html import escape
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from markupsafe import Markup
+
+from runfare.catalog.text import printable
+from runfare.report.page.lettering import LINE, text_width
+from runfare.report.page.scales import Scale
+
+# Drawn for a phone, and scaled up from there.
+WIDTH, HEIGHT = 340, 248
+LEFT, RIGHT, TOP = 42, WIDTH - 4, 24
+
+Anchor = Literal["start", "middle", "end"]
+Point = tuple[float, float]
+
+_SHARE_BEFORE_ANCHOR = {"start": 0.0, "middle": 0.5, "end": 1.0}
+_DIRECTIONS: tuple[tuple[float, float, Anchor], ...] = (
+    (1, 0, "start"),
+    (-1, 0, "end"),
+    (0, 1, "middle"),
+    (0, -1, "middle"),
+    (0.7, -0.7, "start"),
+    (-0.7, 0.7, "end"),
+    (0.7, 0.7, "start"),
+    (-0.7, -0.7, "end"),
+)
+
+
+class Box(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @classmethod
+    def around(cls, x: float, y: float, radius: float) -> "Box":
+        return cls(x - radius, y - radius, x + radius, y + radius)
+
+    @classmethod
+    def of_text(cls, x: float, middle: float, width: float, anchor: Anchor, lines: int = 1) -> "Box":
+        left = x - width * _SHARE_BEFORE_ANCHOR[anchor]
+        return cls(left - 1, middle - lines * LINE / 2, left + width + 1, middle + lines * LINE / 2)
+
+    def touches(self, others: Iterable["Box"]) -> bool:
+        left, top, right, bottom = self
+        return any(left < r and le < right and top < b and t < bottom for le, t, r, b in others)
+
+
+class Figure(NamedTuple):
+    title: str  # the finding, not the subject
+    caption: str
+    svg: Markup
+
+
+class Canvas:
+    def __init__(self, bottom: float = HEIGHT - 36, height: float = HEIGHT) -> None:
+        self.bottom, self.height = bottom, height
+        self._shapes: list[str] = []
+        self._texts: list[str] = []
+        self._taken: list[Box] = []
+
+    def add(self, shape: str) -> None:
+        self._shapes.append(shape)
+
+    def reserve(self, box: Box) -> None:
+        self._taken.append(box)
+
+    def path(self, data: str, style: str) -> None:
+        self.add(f'<path class="{style}" d="{data}"/>')
+
+    def line(self, points: Sequence[Point], style: str) -> None:
+        """A line that labels avoid."""
+        self.path(path_through(points), style)
+        for (x0, y0), (x1, y1) in pairwise(points):
+            pieces = 1 if x0 == x1 or y0 == y1 else math.ceil(min(abs(x1 - x0), abs(y1 - y0)) / 6)
+            corners = [(x0 + (x1 - x0) * i / pieces, y0 + (y1 - y0) * i / pieces) for i in range(pieces + 1)]
+            for (xa, ya), (xb, yb) in pairwise(corners):
+                self.reserve(Box(min(xa, xb) - 1, min(ya, yb) - 1, max(xa, xb) + 1, max(ya, yb) + 1))
+
+    def dot(self, x: float, y: float, radius: float, style: str, tip: str = "") -> None:
+        title = f"<title>{plain(tip)}</title>" if tip else ""
+        self.add(f'<circle class="{style}" cx="{x:.1f}" cy="{y:.1f}" r="{radius:g}">{title}</circle>')
+        self.reserve(Box.around(x, y, radius))
+
+    def text(self, x: float, middle: float, text: str, anchor: Anchor = "start", style: str = "") -> None:
+        self._texts.append(text_element(x, middle, text, anchor, style))
+        self.reserve(Box.of_text(x, middle, text_width(text, "strong" in style), anchor))
+
+    def label(self, x: float, y: float, lines: Sequence[str], style: str = "") -> bool:
+        """Name a point from the nearest free spot, with a leader if that is far. False if there is no room."""
+        width = max(text_width(line, "strong" in style) for line in lines)
+        for distance in (8, 18, 32, 50):
+            for dx, dy, anchor in _DIRECTIONS:
+                tip = (x + dx * distance, y + dy * distance)
+                middle = tip[1] + (math.copysign(len(lines) * LINE / 2, dy) if dy else 0)
+                box = Box.of_text(tip[0], middle, width, anchor, len(lines))
+                if self._in_plot(box) and not box.touches(self._taken):
+                    if distance > 8:
+                        self.line([(x + dx * 5, y + dy * 5), (tip[0] - dx * 2, tip[1] - dy * 2)], "leader")
+                    for index, line in enumerate(lines):
+                        self.text(tip[0], box.top + (index + 0.5) * LINE, line, anchor, f"halo {style}")
+                    return True
+        return False
+
+    def y_axis(self, scale: Scale, title: str) -> None:
+        every = math.ceil(len(scale.ticks) / 8) or 1
+        ticks = scale.ticks[::every]
+        self.path("".join(f"M{LEFT} {scale(value):.1f}H{RIGHT}" for value, _ in ticks), "grid")
+        for value, text in ticks:
+            self.text(LEFT - 4, scale(value), text, "end", "tick")
+        self.text(0, 7, title, style="unit")
+
+    def x_axis(self, scale: Scale, title: str) -> None:
+        """Ticks whose labels would crowd the one before are left out."""
+        marks, free_from = [], 0.0
+        for value, text in scale.ticks:
+            x, half = scale(value), text_width(text) / 2
+            if x - half >= free_from and x + half <= WIDTH:
+                marks.append(f"M{x:.1f} {self.bottom}v4")
+                self.text(x, self.bottom + 12, text, "middle", "tick")
+                free_from = x + half + 12
+        self.path(f"M{min(LEFT, scale.start)} {self.bottom}H{RIGHT}{''.join(marks)}", "axis")
+        self.text(RIGHT, self.bottom + 28, title, "end", "unit")
+
+    def figure(self, title: str, caption: str, description: str) -> Figure:
+        """The description stands in for the drawing in a screen reader."""
+        head = f'<svg class="chart" viewBox="0 0 {WIDTH} {self.height:g}" role="img" aria-label="{plain(description)}">'
+        return Figure(title, caption, Markup("".join([head, *self._shapes, *self._texts, "</svg>"])))
+
+    def _in_plot(self, box: Box) -> bool:
+        return box.left >= LEFT and box.right <= WIDTH and box.top >= TOP - 8 and box.bottom <= self.bottom
+
+
+def text_element(x: float, middle: float, text: str, anchor: Anchor, style: str = "") -> str:
+    styles = f"{anchor} {style}".removeprefix("start").strip()
+    return f'<text class="{styles}" x="{x:.0f}" y="{middle + 3.6:.0f}">{plain(text)}</text>'
+
+
+def path_through(points: Iterable[Point]) -> str:
+    return "M" + " ".join(f"{x:.1f} {y:.1f}" for x, y in points)
+
+
+def plain(text: str) -> str:
+    """Text that stays text inside markup."""
+    return escape(printable(text))

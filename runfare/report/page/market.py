@@ -1,0 +1,93 @@
+"""The GPU-by-provider price table, with trends and the biggest movers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from datetime import date
+from typing import NamedTuple
+
+from runfare.report.page.canvas import path_through
+from runfare.storage.page import Listed, Move, Trends
+
+_PROVIDERS = 20
+_GPUS = 80
+SPARK_WIDTH, SPARK_HEIGHT = 56, 14
+
+
+class Price(NamedTuple):
+    """Ordered as a buyer would: fresh before stale, rentable before sold out, cheap before dear."""
+
+    stale: bool
+    sold_out: bool
+    usd: float
+    unconfirmed: bool
+    provider: str
+    tier: str
+
+
+class Trend(NamedTuple):
+    path: str
+    change: float
+
+
+class Row(NamedTuple):
+    gpu: str
+    lowest: Price | None
+    spot: Price | None
+    trend: Trend | None
+    prices: list[Price | None]  # one for each provider shown
+
+
+class MarketTable(NamedTuple):
+    providers: list[str]
+    rows: list[Row]
+    provider_count: int
+    gpu_count: int
+    trend_days: tuple[date, date] | None
+    moves: list[Move]
+
+
+def market_table(listed: Sequence[Listed], trends: Trends, stale: Collection[str], order: Sequence[str]) -> MarketTable:
+    """`order` lists GPUs as they are to appear; those that it lacks follow by name."""
+    steady: dict[str, dict[str, Price]] = defaultdict(dict)
+    spot: dict[str, Price] = {}
+    for source, provider, gpu, tier, available, usd in listed:
+        price = Price(source in stale, available is False, usd, available is None, provider, tier)
+        if tier == "spot":
+            spot[gpu] = min(price, spot.get(gpu, price))
+        elif tier != "reserved":
+            steady[gpu][provider] = min(price, steady[gpu].get(provider, price))
+
+    coverage = Counter(provider for prices in steady.values() for provider in prices)
+    leaders = Counter(min(prices.values()).provider for prices in steady.values())
+    providers = sorted(sorted(coverage, key=lambda name: (-leaders[name], -coverage[name], name))[:_PROVIDERS])
+    position = {gpu: index for index, gpu in enumerate(order)}
+    gpus = sorted(steady.keys() | spot.keys(), key=lambda gpu: (position.get(gpu, len(order)), gpu))
+    days = sorted({day for lows in trends.lows.values() for day, _ in lows})
+    span = (days[0], days[-1]) if len(days) > 1 else None
+    rows = [
+        Row(
+            gpu,
+            min(steady[gpu].values(), default=None),
+            spot.get(gpu),
+            _trend(trends.lows.get(gpu, []), span) if span else None,
+            [steady[gpu].get(provider) for provider in providers],
+        )
+        for gpu in gpus[:_GPUS]
+    ]
+    return MarketTable(providers, rows, len(coverage), len(gpus), span, trends.moves)
+
+
+def _trend(lows: Sequence[tuple[date, float]], span: tuple[date, date]) -> Trend | None:
+    if len(lows) < 2:
+        return None
+    low, high = min(usd for _, usd in lows), max(usd for _, usd in lows)
+    reach = max(high - low, 0.1 * high)  # so that a move of a cent does not look like a crash
+    points = [
+        (
+            SPARK_WIDTH * ((day - span[0]) / (span[1] - span[0])),
+            SPARK_HEIGHT * (0.5 - (usd - (low + high) / 2) / reach),
+        )
+        for index, (day, usd) in enumerate(lows)
+        if index in (0, len(lows) - 1) or not lows[index - 1][1] == usd == lows[index + 1][1]
+    ]
+    return Trend(path_through(points), lows[-1][1] / lows[0][1] - 1)

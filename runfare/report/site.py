@@ -1,0 +1,78 @@
+"""Writes the digest's folder: the page, latest.json and the feed of alerts."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import mkstemp
+
+import msgspec
+from msgspec.structs import replace
+
+from runfare.config.settings import Settings
+from runfare.report.answer import Advice, Answer
+from runfare.report.feed import atom_feed
+from runfare.report.json_answer import answer_json
+from runfare.report.page.render import render_page
+from runfare.storage.alerts import recent_alerts
+from runfare.storage.database import Database
+
+PAGE, LATEST, FEED = "index.html", "latest.json", "alerts.atom"
+_FEED_ENTRIES = 100
+_JSON_ROWS = 200  # plans, and rejections, of one workload
+_DRAFT = ".draft-"
+_ABANDONED_SECONDS = 3600
+
+
+def write_site(site_dir: Path, settings: Settings, answer: Answer, db: Database | None) -> Path:
+    """Returns the page. A reader sees each file whole, either old or new."""
+    alerts = recent_alerts(db, limit=_FEED_ENTRIES) if db else []
+    contents = {
+        LATEST: _latest_json(answer),
+        FEED: atom_feed(alerts, page_url=settings.digest_url, now=answer.at),
+        PAGE: render_page(settings, answer, db, alerts).encode(),
+    }
+    if not site_dir.is_dir():
+        site_dir.mkdir(parents=True, exist_ok=True)
+        site_dir.chmod(0o755)
+    _remove_abandoned_drafts(site_dir)
+    for name, content in contents.items():
+        _replace(site_dir / name, content)
+    return site_dir / PAGE
+
+
+def _latest_json(answer: Answer) -> bytes:
+    document = answer_json(replace(answer, workloads=[_shortened(advice) for advice in answer.workloads]))
+    for workload, advice in zip(document["workloads"], answer.workloads, strict=True):
+        workload["plans_left_out"] = max(len(advice.ranking.plans) - _JSON_ROWS, 0)
+        workload["rejected_left_out"] = max(len(advice.ranking.rejected) - _JSON_ROWS, 0)
+    return msgspec.json.encode(document) + b"\n"
+
+
+def _shortened(advice: Advice) -> Advice:
+    ranking = advice.ranking
+    return replace(
+        advice, ranking=replace(ranking, plans=ranking.plans[:_JSON_ROWS], rejected=ranking.rejected[:_JSON_ROWS])
+    )
+
+
+def _replace(path: Path, content: bytes) -> None:
+    descriptor, name = mkstemp(prefix=_DRAFT, dir=path.parent)
+    draft = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        draft.chmod(0o644)  # a web server reads it as another user
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(site_dir: Path) -> None:
+    """A killed process leaves its draft behind; a recent one may be another process's work in hand."""
+    for draft in site_dir.glob(f"{_DRAFT}*"):
+        with suppress(FileNotFoundError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                draft.unlink()
