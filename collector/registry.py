@@ -26,8 +26,33 @@ class BuiltIn(Struct, frozen=True):
         return source
 
 
+_VAST_GPUS = (
+    *("B300", "B200", "H200", "H200 NVL", "H100 SXM", "H100 NVL", "H100 PCIE", "A100 SXM4", "A100 PCIE", "L40S"),
+    *("RTX PRO 6000 S", "RTX PRO 6000 WS", "RTX 5090", "RTX 4090", "RTX 3090"),
+)
+_VAST_OPTIONS: dict[str, OptionValue] = {
+    "gpus": _VAST_GPUS,
+    "verified_only": True,
+    "min_reliability": 0.0,
+    "min_disk_gb": 0.0,
+    "max_requests": 10.0,
+}
+_AWS_OPTIONS: dict[str, OptionValue] = {
+    "regions": ("us-east-1", "us-east-2", "us-west-2"),
+    "tiers": ("on-demand", "spot", "reserved"),
+}
+_EVERY_REGION: dict[str, OptionValue] = {"regions": ()}
+
 BUILT_IN: dict[str, BuiltIn] = {
     "runpod": BuiltIn("runpod", 10),
     "lambda": BuiltIn("lambda_cloud", 10),
     "spheron": BuiltIn("spheron", 15),
+    "vast": BuiltIn("vast", 15, _EVERY_REGION | _VAST_OPTIONS),
+    "coreweave": BuiltIn("coreweave", 180, _EVERY_REGION),
+    "aws": BuiltIn("aws", 60, _AWS_OPTIONS),
+    "gcp": BuiltIn("gcp", 360),
+    "azure": BuiltIn("azure", 360, _EVERY_REGION),
+    "nebius": BuiltIn("nebius", 180),
+    "oracle": BuiltIn("oracle", 360),
+    "skypilot": BuiltIn("skypilot", 120, _EVERY_REGION | {"clouds": ("verda", "shadeform")}),
 }

@@ -1,0 +1,163 @@
+"""AWS EC2: the keyless, undocumented files behind its pricing pages. Prices are for whole instances."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.collection import Listing, Rejection
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.offer import HOURS_PER_MONTH, Offer, Tier
+from runfare.collector.documents import load_json
+from runfare.collector.machines import Cloud
+from runfare.collector.parsing import dig, number, row, text
+from runfare.collector.scope import get_if_published, in_regions, joined, names_option
+from runfare.collector.source import Context, Route, Source, SourceError
+from runfare.collector.sources.aws_tables import REGION_NAMES, machine_of
+
+PRICES = "https://b0.p.awsstatic.com/pricing/2.0/meteredUnitMaps/ec2/USD/current/"
+LOCATIONS = "https://b0.p.awsstatic.com/locations/1.0/aws/current/locations.json"
+SPOT = "https://website.spot.ec2.aws.a2z.com/spot.json"
+AWS = Cloud(
+    provider="aws",
+    url="https://console.aws.amazon.com/ec2/home#LaunchInstances:",
+    disk_usd_per_gb_month=0.08,
+    minimum_seconds=60,
+)
+PLAIN_LINUX = {"Operating System": "Linux", "Pre Installed S/W": "NA", "Tenancy": "Shared"}
+
+
+class Feed(Struct, frozen=True):
+    url: str
+    tier: Tier
+    region: str | None = None  # the spot file holds them all
+    years: int = 0
+
+    def gave(self, offer: Offer) -> bool:
+        same_terms = offer.tier == self.tier and (offer.term_months or 0) == 12 * self.years
+        return same_terms and self.region in (None, offer.region)
+
+    def __str__(self) -> str:
+        term = f"{self.years}-year " if self.years else ""
+        return f"{term}{self.tier} prices" + (f" of {self.region}" if self.region else "")
+
+
+async def fetch(context: Context) -> Listing:
+    tiers = names_option(context, "tiers", ("on-demand", "spot", "reserved"))
+    names = REGION_NAMES | await _published_region_names(context)
+    regions = names_option(context, "regions", names)
+    if not regions:
+        raise SourceError(f"sources.{context.settings.name}.regions is empty; name at least one, such as us-east-1")
+    feeds = [Feed(SPOT, "spot")] + [feed for region in regions for feed in _regional_feeds(region, names[region])]
+    listing = joined([await _fetch_feed(context, feed, names) for feed in feeds if feed.tier in tiers])
+    return in_regions(listing, context)
+
+
+def parse(body: bytes, gpus: GpuCatalog) -> Listing:
+    return _read_feed(body, gpus, REGION_NAMES)
+
+
+async def _published_region_names(context: Context) -> dict[str, str]:
+    body = await get_if_published(context, LOCATIONS, lambda offer: False)
+    locations = load_json(body) if body else {}
+    if not isinstance(locations, dict):
+        raise SourceError("the list of AWS locations is not a JSON object")
+    return {place["code"]: name for name, place in locations.items() if isinstance(dig(place, "code"), str)}
+
+
+def _regional_feeds(region: str, name: str) -> list[Feed]:
+    reserved = "ec2-reservedinstance/{} year/No Upfront/{}/Linux/Shared/index.json"
+    return [
+        Feed(PRICES + quote(f"ec2-ondemand-without-sec-sel/{name}/Linux/index.json"), "on-demand", region),
+        *(Feed(PRICES + quote(reserved.format(years, name)), "reserved", region, years) for years in (1, 3)),
+    ]
+
+
+async def _fetch_feed(context: Context, feed: Feed, names: Mapping[str, str]) -> Listing:
+    try:
+        body = await get_if_published(context, feed.url, feed.gave)
+        if body is None:
+            return Listing(rejected=[Rejection(str(feed), "AWS publishes no such file")])
+        listing = _read_feed(body, context.gpus, names)
+        if not listing.offers and any(map(feed.gave, context.known())):
+            raise SourceError("the file no longer lists any GPU instance")
+    except SourceError as error:
+        error.args = (f"{feed}: {error}",)  # the same error, so that a Retry-After is kept
+        raise
+    return listing
+
+
+def _read_feed(body: bytes, gpus: GpuCatalog, names: Mapping[str, str]) -> Listing:
+    feed = load_json(body)
+    if isinstance(dig(feed, "config", "regions"), list):
+        return _read_spot(feed["config"], gpus)
+    if not isinstance(dig(feed, "regions"), dict):
+        raise SourceError("the reply is none of AWS's on-demand, reserved or spot price files")
+    if dig(feed, "manifest", "currencyCode") not in (None, "USD"):
+        raise SourceError("the prices are not in dollars")
+    codes = {name: code for code, name in names.items()}
+    listing = Listing()
+    for location, rates in feed["regions"].items():
+        if not isinstance(rates, dict):
+            raise SourceError(f"the prices of {location!r} are not a JSON object")
+        region = codes.get(location) or codes.get(location.replace("Europe", "EU"), location)
+        for key, rate in rates.items():
+            with row(listing, dig(rate, "Instance Type") or key):
+                listing.offers += _rate_offers(rate, region, gpus)
+    return listing
+
+
+def _rate_offers(rate: Any, region: str, gpus: GpuCatalog) -> list[Offer]:
+    sku = text(rate["Instance Type"], "the instance type")
+    machine = machine_of(sku)
+    if machine is None or any(rate.get(field, plain) != plain for field, plain in PLAIN_LINUX.items()):
+        return []
+    machine = replace(machine, local_disk_gb=_local_disk_gb(str(rate.get("Storage"))))
+    price = number(rate.get("price"), "the price")
+    if not {"LeaseContractLength", "PurchaseOption"} & rate.keys():
+        return [AWS.offer(sku, machine, gpus, usd_per_hour=price, region=region)]
+    months = 12 * number(text(rate["LeaseContractLength"], "the term").removesuffix("yr"), "the term")
+    if rate["PurchaseOption"] != "No Upfront":
+        price += number(rate.get("riupfront:PricePerUnit"), "the upfront payment") / (months * HOURS_PER_MONTH)
+    return [AWS.offer(sku, machine, gpus, usd_per_hour=price, tier="reserved", term_months=months, region=region)]
+
+
+def _local_disk_gb(storage: str) -> int:
+    disks = re.match(r"(?:(\d{1,2}) ?[xX] ?)?(\d{1,6}) ", storage)  # "8 x 3840 GB SSD", "900 GB NVMe SSD", "EBS only"
+    return int(disks[1] or 1) * int(disks[2]) if disks else 0
+
+
+def _read_spot(config: Any, gpus: GpuCatalog) -> Listing:
+    if config.get("rate", "perhr") != "perhr":
+        raise SourceError("the spot prices are not per hour")
+    listing = Listing()
+    for region in config["regions"]:
+        for group in _list_in(region, "instanceTypes"):
+            for size in _list_in(group, "sizes"):
+                with row(listing, dig(size, "size")):
+                    listing.offers += _spot_offers(size, text(region["region"], "the region"), gpus)
+    return listing
+
+
+def _list_in(parent: object, key: str) -> list[Any]:
+    items = dig(parent, key)
+    if not isinstance(items, list):
+        raise SourceError(f"a part of the spot file has no list of `{key}`")
+    return items
+
+
+def _spot_offers(size: Any, region: str, gpus: GpuCatalog) -> list[Offer]:
+    sku = text(size["size"], "the instance type")
+    machine = machine_of(sku)
+    if machine is None:
+        return []
+    price = {column["name"]: column for column in size["valueColumns"]}["linux"]["prices"]["USD"]
+    if str(price).startswith("N/A"):
+        return []
+    return [AWS.offer(sku, machine, gpus, usd_per_hour=number(price, "the price"), tier="spot", region=region)]
+
+
+SOURCE = Source(routes=(Route("api", fetch),), parse=parse)

@@ -1,0 +1,160 @@
+"""Vast.ai: a marketplace's keyless search, in which an offer is some GPUs of one host's machine."""
+
+import asyncio
+import time
+from collections import deque
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from runfare.catalog.collection import Listing, Rejection
+from runfare.catalog.labels import GpuCatalog, has_memory
+from runfare.catalog.offer import Offer
+from runfare.collector.documents import load_json
+from runfare.collector.parsing import dig, number, optional_number, row, text, whole
+from runfare.collector.scope import joined, names_option, number_option
+from runfare.collector.source import Context, Route, Source, SourceError
+from runfare.collector.sources.vast_search import Search, SearchPlan
+
+API = "https://console.vast.ai/api/v0/bundles/"
+REPLY_CAP = 64  # whatever `limit` says
+REQUESTS_PER_MINUTE = 10
+PAUSE_SECONDS = 0.8  # a burst draws a 429 even within the limit
+CLOCK_SLACK = timedelta(minutes=10)
+DRIVER_RESERVE_GB = 4  # ECC and the driver hide up to this much of a card's memory
+
+
+async def fetch(context: Context) -> Listing:
+    plan = SearchPlan(names_option(context, "gpus"), context.gpus)
+    sent: deque[float] = deque(maxlen=REQUESTS_PER_MINUTE)
+    parts: list[Listing] = []
+    while len(parts) < number_option(context, "max_requests") and (search := plan.take()):
+        await _wait_for_turn(sent)
+        reply = load_json(await context.http.post(API, json=_request(search, context)))
+        rows = _rows(reply)
+        if len(rows) >= REPLY_CAP or reply.get("truncated"):
+            plan.narrow(search, _read(rows, context.gpus).offers)
+        parts.append(_read([each for each in rows if _is_wanted(each, context)], context.gpus, context.now))
+    missed = [Rejection(str(search), "not searched: raise max_requests and timeout") for search in plan.unseen()]
+    return joined([*parts, Listing(rejected=missed)])
+
+
+def parse(body: bytes, gpus: GpuCatalog) -> Listing:
+    return _read(_rows(load_json(body)), gpus)
+
+
+async def _wait_for_turn(sent: deque[float]) -> None:
+    if sent:
+        window_ends = sent[0] + 60 if len(sent) == sent.maxlen else 0
+        await asyncio.sleep(max(sent[-1], window_ends) + PAUSE_SECONDS - time.monotonic())
+    sent.append(time.monotonic())
+
+
+def _request(search: Search, context: Context) -> dict[str, object]:
+    """Filtering at the server keeps unwanted hosts from filling the reply."""
+    request = search.filters() | {
+        "rentable": {"eq": True},
+        "type": "on-demand",
+        "order": [["dph_total", "asc"]],
+        "limit": REPLY_CAP,
+    }
+    if context.settings.options["verified_only"]:
+        request["verification"] = {"eq": "verified"}
+    if countries := _countries(context):
+        request["geolocation"] = {"in": countries}
+    return request | {field: {"gte": least} for field, least in _minimums(context).items()}
+
+
+def _is_wanted(each: object, context: Context) -> bool:
+    if context.settings.options["verified_only"] and dig(each, "verification") != "verified":
+        return False
+    countries = _countries(context)
+    if countries and str(dig(each, "geolocation")).rpartition(",")[2].strip() not in countries:
+        return False
+    figures = ((dig(each, field), least) for field, least in _minimums(context).items())
+    return all(isinstance(figure, int | float) and figure >= least for figure, least in figures)
+
+
+def _countries(context: Context) -> list[str]:
+    return [code.upper() for code in names_option(context, "regions")]
+
+
+def _minimums(context: Context) -> dict[str, float]:
+    options = {"reliability": "min_reliability", "disk_space": "min_disk_gb"}
+    return {field: least for field, key in options.items() if (least := number_option(context, key))}
+
+
+def _rows(reply: object) -> list[Any]:
+    rows = dig(reply, "offers")
+    if not isinstance(rows, list):
+        said = dig(reply, "msg") or dig(reply, "message") or dig(reply, "error")
+        raise SourceError("the reply has no list of `offers`" + (f": {str(said)[:200]}" if said else ""))
+    return rows
+
+
+def _read(rows: list[Any], gpus: GpuCatalog, now: datetime | None = None) -> Listing:
+    listing = Listing()
+    for each in rows:
+        offer = None
+        with row(listing, f"offer {dig(each, 'id')}"):
+            if each.get("resource_type") in (None, "gpu"):
+                offer = _offer(each, gpus, now)
+                listing.offers += [] if each.get("is_bid") else [offer]
+        with row(listing, f"offer {dig(each, 'id')} (spot)"):
+            if offer and (bid := optional_number(each.get("min_bid"), "the lowest bid")):
+                listing.offers.append(replace(offer, tier="spot", usd_per_hour=bid))
+    return listing
+
+
+def _offer(each: Any, gpus: GpuCatalog, now: datetime | None) -> Offer:
+    label = text(each.get("gpu_name"), "the GPU's name")
+    count = whole(each.get("num_gpus"), "the GPU count")
+    reported_gb = _card_memory_gb(each, label, count, gpus)
+    gpu = gpus.match(label, reported_gb)
+    rentable = each.get("rentable")
+    return Offer(
+        provider="vast",
+        # An offer's id changes as parts of the machine are let; the machine's does not.
+        sku=f"machine {each['machine_id']}" if each.get("machine_id") else f"offer {each['id']}",
+        label=label,
+        gpu=gpu,
+        vram_gb=_nominal_gb(reported_gb, gpus.by_id[gpu].vram_gb if gpu else 0) if reported_gb else None,
+        gpu_count=count,
+        tier="on-demand" if each.get("hosting_type") == 1 else "community",
+        region=text(each["geolocation"], "the place") if each.get("geolocation") else None,
+        usd_per_hour=number(each.get("dph_base"), "the price"),  # dph_total adds a disk of Vast's choosing
+        available=rentable if isinstance(rentable, bool) else None,
+        disk_usd_per_gb_month=optional_number(each.get("storage_cost"), "the disk price") or 0.0,
+        rentable_until=_rentable_until(each, now),
+        url="https://cloud.vast.ai/create/",
+    )
+
+
+def _card_memory_gb(each: Any, label: str, count: int, gpus: GpuCatalog) -> float | None:
+    mib = optional_number(each.get("gpu_ram"), "the GPU memory")
+    if not mib:
+        return None
+    card = gpus.by_id.get(gpus.match(label) or "")
+    # Twice a card's memory can be a rebuilt card. More than that is the total of them all.
+    fits_total = card and count > 2 and has_memory(card, mib / 1024 / count)
+    return mib / 1024 / (count if fits_total or mib == each.get("gpu_total_ram") else 1)
+
+
+def _nominal_gb(reported: float, datasheet: float) -> float:
+    is_whole_card = 0 <= datasheet - reported <= min(DRIVER_RESERVE_GB, datasheet / 10)
+    return datasheet if is_whole_card else float(round(reported))
+
+
+def _rentable_until(each: Any, now: datetime | None) -> datetime | None:
+    """`duration` is the promise. `end_date` says the same without the jitter, provided that the clocks agree."""
+    stamp = optional_number(each.get("end_date"), "the end date")
+    seconds = optional_number(each.get("duration"), "the duration")
+    end = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=int(stamp)) if stamp else None
+    if now is None or seconds is None:
+        return end
+    promised = now + timedelta(seconds=seconds)
+    return end if end and abs(end - promised) < CLOCK_SLACK else promised
+
+
+SOURCE = Source(routes=(Route("api", fetch),), parse=parse)
