@@ -10,7 +10,7 @@ Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU,
 
 _TREND_DAYS = 30  # that have prices, so that an imported history counts however old it is
 _MOVE_DAYS = 7
-_MOVES = 8
+_MOVES = 5  # each way
 _LEAST_MOVE = 0.01
 _SET_ASIDE = 30
 _PICKS = 200
@@ -58,6 +58,10 @@ class Move(NamedTuple):
     since: date
     until: date
 
+    @property
+    def change(self) -> float:
+        return self.after_usd / self.before_usd - 1
+
 
 class Trends(NamedTuple):
     lows: dict[str, list[tuple[date, float]]]  # each GPU's lowest on-demand or community price, oldest day first
@@ -97,12 +101,14 @@ def trends(db: Database, now: datetime) -> Trends:
             FROM (FROM lows WHERE day = (FROM baseline)) AS earlier
             JOIN (FROM lows WHERE day = (FROM newest)) AS later USING (gpu, provider, tier)
             WHERE abs(later.usd / earlier.usd - 1) >= {_LEAST_MOVE}
-            ORDER BY abs(ln(later.usd / earlier.usd)) DESC, gpu, provider, tier LIMIT {_MOVES}
+            QUALIFY row_number() OVER (
+                PARTITION BY became > was ORDER BY abs(became / was - 1) DESC, gpu, provider, tier
+            ) <= {_MOVES}
         ),
         by_gpu AS (SELECT gpu, day, min(usd) AS usd FROM lows WHERE tier <> 'spot' GROUP BY ALL)
         SELECT (SELECT list((gpu, day, usd) ORDER BY day) FROM by_gpu),
                (SELECT list((gpu, provider, tier, was, became, since, until)
-                            ORDER BY abs(ln(became / was)) DESC, gpu, provider, tier) FROM moves)
+                            ORDER BY abs(became / was - 1) DESC, gpu, provider, tier) FROM moves)
         """,
         {"today": now.astimezone(UTC).date()},
     )

@@ -11,7 +11,7 @@ function usd(amount) {
 
 // The twin of short_usd in scales.py.
 function shortUsd(exact) {
-  const amount = Number(exact.toPrecision(3));
+  const amount = Number(exact >= 10 && exact < 100 ? exact.toFixed(2) : exact.toPrecision(3));
   for (const [size, suffix] of [[1e12, "T"], [1e9, "B"], [1e6, "M"], [1e3, "k"]]) {
     if (amount >= size) return "$" + Number((amount / size).toPrecision(3)) + suffix;
   }

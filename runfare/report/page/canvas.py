@@ -64,6 +64,7 @@ class Canvas:
         self._shapes: list[str] = []
         self._texts: list[str] = []
         self._taken: list[Box] = []
+        self._specks: list[Box] = []
 
     def add(self, shape: str) -> None:
         self._shapes.append(shape)
@@ -88,6 +89,12 @@ class Canvas:
         self.add(f'<circle class="{style}" cx="{x:.1f}" cy="{y:.1f}" r="{radius:g}">{title}</circle>')
         self.reserve(Box.around(x, y, radius))
 
+    def specks(self, points: Iterable[Point]) -> None:
+        """Background dots, which a label covers only when it has nowhere else to go."""
+        spots = dict.fromkeys((round(x), round(y)) for x, y in points)
+        self.path("".join(f"M{x} {y}h0" for x, y in spots), "specks")
+        self._specks += [Box.around(x, y, 2) for x, y in spots]
+
     def text(self, x: float, middle: float, text: str, anchor: Anchor = "start", style: str = "") -> None:
         self._texts.append(text_element(x, middle, text, anchor, style))
         self.reserve(Box.of_text(x, middle, text_width(text, "strong" in style), anchor))
@@ -95,12 +102,17 @@ class Canvas:
     def label(self, x: float, y: float, lines: Sequence[str], style: str = "") -> bool:
         """Name a point from the nearest free spot, with a leader if that is far. False if there is no room."""
         width = max(text_width(line, "strong" in style) for line in lines)
-        for distance in (8, 18, 32, 50):
+        everything = self._taken + self._specks
+        for distance, obstacles in (
+            (8, everything),
+            (18, everything),
+            *((far, self._taken) for far in (8, 18, 32, 50)),
+        ):
             for dx, dy, anchor in _DIRECTIONS:
                 tip = (x + dx * distance, y + dy * distance)
                 middle = tip[1] + (math.copysign(len(lines) * LINE / 2, dy) if dy else 0)
                 box = Box.of_text(tip[0], middle, width, anchor, len(lines))
-                if self._in_plot(box) and not box.touches(self._taken):
+                if self._in_plot(box) and not box.touches(obstacles):
                     if distance > 8:
                         self.line([(x + dx * 5, y + dy * 5), (tip[0] - dx * 2, tip[1] - dy * 2)], "leader")
                     for index, line in enumerate(lines):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import groupby, pairwise
 
+from runfare.recommender.workload import Workload
 from runfare.report.answer import Advice, Answer
-from runfare.report.figures import percent, usd
+from runfare.report.figures import count, percent, usd
 from runfare.report.page.canvas import LEFT, RIGHT, TOP, Canvas, Figure, Point
 from runfare.report.page.dates import day_text
 from runfare.report.page.lettering import shorten
@@ -33,8 +34,8 @@ def history_chart(advice: Advice, recorded: Sequence[PastPick], answer: Answer, 
 
     canvas = Canvas()
     x = calendar_scale(picks[0].at, picks[-1].at, zone, LEFT + 6, RIGHT - 6)
-    y = money_scale(0, max(costs) * 1.1, canvas.bottom, TOP)
-    canvas.y_axis(y, "Invoice plus waiting" if advice.workload.wait_usd_per_day else "Cost of the run")
+    y = money_scale(max(costs) * 1.1, canvas.bottom, TOP)
+    canvas.y_axis(y, _unit(advice.workload))
     canvas.x_axis(x, f"{day_text(picks[0].at, zone)} to {day_text(picks[-1].at, zone)}")
 
     def place(pick: PastPick) -> Point:
@@ -59,6 +60,12 @@ def history_chart(advice: Advice, recorded: Sequence[PastPick], answer: Answer, 
         _caption(by_day, len(reigns) - 1, bool(within_days)),
         "Latest winners: " + "; ".join(_describe(first, zone) for first, _ in reigns[-_PLAIN_DESCRIPTION:]),
     )
+
+
+def _unit(workload: Workload) -> str:
+    if workload.kind == "inference" and workload.tokens:
+        return f"Cost of {count(workload.tokens)} tokens"
+    return "Invoice plus waiting" if workload.wait_usd_per_day else "Cost of the run"
 
 
 def _daily_picks(advice: Advice, now: datetime) -> list[PastPick]:
@@ -117,7 +124,7 @@ def _finding(advice: Advice, costs: Sequence[float], ends_now: bool) -> str:
 
 
 def _caption(by_day: bool, changes: int, within_days: bool) -> str:
-    line = "This run at each day's best price." if by_day else "The best plan at each refresh."
+    line = "At each day's best price." if by_day else "The best plan at each refresh."
     marked = f"the last {_MARKS} of {changes} changes" if changes > _MARKS else "a change"
     rings = f"Rings mark {marked} of winner." if changes else "The winner has not changed."
     return f"{line} {rings}" + (" Ticks on the axis mark changes within a day." if within_days else "")

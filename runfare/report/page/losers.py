@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runfare.recommender.plan import Obstacle, Plan, Rejected
-from runfare.report.figures import percent, usd
+from runfare.report.figures import duration, percent, usd
 
-_EXAMPLES = 2
+_REASONS, _NAMES = 2, 3
+_SELF_EVIDENT: tuple[Obstacle, ...] = ("stock", "tier", "suspect", "unrecognised")
 _SAME = 0.01
 _OBSTACLES: dict[Obstacle, str] = {
     "memory": "Too little memory",
@@ -27,7 +28,7 @@ _OBSTACLES: dict[Obstacle, str] = {
 class RuledOut(NamedTuple):
     heading: str
     total: int
-    examples: list[Rejected]
+    examples: str
 
 
 def ruled_out(rejected: Sequence[Rejected]) -> list[RuledOut]:
@@ -36,25 +37,30 @@ def ruled_out(rejected: Sequence[Rejected]) -> list[RuledOut]:
     for each in rejected:
         groups[each.obstacle].append(each)
     return [
-        RuledOut(heading, len(groups[obstacle]), _varied(groups[obstacle]))
+        RuledOut(heading, len(groups[obstacle]), _examples(groups[obstacle]))
         for obstacle, heading in _OBSTACLES.items()
         if obstacle in groups
     ]
 
 
 def why_it_lost(plan: Plan, winner: Plan, *, serving: bool) -> str:
+    gap, saved = plan.total_usd - winner.total_usd, winner.invoice_usd - plan.invoice_usd
+    if saved >= 0.01 and not serving:
+        waiting = usd(plan.wait_usd - winner.wait_usd)
+        return f"saves {usd(saved)} on the invoice but takes {duration(plan.hours)}, which adds {waiting} of waiting."
     rate = (plan.usd_per_gpu_hour * plan.gpu_count) / (winner.usd_per_gpu_hour * winner.gpu_count)
     time = plan.hours / winner.hours
-    costs = _compared(
-        rate, "costs the same an hour", "costs {} more an hour", "costs {} less an hour", "costs {} as much an hour"
-    )
-    takes = _compared(time, "takes as long", "takes {} longer", "takes {} less time", "takes {} as long")
+    costs = _compared(rate, "the same", "{} more", "{} less", "{} as much")
+    takes = _compared(time, "as long", "{} longer", "{} less time", "{} as long")
     joint = "but" if min(rate, time) < 1 - _SAME and max(rate, time) > 1 + _SAME else "and"
-    term = f", with a {plan.term_months:g}-month commitment" if plan.term_months else ""
-    gap = plan.total_usd - winner.total_usd
+    reason = f"costs {costs} an hour {joint} takes {takes}"
     if serving:
-        return f"{costs} {joint} {takes}: {percent(gap / winner.total_usd)} more a token."
-    return f"{costs} {joint} {takes}{term}: " + (f"{usd(gap)} more in all." if gap >= 0.005 else "a tie.")
+        return f"{reason}: {percent(gap / winner.total_usd)} more a token."
+    if plan.billed_hours > 1.1 * plan.hours:
+        reason += f", and is billed for {duration(plan.billed_hours)}"
+    if plan.disk_usd - winner.disk_usd > max(gap / 2, 0.01):
+        reason += f", with {usd(plan.disk_usd)} for disk"
+    return f"{reason}: {usd(gap)} more in all." if gap >= 0.005 else f"{reason}: a tie."
 
 
 def _compared(ratio: float, same: str, more: str, less: str, times: str) -> str:
@@ -65,10 +71,9 @@ def _compared(ratio: float, same: str, more: str, less: str, times: str) -> str:
     return (more if ratio > 1 else less).format(percent(min(abs(ratio - 1), 0.99)))
 
 
-def _varied(rejected: Sequence[Rejected]) -> list[Rejected]:
-    by_gpu: dict[str, Rejected] = {}
-    for each in rejected:
-        by_gpu.setdefault(each.gpu or each.label, each)
-        if len(by_gpu) == _EXAMPLES:
-            break
-    return list(by_gpu.values())
+def _examples(rejected: Sequence[Rejected]) -> str:
+    by_gpu = list({each.gpu or each.label: each for each in rejected}.items())
+    if rejected[0].obstacle not in _SELF_EVIDENT:
+        return " ".join(f"{gpu} on {each.provider}: {each.reason.rstrip('.')}." for gpu, each in by_gpu[:_REASONS])
+    named = [f"{gpu} on {each.provider}" for gpu, each in by_gpu[:_NAMES]]
+    return ", ".join(named) + (" and others." if len(rejected) > len(named) else ".")

@@ -1,5 +1,6 @@
 """The GPU-by-provider price table, with trends and the biggest movers."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from datetime import date
@@ -23,10 +24,14 @@ class Price(NamedTuple):
     provider: str
     tier: str
 
+    def ties(self, other: "Price") -> bool:
+        return (self.stale, self.sold_out) == (other.stale, other.sold_out) and math.isclose(self.usd, other.usd)
+
 
 class Trend(NamedTuple):
     path: str
     change: float
+    flat: bool
 
 
 class Row(NamedTuple):
@@ -90,4 +95,4 @@ def _trend(lows: Sequence[tuple[date, float]], span: tuple[date, date]) -> Trend
         for index, (day, usd) in enumerate(lows)
         if index in (0, len(lows) - 1) or not lows[index - 1][1] == usd == lows[index + 1][1]
     ]
-    return Trend(path_through(points), lows[-1][1] / lows[0][1] - 1)
+    return Trend(path_through(points), lows[-1][1] / lows[0][1] - 1, high < 1.005 * low)

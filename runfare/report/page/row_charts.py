@@ -2,48 +2,54 @@
 
 from collections.abc import Sequence
 
+from runfare.recommender.explain import _price_for_total as price_for_total
 from runfare.recommender.plan import Plan
 from runfare.report.figures import percent, usd
 from runfare.report.page.canvas import RIGHT, WIDTH, Canvas, Figure
 from runfare.report.page.lettering import shorten, text_width
-from runfare.report.page.scales import Scale, money_scale
+from runfare.report.page.scales import money_scale, share_scale
 
 _ROWS = 6
 _ROW_HEIGHT = 35
-_AXIS_START = 10
-
-
-def break_even_price(plan: Plan, winner: Plan) -> float | None:
-    """The price per GPU-hour at which this plan would tie with the winner. None if it would lose even when free."""
-    rent, gap = plan.invoice_usd - plan.disk_usd, plan.total_usd - winner.total_usd
-    return plan.usd_per_gpu_hour * (1 - gap / rent) if gap < rent else None
+_AXIS_START, _AXIS_END = 9, RIGHT - 18
 
 
 def break_even_chart(winner: Plan, rivals: Sequence[Plan]) -> Figure:
-    rows = [(plan, break_even_price(plan, winner)) for plan in rivals[:_ROWS]]
-    canvas, x = _frame(len(rows), max(plan.usd_per_gpu_hour for plan, _ in rows), "Price per GPU-hour")
+    rows = sorted(((_cut_to_tie(plan, winner), plan) for plan in rivals[:_ROWS]), key=lambda row: row[0])
+    canvas = _frame(len(rows))
+    x = share_scale(min(rows[-1][0], 1), _AXIS_START, _AXIS_END)
+    canvas.x_axis(x, "Cut in price per GPU-hour")
     notes = []
-    for index, (plan, price) in enumerate(rows):
-        today = usd(plan.usd_per_gpu_hour)
-        notes.append(f"{today} now, " + ("loses even if free" if price is None else f"wins below {usd(price)}"))
+    for index, (cut, plan) in enumerate(rows):
+        price = plan.usd_per_gpu_hour
+        notes.append(f"{usd(price)} now, {usd(price * (1 - cut))} to win" if cut < 1 else "loses even if free")
         y = _row(canvas, index, plan, notes[-1])
-        canvas.path(f"M{x(price or 0):.1f} {y}H{x(plan.usd_per_gpu_hour):.1f}", "gap")
-        canvas.dot(x(plan.usd_per_gpu_hour), y, 3.5, "today")
-        if price is not None:
-            canvas.dot(x(price), y, 3.5, "point")
-    cuts = [(1 - price / plan.usd_per_gpu_hour, plan.gpu) for plan, price in rows if price is not None]
+        canvas.path(f"M{x(0):.1f} {y}H{max(x(min(cut, 1)), x(0) + 1):.1f}", "bar" if cut < 1 else "bar never")
     return canvas.figure(
-        f"{min(cuts)[1]} would break even at {percent(min(cuts)[0])} off"
-        if cuts
-        else "No discount would change the pick",
-        "How far each rival's price must fall, from today's (hollow dot) to break-even (solid).",
-        "; ".join(f"{plan.gpu} on {plan.provider}: {note}" for (plan, _), note in zip(rows, notes, strict=True)),
+        _nearest_rival(*rows[0]),
+        "The break-even price: how far each rival must fall to take over.",
+        "; ".join(f"{plan.gpu} on {plan.provider}: {note}" for (_, plan), note in zip(rows, notes, strict=True)),
     )
+
+
+def _cut_to_tie(plan: Plan, winner: Plan) -> float:
+    """As a share of the plan's price. At 1 or more it would lose even when free."""
+    return max(1 - price_for_total(plan, winner.total_usd) / plan.usd_per_gpu_hour, 0)
+
+
+def _nearest_rival(cut: float, plan: Plan) -> str:
+    if cut >= 1:
+        return "No rival can win on price alone"
+    if cut < 0.0005:
+        return f"{plan.gpu} on {plan.provider} is level with the pick"
+    return f"{plan.gpu} would take over at {percent(cut)} off"
 
 
 def serving_chart(plans: Sequence[Plan]) -> Figure:
     rows = [(plan, plan.usd_per_million_tokens or 0.0) for plan in plans[:_ROWS]]
-    canvas, x = _frame(len(rows), max(cost for _, cost in rows), "Cost per million tokens")
+    canvas = _frame(len(rows))
+    x = money_scale(max(cost for _, cost in rows), _AXIS_START, _AXIS_END)
+    canvas.x_axis(x, "Cost per million tokens")
     for index, (plan, cost) in enumerate(rows):
         y = _row(canvas, index, plan, usd(cost))
         canvas.path(f"M{x(0):.1f} {y}H{x(cost):.1f}", "bar" if index else "bar best")
@@ -54,19 +60,15 @@ def serving_chart(plans: Sequence[Plan]) -> Figure:
     )
 
 
-def _frame(rows: int, highest: float, title: str) -> tuple[Canvas, Scale]:
+def _frame(rows: int) -> Canvas:
     bottom = rows * _ROW_HEIGHT + 2
-    canvas = Canvas(bottom=bottom, height=bottom + 36)
-    x = money_scale(0, highest, _AXIS_START, RIGHT - 16)
-    canvas.x_axis(x, title)
-    return canvas, x
+    return Canvas(bottom=bottom, height=bottom + 36)
 
 
 def _row(canvas: Canvas, index: int, plan: Plan, note: str) -> int:
     """Write a row's name and note, and give the height of its marks."""
     top = index * _ROW_HEIGHT
-    room = WIDTH - text_width(note) - 10
-    canvas.text(0, top + 9, shorten(f"{plan.gpu_count} × {plan.gpu}, {plan.provider}", room))
+    room = WIDTH - text_width(note) - 22
+    canvas.text(_AXIS_START, top + 9, shorten(f"{plan.gpu_count} × {plan.gpu}, {plan.provider}", room))
     canvas.text(RIGHT, top + 9, note, "end", "unit")
-    canvas.path(f"M{_AXIS_START} {top + 23}H{RIGHT}", "grid")
-    return top + 23
+    return top + 22

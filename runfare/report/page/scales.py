@@ -34,12 +34,12 @@ class Scale:
         return self.start + share * (self.end - self.start)
 
 
-def short_usd(amount: float, digits: int = 3) -> str:
+def short_usd(amount: float) -> str:
     """Money in few characters. The page's script has a twin of this."""
-    amount = float(f"{amount:.{digits}g}")
+    amount = round(amount, 2) if 10 <= amount < 100 else float(f"{amount:.3g}")
     for size, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
         if amount >= size:
-            return f"${amount / size:.{digits}g}{suffix}"
+            return f"${amount / size:.3g}{suffix}"
     text = f"{amount:.10f}".rstrip("0").removesuffix(".")
     return f"${amount:.2f}" if len(text.partition(".")[2]) == 1 else f"${text}"
 
@@ -49,11 +49,17 @@ def round_step(at_least: float, multiples: Sequence[float] = (1, 2, 5, 10)) -> f
     return next(multiple * power for multiple in multiples if multiple * power >= at_least * (1 - 1e-9))
 
 
-def money_scale(low: float, high: float, start: float, end: float) -> Scale:
-    step = round_step(max(high - low, high * 0.05) / 4)
-    first, last = math.floor(low / step), math.floor(high / step) + 1
-    ticks = [(index * step, short_usd(index * step, 4)) for index in range(first, last + 1)]
-    return Scale(first * step, last * step, start, end, ticks)
+def money_scale(highest: float, start: float, end: float) -> Scale:
+    """From zero, as every linear axis on the page is."""
+    step = round_step(highest / 4)
+    values = [index * step for index in range(math.ceil(highest / step * 1.01) + 1)]
+    return Scale(0, values[-1], start, end, [(value, short_usd(value)) for value in values])
+
+
+def share_scale(highest: float, start: float, end: float) -> Scale:
+    step = round(round_step(max(highest * 100, 5) / 5))
+    percents = range(0, math.ceil(max(highest * 100, 1) / step) * step + 1, step)
+    return Scale(0, percents[-1] / 100, start, end, [(each / 100, f"{each}%") for each in percents])
 
 
 def log_money_scale(low: float, high: float, start: float, end: float) -> Scale:

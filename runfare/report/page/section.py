@@ -18,7 +18,7 @@ from runfare.report.page.waiting import Waiting, waiting
 from runfare.storage.page import PastPick
 
 PLANS_SHOWN = 20
-RANGE_WIDTH = 110
+RANGE_WIDTH = 140
 _LOSERS = 4
 
 
@@ -59,13 +59,15 @@ class Section:
         return list(self.best_by_gpu.values())[1:] or self.plans[1:]
 
     @cached_property
-    def _range_end(self) -> float:
+    def _range_axis(self) -> tuple[float, float]:
         """Far dearer plans run off the end, so that the near ones can be told apart."""
-        return min(max(plan.total_high_usd for plan in self.plans), 4 * self.plans[0].total_high_usd)
+        end = min(max(plan.total_high_usd for plan in self.plans), 3 * self.plans[0].total_high_usd)
+        return 0.95 * min(plan.total_low_usd for plan in self.plans), end
 
     def range_marks(self, plan: Plan) -> list[int]:
+        start, end = self._range_axis
         amounts = (plan.total_low_usd, plan.total_usd, plan.total_high_usd)
-        return [round(RANGE_WIDTH * min(amount / self._range_end, 1)) for amount in amounts]
+        return [round(RANGE_WIDTH * min((amount - start) / (end - start), 1)) for amount in amounts]
 
     def per_dollar_of_total(self, plan: Plan) -> float:
         """Turns a total into what the table shows: itself, or for serving the cost of a million tokens."""
@@ -75,7 +77,8 @@ class Section:
     def by_gpu(self) -> Figure:
         if self.serving:
             return serving_chart(list(self.best_by_gpu.values()))
-        return u_curve(self.advice, self.best_by_gpu)
+        switches = [switch.plan for switch in self.waiting.switches] if self.waiting else []
+        return u_curve(self.advice, self.best_by_gpu, switches)
 
     @cached_property
     def against_time(self) -> Figure | None:

@@ -33,7 +33,7 @@ def time_chart(advice: Advice, now: datetime) -> Figure:
     canvas.x_axis(x, "Time until done, log scale")
     if deadline is not None:
         _draw_deadline(canvas, x(deadline), deadline)
-    canvas.path("".join(f"M{px:.0f} {py:.0f}h0" for px, py in dict.fromkeys(map(place, others))), "others")
+    canvas.specks(map(place, others))
     canvas.line(_stairs([place(plan) for plan in frontier]), "frontier")
     for plan in frontier:
         canvas.dot(*place(plan), 3, "point", _describe(plan))
@@ -66,7 +66,7 @@ def _scales(plans: Sequence[Plan], deadline: float | None, bottom: float) -> tup
     x = log_hours_scale(min(hours) / margin, max(hours) * margin, LEFT, RIGHT)
     if dearest > 12 * cheapest > 0:
         return x, log_money_scale(cheapest / (dearest / cheapest) ** 0.2, dearest * 1.15, bottom, TOP)
-    return x, money_scale(0, dearest, bottom, TOP)
+    return x, money_scale(dearest, bottom, TOP)
 
 
 def _draw_deadline(canvas: Canvas, x: float, hours: float) -> None:

@@ -19,8 +19,9 @@ _STEPS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 _TALLEST = 4  # times the winner: a taller column is cut, or it would flatten the rest
 
 
-def u_curve(advice: Advice, best_by_gpu: dict[str, Plan]) -> Figure:
-    plans = sorted(_chosen(advice, best_by_gpu), key=lambda plan: -plan.hours)
+def u_curve(advice: Advice, best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> Figure:
+    """`switches` are the plans that win at the costs of waiting that the slider reaches."""
+    plans = sorted(_chosen(best_by_gpu, switches), key=lambda plan: -plan.hours)
     winner = advice.ranking.plans[0]
     step = round_step(min(max(plan.total_usd for plan in plans), _TALLEST * winner.total_usd) / 4, _STEPS)
     scale = Scale(0, 4 * step, _BOTTOM, _TOP, [(i * step, short_usd(i * step)) for i in range(5)])
@@ -42,9 +43,9 @@ def u_curve(advice: Advice, best_by_gpu: dict[str, Plan]) -> Figure:
     )
 
 
-def _chosen(advice: Advice, best_by_gpu: dict[str, Plan]) -> list[Plan]:
+def _chosen(best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> list[Plan]:
     """The two best GPUs, those that win at another cost of waiting, then the next best."""
-    switching = (switch.plan.gpu for switch in advice.insight.wait_switches)
+    switching = (plan.gpu for plan in switches)
     wanted = [gpu for gpu in dict.fromkeys(chain(list(best_by_gpu)[:2], switching, best_by_gpu)) if gpu in best_by_gpu]
     plans = [best_by_gpu[gpu] for gpu in wanted[:_COLUMNS]]
     widest = max(text_width(text, True) for plan in plans for text in (short_usd(plan.total_usd), f"{plan.gpu_count}"))
