@@ -29,5 +29,5 @@ class AlertRules(Struct, frozen=True, kw_only=True):
     margin: float = 0.03
     cost_change: float = 0.05
     damping: bool = True
-    quiet: timedelta = timedelta(hours=72)  # a change after this long without one is never held back
+    quiet_spell: timedelta = timedelta(hours=72)  # a change after this long without one is never held back
     patience: float = 0.15  # loss x hours to put up with, for each recent change

@@ -23,7 +23,7 @@ def check_budget(
     told_at = memory.told_at if budget_usd == memory.budget_usd else None
     over = invoice_usd > budget_usd
     # An invoice that hovers at the budget would otherwise cross it at every cycle.
-    hovering = told_at and now - told_at < rules.quiet and not differs(budget_usd, invoice_usd, by=rules.margin)
+    hovering = told_at and now - told_at < rules.quiet_spell and not differs(budget_usd, invoice_usd, by=rules.margin)
     if over == memory.over or (over and hovering and rules.damping):
         return BudgetMemory(budget_usd, memory.over, told_at), False
     return BudgetMemory(budget_usd, over, now), True

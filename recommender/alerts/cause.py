@@ -3,7 +3,7 @@
 from typing import Literal
 
 from runfare.recommender.alerts.alert import AlertRules, Cause
-from runfare.recommender.alerts.change import Change, differs, same_setup
+from runfare.recommender.alerts.change import ROUNDING, Change, same_setup
 from runfare.recommender.alerts.look import Look, Stock
 from runfare.recommender.plan import Plan
 
@@ -27,9 +27,8 @@ def own_reason(change: Change, look: Look, rules: AlertRules) -> Reason | None:
         moved = "price"
     else:
         return "price" if _is_suspect(previous, look) else "stock"
-    wins_at_the_old_cost = (
-        plan and plan.total_usd < previous.total_usd and differs(previous.total_usd, plan.total_usd, by=rules.margin)
-    )
+    margin = rules.margin if change.kind == "winner" else 0.0
+    wins_at_the_old_cost = plan and plan.total_usd < previous.total_usd * (1 - margin + ROUNDING)
     return None if wins_at_the_old_cost else moved
 
 

@@ -8,7 +8,7 @@ from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.alerts.look import Look, offer_key
 from runfare.recommender.plan import Plan
 
-_ROUNDING = 1e-9  # a move of exactly the threshold counts, however the floats round
+ROUNDING = 1e-9  # a move of exactly the threshold counts, however the floats round
 
 
 class Change(Struct, frozen=True):
@@ -34,7 +34,7 @@ def find_change(previous: Plan | None, look: Look, rules: AlertRules) -> Change 
 
 
 def differs(before_usd: float, after_usd: float, *, by: float) -> bool:
-    return abs(after_usd - before_usd) > before_usd * max(by - _ROUNDING, _ROUNDING)
+    return abs(after_usd - before_usd) > before_usd * max(by - ROUNDING, ROUNDING)
 
 
 def same_setup(one: Plan, other: Plan) -> bool:

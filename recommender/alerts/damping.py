@@ -47,7 +47,7 @@ class Damper(Struct, frozen=True, kw_only=True):
     sold_out_since: datetime | None = None  # of the announced pick
 
     def is_quiet(self, now: datetime, rules: AlertRules) -> bool:
-        return self.changed_at is None or now - self.changed_at >= rules.quiet
+        return self.changed_at is None or now - self.changed_at >= rules.quiet_spell
 
     def is_newcomer(self, plan: Plan) -> bool:
         return all(rival.pick != plan.pick for rival in self.rivals)

@@ -36,8 +36,8 @@ def judge(before: Memory | None, look: Look, rules: AlertRules) -> tuple[Memory 
     if best and best.stale:  # every source is down, which has its own alert; old prices are no news
         return before, []
     memory, alerts = _follow(before, look, rules) if before else _begin(look)
-    stock_is_flapping = memory.leader != memory.announced and memory.reason == "stock"
-    if best and not (stock_is_flapping and find_change(memory.announced, look, rules)):
+    stock_news_held = memory.reason in ("stock", "route") and find_change(memory.announced, look, rules)
+    if best and not stock_news_held:
         budget, crossed = check_budget(memory.budget, look.workload.budget_usd, best.invoice_usd, look.at, rules)
         memory = replace(memory, budget=budget)
         if crossed and (reason := _budget_reason(before, best, look, rules, alerts)) != "route":
@@ -114,7 +114,8 @@ def _budget_reason(before: Memory | None, best: Plan, look: Look, rules: AlertRu
         return told[0].cause
     if before.best == best and not _is_reconfigured(before, look):  # it has hovered over the budget for long enough
         return "price"
-    return _leader_reason(before, Change("cost", before.best, best), look, rules)
+    change = Change("cost" if before.best and before.best.pick == best.pick else "winner", before.best, best)
+    return _leader_reason(before, change, look, replace(rules, margin=0))
 
 
 def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Plan | None) -> Alert:

@@ -1,0 +1,103 @@
+"""`runfare replay`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from runfare.app import App
+from runfare.cli import terminal
+from runfare.cli.options import json_option, pass_app
+
+if TYPE_CHECKING:
+    from runfare.recommender.alerts.alert import AlertRules
+    from runfare.recommender.alerts.replay import Replay
+
+
+_RECOVERIES = {"infeasible": "feasible", "budget": "in budget"}
+
+
+@click.command("replay")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("names", nargs=-1, metavar="[WORKLOAD]...")
+@click.option("--margin", metavar="SHARE", help="What a new winner must save, such as 3%.")
+@click.option("--cost-change", metavar="SHARE", help="How far the winner's cost must move, such as 5%.")
+@click.option("--damping/--no-damping", default=None, help="Hold back a winner that keeps changing.")
+@click.option("--patience", metavar="NUMBER", help="Higher gives fewer alerts while the winner keeps changing.")
+@click.option("--quiet-spell", metavar="DURATION", help="A change after this long without one is told at once.")
+@json_option
+@pass_app
+def command(app: App, file: Path, names: tuple[str, ...], as_json: bool, **flags: object) -> None:
+    """Run the alert rules over a price history. Stores and sends nothing.
+
+    FILE is a price file with an observed_at column. Flags override the
+    config's [alerts] table, so that other rules can be tried.
+
+    \b
+    Examples:
+      runfare replay history.parquet
+      runfare replay history.csv llama-70b-lora --margin 10% --patience 0.3
+      runfare replay history.parquet --no-damping --json
+    """
+    from runfare.advise import market_of, source_name
+    from runfare.cli.ranking_view import warn_of_rejections
+    from runfare.collector.files.history import read_price_history
+    from runfare.config.selection import select_workloads
+    from runfare.recommender.alerts.replay import replay
+
+    settings = app.settings
+    rules = _with_flags(settings.alerts, flags)
+    workloads = select_workloads(settings, names, {})
+    source = source_name(settings, file)
+    history = read_price_history(file, source=source, gpus=settings.gpus, usd_rates=settings.usd_rates)
+    warn_of_rejections(file.name, history.rejected)
+    markets = ((at, market_of(settings, offers, frozenset())) for at, offers in history.snapshots)
+    results = replay(markets, workloads, settings.gpus.by_id, rules)
+    if as_json:
+        terminal.print_json({"workloads": results})
+        return
+    for number, result in enumerate(results):
+        if number:
+            terminal.say()
+        _print_replay(result)
+
+
+def _with_flags(rules: "AlertRules", flags: dict[str, object]) -> "AlertRules":
+    from msgspec.structs import replace
+
+    from runfare.config.load import ALERT_KEYS
+    from runfare.config.section import at
+
+    for key, value in flags.items():
+        if value is not None:
+            with at(f"--{key.replace('_', '-')}"):
+                rules = replace(rules, **{key: ALERT_KEYS[key](value)})
+    return rules
+
+
+def _print_replay(result: "Replay") -> None:
+    from runfare.catalog.figures import percent, usd
+    from runfare.report.wording import plan_name
+
+    counts = (
+        f"alerts {len(result.alerts):,}, changes of winner {result.winner_changes:,}, snapshots {result.snapshots:,}"
+    )
+    terminal.say(f"{result.name}: {counts}", bold=True, wrap=True, indent="  ")
+    quality = result.time_weighted
+    terminal.say(
+        f"The announced pick was {percent(quality.dearer_share)} dearer than the best on average, "
+        f"and sold out {percent(quality.sold_out_share)} of the time.",
+        wrap=True,
+    )
+    rows = [
+        [
+            f"{alert.at:%Y-%m-%d %H:%M}",
+            _RECOVERIES[alert.kind] if alert.recovered else alert.kind,
+            alert.cause,
+            plan_name(alert.plan) if alert.plan else "",
+            usd(alert.plan.total_usd) if alert.plan else "",
+        ]
+        for alert in result.alerts
+    ]
+    terminal.say()
+    terminal.print_table(["UTC", "Kind", "Cause", "Pick", "Total"], rows, right=["Total"])

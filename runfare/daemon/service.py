@@ -1,0 +1,91 @@
+"""The daemon's main thread: it answers signals, and watches the config file and the clock."""
+
+import logging
+import signal
+from contextlib import suppress
+from datetime import timedelta
+from queue import Empty, SimpleQueue
+
+from msgspec.structs import replace
+
+from runfare.app import App, utc_now
+from runfare.catalog.errors import RunfareError
+from runfare.daemon.config_watch import ConfigWatch
+from runfare.daemon.cycles import Cycles
+from runfare.daemon.timetable import Timetable
+from runfare.daemon.web import WebServer
+from runfare.health import Health, check_health
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.5
+STOP_WAIT_SECONDS = 25.0  # under the 30 s that Kubernetes allows
+CLOCK_JUMP = timedelta(minutes=1)
+
+
+class Daemon:
+    def __init__(self, app: App, listen: tuple[str, int] | None = None) -> None:
+        self._app, self._listen_option = app, listen
+        self._config = ConfigWatch(app)
+        self._cycles = Cycles(app)
+        self._timetable = Timetable(app, self._cycles)
+        self._web: WebServer | None = None
+        self._address: tuple[str, int] | None = None
+        self._signals: SimpleQueue[int] = SimpleQueue()  # the one queue that a signal handler may safely use
+
+    def signal(self, number: int, _frame: object = None) -> None:
+        self._signals.put(number)
+
+    def run(self) -> bool:
+        """Until SIGTERM or SIGINT. Returns whether every thread has ended; any other has nothing to lose."""
+        self._follow_address()
+        settings = self._app.settings
+        log.info("started with %d sources and %d workloads", len(settings.sources), len(settings.workloads))
+        self._timetable.start()
+        try:
+            self._watch()
+        finally:
+            self._timetable.stop()
+            if not self._cycles.stop(STOP_WAIT_SECONDS):
+                log.warning("gave up waiting for a cycle; what it had committed is kept")
+            if self._web:
+                self._web.close()
+        log.info("stopped")
+        return not self._timetable.busy
+
+    def health(self) -> Health:
+        """The judgement of `runfare status`, with what only this process knows."""
+        health = check_health(self._app, utc_now())
+        if problem := self._config.problem:
+            health = replace(health, warnings=[problem, *health.warnings])
+        if failure := self._cycles.failure:
+            health = replace(health, healthy=False, working=False, problems=[failure, *health.problems])
+        return health
+
+    def _watch(self) -> None:
+        while True:
+            before, received = utc_now(), None
+            with suppress(Empty):
+                received = self._signals.get(timeout=TICK_SECONDS)
+            if received in (signal.SIGTERM, signal.SIGINT):
+                return
+            if abs(utc_now() - before) > CLOCK_JUMP:
+                log.info("the machine slept or its clock was set, so every source is collected now")
+                self._timetable.catch_up()
+            if (received or self._config.is_edited()) and self._config.reload():
+                self._timetable.follow_settings()
+                try:
+                    self._follow_address()
+                except RunfareError as error:
+                    log.error("%s", error)
+
+    def _follow_address(self) -> None:
+        address = self._listen_option or self._app.settings.listen
+        if address == self._address:
+            return
+        if self._web:
+            self._web.close()
+        self._web = self._address = None
+        if address:
+            self._web, self._address = WebServer(address, self._app.site_dir, self.health), address
+            log.info("serving the digest and /healthz at %s", self._web.url)
