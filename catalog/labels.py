@@ -89,6 +89,12 @@ def has_memory(gpu: Gpu, gb: float) -> bool:
     return _LEAST_REPORTED <= gb / gpu.vram_gb <= _MOST_REPORTED
 
 
+def count_in(label: str) -> int | None:
+    """The 8 of `8x H100`."""
+    reading = read_label(label, _models())
+    return reading.count if reading else None
+
+
 def _reported_gb(vram: float | None) -> float | None:
     if vram is None or not 0 < vram < math.inf:
         return None

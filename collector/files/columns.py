@@ -1,0 +1,97 @@
+"""Which of a table's columns are those of a price file."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from runfare.catalog.errors import InputError
+from runfare.collector.files.grid import Cell, Grid
+from runfare.collector.files.money import CURRENCIES, SIGNS
+
+PER_GPU, PER_INSTANCE = "usd_per_gpu_hour", "usd_per_hour"
+# Each column, and other names that can mean nothing else. Those count only where the proper name is absent.
+COLUMNS: dict[str, tuple[str, ...]] = {
+    "provider": ("cloud", "cloud_provider", "provider_name"),
+    "gpu": ("gpu_model", "gpu_type", "gpu_name", "accelerator"),
+    PER_GPU: (),
+    PER_INSTANCE: (),
+    "currency": ("currency_code", "ccy"),
+    "gpu_count": ("gpus", "num_gpus", "number_of_gpus", "gpus_per_node", "gpus_per_instance"),
+    "max_nodes": (),
+    "min_nodes": (),
+    "tier": ("pricing_tier",),
+    "term_months": ("term_in_months",),
+    "region": (),
+    "available": ("in_stock", "is_available", "availability"),
+    "vram_gb": ("vram", "gpu_memory_gb"),
+    "sku": (),
+    "source_label": (),
+    "flag": (),
+    "disk_usd_per_gb_month": (),
+    "included_disk_gb": (),
+    "billing_seconds": (),
+    "minimum_seconds": (),
+    "url": (),
+    "observed_at": ("observed_at_utc",),
+}
+_PROPER = {name.replace("_", ""): name for name in COLUMNS}
+_OTHER = {other.replace("_", ""): name for name, others in COLUMNS.items() for other in others}
+_HOUR_WORDS = {"hour", "hr", "h", "hourly"}
+_PRICE_WORDS = {"price", "cost", "rate", "per", "in", "gpu", "instance", "node"}
+
+
+class Columns(Struct, frozen=True):
+    cells: dict[str, Sequence[Cell]]  # by proper name; only those that the file has
+    currencies: dict[str, str]  # of a price column whose header names one other than dollars
+
+
+def is_price_column(header: str) -> bool:
+    return _meaning(header) is not None
+
+
+def price_columns(grid: Grid) -> Columns:
+    """Raises InputError when a required column is missing, or two different ones claim the same name."""
+    by_position = list(zip(*grid.rows, strict=True)) or [()] * len(grid.headers)
+    claims: dict[str, list[int]] = {}
+    for position, header in enumerate(grid.headers):
+        if name := _meaning(header):
+            claims.setdefault(name, []).append(position)
+    _require(claims, grid.headers)
+    columns = Columns({}, {})
+    for name, positions in claims.items():
+        first, *rest = [at for at in positions if grid.headers[at].replace("_", "") in _PROPER] or positions
+        if clash := [grid.headers[at] for at in rest if by_position[at] != by_position[first]]:
+            raise InputError(f"the columns {grid.headers[first]!r} and {clash[0]!r} both give {name}, and they differ")
+        columns.cells[name] = by_position[first]
+        if currency := _currency(grid.headers[first]):
+            columns.currencies[name] = currency
+    return columns
+
+
+def _meaning(header: str) -> str | None:
+    squashed = header.replace("_", "")
+    if name := _PROPER.get(squashed) or _OTHER.get(squashed):
+        return name
+    words = {word for word in header.split("_") if word.upper() not in CURRENCIES and word not in SIGNS}
+    names_money = len(words) < len(set(header.split("_"))) or words & {"price", "cost", "rate"}
+    if names_money and words & _HOUR_WORDS and words <= _PRICE_WORDS | _HOUR_WORDS:
+        return PER_GPU if "gpu" in words and not words & {"instance", "node"} else PER_INSTANCE
+    return None
+
+
+def _currency(header: str) -> str | None:
+    signs = (word.upper() for word in header.split("_") if word.upper() in CURRENCIES or word in SIGNS)
+    return next((sign for sign in signs if sign not in ("USD", "$")), None)
+
+
+def _require(found: dict[str, list[int]], headers: list[str]) -> None:
+    spare = [header for header in headers if header and _meaning(header) is None]
+    listed = ", ".join(header[:30] for header in headers[:12] if header) or "none"
+    for name in ("provider", "gpu"):
+        if name not in found:
+            raise InputError(f"the column {name!r} is missing (found: {listed})")
+    if PER_GPU not in found and PER_INSTANCE not in found:
+        vague = next((header for header in spare if re.search("price|cost|rate|usd", header)), None)
+        cause = f"{vague!r} does not say what it is the price of" if vague else f"found: {listed}"
+        raise InputError(f"the column {PER_GPU!r}, or {PER_INSTANCE!r} for a whole instance, is missing ({cause})")

@@ -1,0 +1,90 @@
+"""What each file format is read into, and how its header row is found."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+
+from runfare.catalog.collection import Rejection
+
+MAX_ROWS_ABOVE_HEADER = 50
+
+
+class Priced(Struct, frozen=True):
+    """A number that a spreadsheet shows with a currency sign."""
+
+    amount: float
+    sign: str
+
+    def __str__(self) -> str:
+        return f"{self.sign}{self.amount}"
+
+
+# Numbers stay numbers where the format has them, so that no decimal mark is guessed. Empty is "".
+Cell = str | int | float | Priced
+# Whether a normalised header is one that the caller looks for.
+IsKnown = Callable[[str], bool]
+
+
+class Grid(Struct, kw_only=True):
+    """A header and the rows under it, each as wide as the header."""
+
+    headers: list[str]  # normalised
+    rows: list[Sequence[Cell]]
+    numbers: Sequence[int]  # of each row, as the user's editor counts them
+    unit: str = "row"
+    broken: list[Rejection] = []
+    delimiter: str | None = None
+
+    def place(self, index: int) -> str:
+        return f"{self.unit} {self.numbers[index]}"
+
+
+@lru_cache(maxsize=1024)
+def header_name(header: Cell) -> str:
+    """`USD/GPU hour` and `usdPerGpuHour` are both `usd_per_gpu_hour`."""
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", str(header)))
+    return "_".join(re.findall(r"[^\W_]+|[$€£¥₹]", text.casefold().replace("/", " per ")))
+
+
+def find_header(rows: Sequence[Sequence[Cell]], is_known: IsKnown) -> tuple[tuple[int, int], int]:
+    """The score and index of the first row with the most known names, or else with the most names."""
+    best, index = (0, 0), 0
+    for position, row in enumerate(rows[:MAX_ROWS_ABOVE_HEADER]):
+        names = {header_name(cell) for cell in row if isinstance(cell, str)}
+        score = (sum(map(is_known, names)), sum(1 for name in names if name and not name[0].isdigit()))
+        if score[0] > best[0] or (best[0] == 0 and score > best):
+            best, index = score, position
+    return best, index
+
+
+def grid_under_header(rows: Sequence[Sequence[Cell]], numbers: Sequence[int], is_known: IsKnown, unit: str) -> Grid:
+    """Leaves out titles, empty rows, rules and repeats of the header."""
+    _, start = find_header(rows, is_known)
+    header = rows[start] if rows else []
+    headers = list(map(header_name, header))
+    width = len(headers)
+    kept: list[int] = []
+    grid = Grid(headers=headers, rows=[], numbers=kept, unit=unit)
+    for row, number in zip(rows[start + 1 :], numbers[start + 1 :], strict=True):
+        if len(row) != width:
+            if _is_filled(row[width:]):
+                reason = (
+                    f"it has {len(row)} cells under {width} headers; put quotes round a cell that holds a separator"
+                )
+                grid.broken.append(Rejection(f"{unit} {number}", reason))
+                continue
+            row = [*row[:width], *[""] * (width - len(row))]
+        if row != header and _is_filled(row):
+            grid.rows.append(row)
+            kept.append(number)
+    return grid
+
+
+def _is_filled(row: Sequence[Cell]) -> bool:
+    for cell in row:  # noqa: SIM110 - a generator would cost a tenth of the time of reading a large file
+        if not isinstance(cell, str) or cell.strip(" \t\n\xa0\u200b\u3000-:=`"):
+            return True
+    return False

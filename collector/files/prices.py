@@ -1,0 +1,16 @@
+"""A price file as today's offers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from runfare.catalog.collection import Listing
+from runfare.catalog.labels import GpuCatalog
+from runfare.collector.files.snapshots import read_price_rows
+
+
+def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> Listing:
+    """The rows of the newest time, and those without one. Raises InputError when the file as a whole is unusable."""
+    table = read_price_rows(path, source, gpus, usd_rates)
+    rows = table.undated + (table.by_time[max(table.by_time)] if table.by_time else [])
+    faults = {row: table.faults[row] for row in table.faults.keys() & rows}
+    return Listing(table.distinct_offers(rows), table.rejections(faults))

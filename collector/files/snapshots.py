@@ -1,0 +1,70 @@
+"""A price file as listings, one for each time in it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.collection import Rejection
+from runfare.catalog.errors import InputError
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.offer import Offer, OfferKey
+from runfare.collector.files.cheapest import cheapest_in_stock
+from runfare.collector.files.columns import is_price_column, price_columns
+from runfare.collector.files.grid import Grid
+from runfare.collector.files.rows import ColumnReader, read_offers
+from runfare.collector.files.table import read_grid
+from runfare.collector.files.times import is_day_first, read_time
+
+
+class PriceRows(Struct, frozen=True):
+    """Rows are known by their index in the grid."""
+
+    grid: Grid
+    offers: list[Offer | None]
+    faults: dict[int, str]
+    by_time: dict[datetime, list[int]]
+    undated: list[int]
+
+    def distinct_offers(self, rows: list[int]) -> list[Offer]:
+        offers = [offer for offer in map(self.offers.__getitem__, rows) if offer is not None]
+        distinct = cheapest_in_stock(offers)
+        return distinct if len(distinct) == len(offers) else cheapest_in_stock(_with_shared_skus_split(offers))
+
+    def rejections(self, faults: Mapping[int, str]) -> list[Rejection]:
+        return [*self.grid.broken, *(Rejection(self.grid.place(row), faults[row]) for row in sorted(faults))]
+
+
+def read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceRows:
+    grid = read_grid(path, is_price_column)
+    try:
+        if not grid.headers and not grid.broken:
+            raise InputError("it has no rows of prices")
+        reader = ColumnReader(price_columns(grid))
+        if not grid.rows and not grid.broken:
+            raise InputError("it has a header but no rows of prices")
+        day_first = is_day_first(dict.fromkeys(reader.columns.cells.get("observed_at", ())))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    by_time: dict[datetime, list[int]] = defaultdict(list)
+    undated: list[int] = []
+    times = reader.read("observed_at", partial(read_time, day_first=day_first))
+    for row, time in zip(range(len(grid.rows)), times, strict=False):
+        (by_time[time] if time else undated).append(row)
+    offers = read_offers(reader, grid.delimiter, source, gpus, usd_rates)
+    return PriceRows(grid, offers, reader.faults, by_time, undated)
+
+
+def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
+    """One SKU on rows of different GPUs, such as a quote's number, does not make them one offer."""
+    gpus: dict[OfferKey, set[str]] = defaultdict(set)
+    for offer in offers:
+        gpus[offer.key].add(offer.gpu or offer.label)
+    return [
+        replace(offer, sku=f"{offer.sku} {offer.gpu or offer.label}") if len(gpus[offer.key]) > 1 else offer
+        for offer in offers
+    ]
