@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import tzinfo
 
+from runfare.catalog.figures import usd
 from runfare.recommender.plan import Plan
 from runfare.report.alert_wording import cost_move
-from runfare.report.figures import usd
 from runfare.report.page.dates import moment_text
 from runfare.storage.page import PastPick
 

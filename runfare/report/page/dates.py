@@ -2,7 +2,7 @@
 
 from datetime import date, datetime, timedelta, tzinfo
 
-from runfare.report.figures import duration
+from runfare.catalog.figures import duration
 
 _FORESEEABLE_HOURS = 20 * 8760
 

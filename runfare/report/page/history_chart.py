@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from itertools import groupby, pairwise
 
+from runfare.catalog.figures import count, percent, usd
 from runfare.recommender.workload import Workload
 from runfare.report.answer import Advice, Answer
-from runfare.report.figures import count, percent, usd
 from runfare.report.page.canvas import LEFT, RIGHT, TOP, Canvas, Figure, Point
 from runfare.report.page.dates import day_text
 from runfare.report.page.lettering import shorten

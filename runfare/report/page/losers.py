@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runfare.catalog.figures import duration, percent, usd
 from runfare.recommender.plan import Obstacle, Plan, Rejected
-from runfare.report.figures import duration, percent, usd
 
 _REASONS, _NAMES = 2, 3
 _SELF_EVIDENT: tuple[Obstacle, ...] = ("stock", "tier", "suspect", "unrecognised")

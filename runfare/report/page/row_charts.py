@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from runfare.recommender.explain import _price_for_total as price_for_total
+from runfare.catalog.figures import percent, usd
 from runfare.recommender.plan import Plan
-from runfare.report.figures import percent, usd
 from runfare.report.page.canvas import RIGHT, WIDTH, Canvas, Figure
 from runfare.report.page.lettering import shorten, text_width
 from runfare.report.page.scales import money_scale, share_scale
@@ -34,7 +33,7 @@ def break_even_chart(winner: Plan, rivals: Sequence[Plan]) -> Figure:
 
 def _cut_to_tie(plan: Plan, winner: Plan) -> float:
     """As a share of the plan's price. At 1 or more it would lose even when free."""
-    return max(1 - price_for_total(plan, winner.total_usd) / plan.usd_per_gpu_hour, 0)
+    return max(1 - plan.price_for_total(winner.total_usd) / plan.usd_per_gpu_hour, 0)
 
 
 def _nearest_rival(cut: float, plan: Plan) -> str:

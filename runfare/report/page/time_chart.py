@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from itertools import pairwise
 
+from runfare.catalog.figures import duration, usd
 from runfare.recommender.plan import Plan
 from runfare.report.answer import Advice
-from runfare.report.figures import duration, usd
 from runfare.report.page.canvas import LEFT, RIGHT, TOP, Canvas, Figure, Point
 from runfare.report.page.lettering import shorten
 from runfare.report.page.scales import Scale, log_hours_scale, log_money_scale, money_scale
@@ -34,7 +34,7 @@ def time_chart(advice: Advice, now: datetime) -> Figure:
     if deadline is not None:
         _draw_deadline(canvas, x(deadline), deadline)
     canvas.specks(map(place, others))
-    canvas.line(_stairs([place(plan) for plan in frontier]), "frontier")
+    canvas.line(_stairs([*map(place, frontier)], x(deadline) if deadline else RIGHT), "frontier")
     for plan in frontier:
         canvas.dot(*place(plan), 3, "point", _describe(plan))
     canvas.dot(*place(winner), 5, "pick", _describe(winner))
@@ -48,7 +48,7 @@ def time_chart(advice: Advice, now: datetime) -> Figure:
     return canvas.figure(
         _finding(winner, frontier),
         "The line is the frontier: no plan is both cheaper and sooner than one on it."
-        + (f" Grey dots are the next {len(others)} plans." if len(others) > 1 else ""),
+        + (" Grey dots are the next best." if others else ""),
         "The frontier, fastest first: " + "; ".join(map(_describe, frontier[:8])),
     )
 
@@ -75,9 +75,10 @@ def _draw_deadline(canvas: Canvas, x: float, hours: float) -> None:
     canvas.text(max(min(x + 30, RIGHT), 210), 7, f"deadline: {duration(hours)}", "end")
 
 
-def _stairs(points: Sequence[Point]) -> list[Point]:
+def _stairs(points: Sequence[Point], end: float) -> list[Point]:
     """Steps, because there is nothing to rent between two plans."""
-    return [points[0], *(corner for before, after in pairwise(points) for corner in ((after[0], before[1]), after))]
+    corners = (corner for before, after in pairwise(points) for corner in ((after[0], before[1]), after))
+    return [points[0], *corners, (end, points[-1][1])]
 
 
 def _finding(winner: Plan, frontier: Sequence[Plan]) -> str:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from itertools import chain
 
+from runfare.catalog.figures import duration, usd
 from runfare.recommender.plan import Plan
 from runfare.report.answer import Advice
-from runfare.report.figures import duration, usd
 from runfare.report.page.canvas import HEIGHT, LEFT, RIGHT, Canvas, Figure, plain, text_element
 from runfare.report.page.lettering import LINE, shorten, text_width
 from runfare.report.page.scales import Scale, round_step, short_usd

@@ -15,7 +15,7 @@ _DEAR_DAY_USD = 2000  # some plan always saves a minute at an absurd price, and 
 
 class Waiting(NamedTuple):
     switches: list[WaitSwitch]
-    left_out: int
+    left_out: bool
     current: int  # which of the switches holds at the configured cost
     stops: list[float]
 
@@ -30,7 +30,7 @@ def waiting(advice: Advice) -> Waiting | None:
     first = max(0, min(current - _SWITCHES // 2, plausible - _SWITCHES))
     end = min(first + _SWITCHES, plausible)
     stops = [stop for stop in _stops(starts[first:end], starts[end], configured) if stop >= starts[first]]
-    return Waiting(every[first:end], len(every) - (end - first), current - first, sorted({configured, *stops}))
+    return Waiting(every[first:end], end - first < len(every), current - first, sorted({configured, *stops}))
 
 
 def _stops(starts: list[float], until: float, configured: float) -> list[float]:
