@@ -13,8 +13,8 @@ from runfare.catalog.collection import Rejection
 from runfare.catalog.errors import InputError
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, OfferKey
-from runfare.collector.files.cheapest import cheapest_in_stock
 from runfare.collector.files.columns import is_price_column, price_columns
+from runfare.collector.files.duplicates import one_per_key
 from runfare.collector.files.grid import Grid
 from runfare.collector.files.rows import ColumnReader, read_offers
 from runfare.collector.files.table import read_grid
@@ -32,8 +32,8 @@ class PriceRows(Struct, frozen=True):
 
     def distinct_offers(self, rows: list[int]) -> list[Offer]:
         offers = [offer for offer in map(self.offers.__getitem__, rows) if offer is not None]
-        distinct = cheapest_in_stock(offers)
-        return distinct if len(distinct) == len(offers) else cheapest_in_stock(_with_shared_skus_split(offers))
+        distinct = one_per_key(offers)
+        return distinct if len(distinct) == len(offers) else one_per_key(_with_shared_skus_split(offers))
 
     def rejections(self, faults: Mapping[int, str]) -> list[Rejection]:
         return [*self.grid.broken, *(Rejection(self.grid.place(row), faults[row]) for row in sorted(faults))]

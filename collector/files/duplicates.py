@@ -7,7 +7,7 @@ from runfare.catalog.offer import Offer, OfferKey
 _STOCK_RANK = {True: 0, None: 1, False: 2}
 
 
-def cheapest_in_stock(offers: Iterable[Offer]) -> list[Offer]:
+def one_per_key(offers: Iterable[Offer]) -> list[Offer]:
     """Of offers with one key, the cheapest in stock; else of unknown stock; else sold out. Suspects come last."""
     best: dict[OfferKey, Offer] = {}
     for offer in offers:
