@@ -15,24 +15,26 @@ _ARCHITECTURES |= {"lovelace": "ada", "bw": "blackwell", "bse": "blackwell"}
 # Each of these makes another product of a model, whether or not the catalog has it.
 _EDITIONS = frozenset(
     {"ti", "super", "d", "maxq", "sff", "laptop", "mobile", "notebook", "embedded", "cnx", "ultra", "plus", "lite"}
-    | {"max", "mini", "nano", "titan", "radeon", "jetson", "drive", "cmp"}
+    | {"max", "mini", "nano", "titan", "radeon", "jetson", "drive", "cmp", "arc", "fx", "gtx", "fhhl"}
 )
 _BRANDS = frozenset({"nvidia", "amd", "intel", "geforce", "tesla", "instinct", "gpu", "gpus", "vram"})
-_SERIES = frozenset({"rtx", "pro", "quadro", "q"})
 # Short words that may follow a model's name without making it another product.
 _HARMLESS = frozenset(
     {"se", "ws", "wk", "oc", "fe", "lhr", "oam", "ac", "cc", "ib", "vm", "bm", "gen", "ram", "mem", "cpu", "ecc", "hbm"}
     | {"on", "in", "at", "by", "of", "per", "for", "and", "the", "w", "us", "eu", "uk", "pod", "box", "new"}
 )
-_GLUED_WORDS = {*_FORMS, *_ARCHITECTURES, *_EDITIONS, *_BRANDS, *_SERIES, "s", "se", "ws", "wk", "server", "nvlink"}
-_GLUED_FIGURE = re.compile(r"sxm[2-7]|pcie[3-6]|hbm[2-4]e?|nvl\d+|x\d{1,3}|\d{1,3}x|(?:[1-9]\d\d?|[3-9])(?:gib|gb|g)")
+_GLUED_WORDS = {*_FORMS, *_ARCHITECTURES, *_EDITIONS, *_BRANDS}
+_GLUED_WORDS |= {"rtx", "pro", "quadro", "q", "s", "se", "ws", "wk", "server", "nvlink"}
+_GLUED_COUNT = re.compile(r"x[1-9]\d{0,2}|[1-9]\d{0,2}x")
+_GLUED_MEMORY = re.compile(r"([1-9]\d\d?|[3-9])(?:gib|gb|g)")
+_GLUED_FIGURE = re.compile(rf"sxm[2-7]|pcie[3-6]|hbm[2-4]e?|nvl\d+|{_GLUED_COUNT.pattern}|{_GLUED_MEMORY.pattern}")
 
 _SLICE = re.compile(
     r"(?<![a-z])(?:mig|v-?gpus?|grid|vws|vcs|fraction\w*|\w*slic\w+|partial|partition\w*|half|quarter|shared)(?![a-z])"
     r"|(?<!\d)\dg\.\d+gb"  # a MIG profile
     r"|(?<![\w.])[1-7] ?[/\u2044] ?(?:[2-8]|1[026]|2[04])(?:th|rd)?(?![\d.])"
-    r"|(?<![\w.])0?[.,]\d+ ?(?:x|gpu|[a-z]+ ?\d)|x ?0[.,]\d|(?<!\d)\d\d? ?%"
-    r"|\d[a-z]{0,2}[-_ ]\d\d?[qcab](?![a-z\d])"  # a vGPU profile, such as A40-8Q
+    r"|(?<![\w.])0?[.,]\d+ ?(?:x|gpu|[a-z]+ ?\d)|x ?0[.,]\d|(?<!\d)\d\d? ?%(?! ?(?:off|discount))"
+    r"|\d[a-z]{0,2}(?:[- ]\d\d?[qc]|-\d\d?[ab])(?![a-z\d])"  # a vGPU profile, such as A40-8Q
 )
 _HOST_SIZE = re.compile(
     r"\d+ ?v?cpus?\W+\d+ ?gi?b(?! ?(?:vram|hbm|gddr))|\d+ ?gi?b (?:of )?(?:ram|system|host|ssd|nvme|disk|storage)"
@@ -46,6 +48,8 @@ _RESPELLINGS = (
     (re.compile(r"pcie ?(?:gen ?)?[3-6](?:\.0)?(?: ?x ?(?:16|8))?(?![\da-z])"), "pcie"),
     (re.compile(r"(?<![a-z])sxm[ -][2-7](?![\da-z])"), "sxm"),
     (re.compile(r"blackwell ultra"), "blackwell"),
+    (re.compile(r"radeon instinct"), "instinct"),
+    (re.compile(r"^(\d\d?) (?=[a-z]+ ?\d|nvidia|amd)|(?<![a-z\d.])(\d\d?)[ -]?gpus?\b"), r" \1\2x "),
     (re.compile(r"grace[ -](?:hopper|blackwell)"), " "),
 )
 
@@ -70,7 +74,8 @@ def folded(label: str) -> str:
 def bare_name(label: str) -> tuple[str, tuple[float, ...]]:
     """A label without brand, count and memory, and the memory that it states. For names outside the grammar."""
     text, memory = _without_memory(_plain(label))
-    return "".join(word for word in _words(_COUNT.sub(" ", text)) if word not in _BRANDS), memory
+    words = _words(_COUNT.sub(" ", re.sub(r"sxm[2-7]\b", "sxm", text)))
+    return "".join(word for word in words if word not in _BRANDS), memory
 
 
 def read_label(label: str, models: frozenset[str]) -> Reading | None:
@@ -87,8 +92,8 @@ def read_label(label: str, models: frozenset[str]) -> Reading | None:
     if model is None:
         return None
     after = words[words.index(model) + 1 :]
-    counts = [int(word.strip("x")) for word in words if re.fullmatch(r"\d{1,3}x|x\d{1,3}", word)]
-    glued_memory = [float(found[1]) for word in words if (found := re.fullmatch(r"(\d+)(?:gib|gb|g)", word))]
+    counts = [int(word.strip("x")) for word in words if _GLUED_COUNT.fullmatch(word)]
+    glued_memory = [float(found[1]) for word in words if (found := _GLUED_MEMORY.fullmatch(word))]
     return Reading(
         model=model,
         editions=_editions(model, words, after),
@@ -147,7 +152,7 @@ def _pieces(word: str, models: frozenset[str]) -> tuple[str, ...]:
 
 def _only_model(words: list[str], models: Collection[str]) -> str | None:
     named = {word for word in words if word in models or _LIKE_A_MODEL.fullmatch(word)}
-    if not _SERIES.intersection(words) and not _ARCHITECTURES.keys() & words:
+    if not {"rtx", "pro", *_ARCHITECTURES}.intersection(words):
         named = {word for word in named if not _is_shared_number(word)}
     return model if len(named) == 1 and (model := named.pop()) in models else None
 
@@ -161,12 +166,13 @@ def _editions(model: str, words: list[str], after: list[str]) -> frozenset[str]:
     editions = set(_EDITIONS.intersection(words) - {"d"})
     suffix = after[0] if after else ""
     geforce = model.isdecimal() and not _is_shared_number(model)
+    known = _HARMLESS | (_GLUED_WORDS - {"s", "d", "q", "pro"})
+    if _is_shared_number(model) and "pro" in words:
+        known |= {"pro", "s"}  # the server edition
     if geforce and "s" in after[:2]:
         editions.add("super")
-    elif suffix == "s" and "pro" in words:
-        pass  # the server edition
-    elif suffix.isalpha() and len(suffix) <= 3 and suffix not in _HARMLESS | (_GLUED_WORDS - {"s", "d"}):
-        editions.add(suffix)
+    elif suffix.isalpha() and len(suffix) <= 3 and suffix not in known:
+        editions.add(suffix)  # like the D of RTX 4090 D, a short suffix may well name another product
     return frozenset(editions)
 
 

@@ -106,7 +106,7 @@ def _built_in_match(label: str, reported_gb: float | None) -> str | None:
     if reported_gb:
         # GeForce cards get rebuilt with more memory. The chip is the same, and memory fit takes the lower figure.
         rebuilt = [gpu for gpu in gpus if gpu.segment == "consumer" and gpu.vram_gb < reported_gb <= 2.2 * gpu.vram_gb]
-        gpus = _nearest_in_memory(gpus, [reported_gb]) or rebuilt[-1:]
+        gpus = _nearest_in_memory(gpus, [reported_gb]) or rebuilt[:1]
     if len(gpus) > 1:
         gpus = [gpu for gpu in gpus if _is_plain(gpu, gpus)]
     return gpus[0].gpu if len(gpus) == 1 else None
