@@ -14,20 +14,22 @@ class DigestClock(Struct, frozen=True):
 
 
 def digest_clock(db: Database) -> DigestClock | None:
-    rows = db.rows("SELECT schedule, handled_until, last_queued FROM digest_clock", [])
+    rows = db.rows("SELECT schedule, handled_until, last_queued FROM internal.digest_clock")
     return DigestClock(*rows[0]) if rows else None
 
 
 def set_digest_clock(db: Database, clock: DigestClock) -> None:
-    db.execute("DELETE FROM digest_clock", [])
-    db.execute("INSERT INTO digest_clock VALUES (?, ?, ?)", [clock.schedule, clock.handled_until, clock.last_queued])
+    db.execute("DELETE FROM internal.digest_clock")
+    db.execute(
+        "INSERT INTO internal.digest_clock VALUES (?, ?, ?)", [clock.schedule, clock.handled_until, clock.last_queued]
+    )
 
 
 def sent_digest(db: Database, channel: str) -> str | None:
-    rows = db.rows("SELECT payload FROM digests_sent WHERE channel = ?", [channel])
+    rows = db.rows("SELECT payload FROM internal.digests_sent WHERE channel = ?", [channel])
     return rows[0][0] if rows else None
 
 
 def set_sent_digest(db: Database, channel: str, payload: str) -> None:
-    db.execute("DELETE FROM digests_sent WHERE channel = ?", [channel])
-    db.execute("INSERT INTO digests_sent VALUES (?, ?)", [channel, payload])
+    db.execute("DELETE FROM internal.digests_sent WHERE channel = ?", [channel])
+    db.execute("INSERT INTO internal.digests_sent VALUES (?, ?)", [channel, payload])

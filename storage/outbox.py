@@ -52,32 +52,36 @@ class ChannelState(Struct, frozen=True):
 
 def add_entries(db: Database, channel: str, kind: Kind, payloads: Sequence[str], now: datetime) -> None:
     if kind == "digest":  # a newer digest replaces one that is still waiting
-        db.execute("DELETE FROM outbox WHERE channel = ? AND kind = 'digest'", [channel])
+        db.execute("DELETE FROM internal.outbox WHERE channel = ? AND kind = 'digest'", [channel])
     db.execute(
-        "INSERT INTO outbox (channel, kind, queued_at, payload) SELECT ?, ?, ?, unnest(?::VARCHAR[])",
+        "INSERT INTO internal.outbox (channel, kind, queued_at, payload) SELECT ?, ?, ?, unnest(?::VARCHAR[])",
         [channel, kind, now, list(payloads)],
     )
 
 
 def waiting_channels(db: Database) -> list[str]:
-    return [channel for (channel,) in db.rows("SELECT DISTINCT channel FROM outbox ORDER BY channel")]
+    return [channel for (channel,) in db.rows("SELECT DISTINCT channel FROM internal.outbox ORDER BY channel")]
 
 
 def pending_entries(db: Database, channel: str) -> list[Entry]:
     """Oldest first."""
     columns = ", ".join(Entry.__struct_fields__)
-    return [Entry(*row) for row in db.rows(f"SELECT {columns} FROM outbox WHERE channel = ? ORDER BY id", [channel])]
+    return [
+        Entry(*row)
+        for row in db.rows(f"SELECT {columns} FROM internal.outbox WHERE channel = ? ORDER BY id", [channel])
+    ]
 
 
 def remove_entries(db: Database, entries: Sequence[Entry]) -> None:
-    db.execute("DELETE FROM outbox WHERE list_contains(?::BIGINT[], id)", [[entry.id for entry in entries]])
+    db.execute("DELETE FROM internal.outbox WHERE list_contains(?::BIGINT[], id)", [[entry.id for entry in entries]])
 
 
 def postpone_entries(
     db: Database, entries: Sequence[Entry], *, until: datetime, error: str, refused: bool, only_to: Sequence[str] | None
 ) -> None:
     db.execute(
-        """UPDATE outbox SET failures = failures + 1, next_attempt = ?, last_error = ?, refused = ?, only_to = ?
+        """UPDATE internal.outbox
+           SET failures = failures + 1, next_attempt = ?, last_error = ?, refused = ?, only_to = ?
            WHERE list_contains(?::BIGINT[], id)""",
         [until, error, refused, list(only_to) if only_to else None, [entry.id for entry in entries]],
     )
@@ -85,19 +89,24 @@ def postpone_entries(
 
 def reset_entries(db: Database, channel: str) -> None:
     """Forget a channel's failures, so that all its entries are tried afresh."""
-    db.execute("UPDATE outbox SET failures = 0, refused = false, next_attempt = NULL WHERE channel = ?", [channel])
+    db.execute(
+        "UPDATE internal.outbox SET failures = 0, refused = false, next_attempt = NULL WHERE channel = ?", [channel]
+    )
 
 
 def log_attempt(db: Database, attempt: Attempt) -> None:
     values = asdict(attempt)
     db.execute(
-        f"INSERT INTO delivery_log ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})", list(values.values())
+        f"INSERT INTO internal.delivery_log ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})",
+        list(values.values()),
     )
 
 
 def last_attempt(db: Database, channel: str) -> Attempt | None:
     columns = ", ".join(Attempt.__struct_fields__)
-    rows = db.rows(f"SELECT {columns} FROM delivery_log WHERE channel = ? ORDER BY rowid DESC LIMIT 1", [channel])
+    rows = db.rows(
+        f"SELECT {columns} FROM internal.delivery_log WHERE channel = ? ORDER BY rowid DESC LIMIT 1", [channel]
+    )
     return Attempt(*rows[0]) if rows else None
 
 
@@ -105,7 +114,6 @@ def outbox_state(db: Database) -> list[ChannelState]:
     """Each channel that has something waiting."""
     rows = db.rows(
         """SELECT channel, count(*), min(queued_at), min(next_attempt), arg_max(last_error, id), count_if(refused)
-           FROM outbox GROUP BY channel ORDER BY channel""",
-        [],
+           FROM internal.outbox GROUP BY channel ORDER BY channel"""
     )
     return [ChannelState(*row) for row in rows]

@@ -32,18 +32,21 @@ def transport_of(channel: Channel) -> Transport:
 
 
 def compose(channel: Channel, parcel: Parcel, settings: Settings, now: datetime) -> list[tuple[Parcel, bytes]]:
-    """The parcel as one message if it can be, else as several."""
+    """The parcel as one message if it can be, else as several. Raises nothing but SendError."""
     if channel.problem:
-        return [(parcel, b"")]
-    if body := transport_of(channel).compose(parcel, channel, settings, now):
+        raise SendError(channel.problem)
+    try:
+        body = transport_of(channel).compose(parcel, channel, settings, now)
+    except Exception as error:
+        hint = "; check `from` and `to`" if channel.kind == "email" else ""
+        raise SendError(f"the message could not be written ({type(error).__name__}){hint}") from None
+    if body:
         return [(parcel, body)]
     return [message for half in parcel.halves() for message in compose(channel, half, settings, now)]
 
 
 def send(channel: Channel, parcel: Parcel, body: bytes) -> None:
     """Raises nothing but SendError."""
-    if channel.problem:
-        raise SendError(channel.problem)
     try:
         transport_of(channel).send(channel, parcel, body)
     except SendError:

@@ -43,7 +43,7 @@ class Courier:
 
     def _deliver(self, batch: Sequence[Entry]) -> bool:
         """Whether all of it arrived. Raises SendError if the channel is down, which ends the round."""
-        messages = channels.compose(self._channel, Parcel.of(batch), self._settings, self._ledger.now())
+        messages = self._compose(Parcel.of(batch))
         arrived = True
         for place, (parcel, body) in enumerate(messages):
             held_up = [entry for later, _ in messages[place + 1 :] for entry in later.entries]
@@ -55,6 +55,13 @@ class Courier:
                 self._after_refusal(parcel, error)
                 arrived = False
         return arrived
+
+    def _compose(self, parcel: Parcel) -> list[tuple[Parcel, bytes]]:
+        try:
+            return channels.compose(self._channel, parcel, self._settings, self._ledger.now())
+        except SendError as error:
+            self._ledger.failed(self._channel, parcel, error)
+            raise
 
     def _send_patiently(self, parcel: Parcel, body: bytes, held_up: Sequence[Entry]) -> None:
         try:
@@ -74,7 +81,9 @@ class Courier:
     def _send(self, parcel: Parcel, body: bytes) -> None:
         only_to = parcel.entries[0].only_to
         recipients = tuple(address for address in self._channel.to if only_to is None or address in only_to)
-        if self._last_sent and not self._channel.problem:
+        if only_to and not recipients:
+            raise SendError("the recipients who lack it are no longer in `to`", permanent=True)
+        if self._last_sent:
             gap = channels.transport_of(self._channel).SECONDS_BETWEEN_MESSAGES
             time.sleep(min(gap, max(0, gap - (self._ledger.now() - self._last_sent).total_seconds())))
         try:

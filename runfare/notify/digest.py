@@ -4,11 +4,11 @@ from datetime import datetime
 
 import msgspec
 
+from runfare.catalog.figures import duration, stock, usd
 from runfare.notify.payload import Digest, Winner
 from runfare.recommender.plan import Plan
 from runfare.report.alert_wording import cost_move
 from runfare.report.answer import Advice, Answer
-from runfare.report.figures import duration, stock, usd
 from runfare.report.links import web_url
 from runfare.report.wording import confidence, headline, plan_name
 
@@ -27,14 +27,15 @@ def build_digest(digest_id: str, answer: Answer, last: Digest | None, now: datet
         as_of=answer.as_of,
         since=last.at if last else None,
         prices=answer.prices,
+        stale=any(advice.ranking.winner and advice.ranking.winner.stale for advice in answer.workloads),
         notices=_notices(answer),
         winners=[_winner(advice, before) for advice in answer.workloads],
     )
 
 
 def _notices(answer: Answer) -> list[str]:
-    stale = [f"Stale prices from: {', '.join(answer.stale_sources)}."] if answer.stale_sources else []
-    return [*answer.notices, *stale]
+    stale = ", ".join(answer.stale_sources)
+    return [*answer.notices, *([f"Prices from {stale} are stale, so a cheaper offer may be missing."] if stale else [])]
 
 
 def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:

@@ -10,7 +10,7 @@ from runfare.config.settings import Channel
 from runfare.notify.channels import settings_mark
 from runfare.notify.failure import PartlySent, SendError
 from runfare.notify.parcel import Parcel, batches
-from runfare.notify.retry import backoff
+from runfare.notify.retry import pause_after
 from runfare.storage import outbox
 from runfare.storage.database import Database
 from runfare.storage.digests import set_sent_digest
@@ -71,9 +71,9 @@ class Ledger:
             yield
 
     def _postpone(self, entries: Sequence[Entry], error: SendError, only_to: Sequence[str] | None) -> None:
-        pause = backoff(entries, permanent=error.permanent) if error.retry_after is None else error.retry_after
+        until = self.now() + pause_after(error, entries)
         outbox.postpone_entries(
-            self._db, entries, until=self.now() + pause, error=str(error), refused=error.permanent, only_to=only_to
+            self._db, entries, until=until, error=str(error), refused=error.permanent, only_to=only_to
         )
 
     def _log(self, parcel: Parcel, outcome: Outcome, error: SendError | None, mark: str) -> None:

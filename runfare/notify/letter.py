@@ -99,7 +99,7 @@ def _digest_versions(digest: Digest, zone: ZoneInfo) -> Iterator[Letter]:
     heading = f"runfare digest, {_day(digest.at.astimezone(zone))}"
     news = f"{moved} of {len(winners)} moved" if moved else "nothing moved"
     labels = [news] if digest.since else []
-    labels += ["bundled prices"] if digest.prices == "bundled" else ["stale prices"] if digest.notices else []
+    labels += ["bundled prices"] if digest.prices == "bundled" else ["stale prices"] if digest.stale else []
     since = f" Since the digest of {_when(digest.since, zone)}, {news}." if digest.since else ""
     letter = Letter(
         subject=f"{heading}: {', '.join(labels)}" if labels else heading,

@@ -3,16 +3,15 @@
 from datetime import datetime
 from email.message import EmailMessage
 from email.policy import SMTP
-from email.utils import format_datetime, parseaddr
+from email.utils import format_datetime, quote
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from runfare.config.settings import Channel, Settings
-from runfare.notify.failure import SendError
 from runfare.notify.letter import Letter, versions
 from runfare.notify.parcel import Parcel
-from runfare.notify.smtp import submit
+from runfare.notify.smtp import bare_address, submit
 
 SECONDS_BETWEEN_MESSAGES = 0.0
 
@@ -35,25 +34,22 @@ def send(channel: Channel, parcel: Parcel, body: bytes) -> None:
 
 def _mail(letter: Letter, message_id: str, channel: Channel, now: datetime) -> EmailMessage:
     mail = EmailMessage(policy=SMTP)
-    try:
-        mail["From"] = channel.sender
-        mail["To"] = ", ".join(channel.to)
-    except (ValueError, IndexError, AttributeError):
-        raise SendError("`from` or `to` is not a mail address", permanent=True) from None
+    mail["From"] = _header(channel.sender)
+    mail["To"] = ", ".join(map(_header, channel.to))
     # Python decodes "=?...?=" in a header that it is given, which could smuggle in a line break.
     mail["Subject"] = letter.subject.replace("=?", "= ?")
     mail["Date"] = format_datetime(now)
     # A repeat has the same id, and most mail services then show it once.
-    mail["Message-ID"] = f"<{message_id}@{_domain(channel.sender)}>"
+    mail["Message-ID"] = f"<{message_id}@{bare_address(channel.sender).rpartition('@')[2]}>"
     mail["Auto-Submitted"] = "auto-generated"
     mail.set_content(_render("letter.txt", letter), cte="quoted-printable")
     mail.add_alternative(_render("letter.html", letter), subtype="html", cte="quoted-printable")
     return mail
 
 
-def _domain(sender: str) -> str:
-    domain = parseaddr(sender)[1].partition("@")[2]
-    return domain if domain and domain.isascii() else "runfare.invalid"
+def _header(mailbox: str) -> str:
+    name = mailbox.rpartition("<")[0].strip().strip('"').replace("=?", "= ?")
+    return f'"{quote(name)}" <{bare_address(mailbox)}>' if name else bare_address(mailbox)
 
 
 def _render(template: str, letter: Letter) -> str:

@@ -51,5 +51,6 @@ class Digest(Struct, frozen=True, kw_only=True):
     as_of: datetime
     since: datetime | None = None  # the channel's last digest
     prices: str
+    stale: bool = False  # a winner rests on a stale price
     notices: list[str] = []
     winners: list[Winner] = []

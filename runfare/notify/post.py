@@ -1,22 +1,24 @@
 """One POST to a secret address: a total deadline, a bounded reply, no redirect, and the address in no error or log."""
 
 import asyncio
+import logging
 import re
 import ssl
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from runfare.collector.offline import is_loopback
+from runfare.collector.http_fetcher import user_agent
+from runfare.collector.http_network import EventLoop, proxy_for
+from runfare.collector.http_retry import http_error
 from runfare.config.settings import Channel
 from runfare.notify.failure import SendError
 from runfare.notify.network import connection_problem, trust
-from runfare.notify.retry import LONGEST_WAIT
 
 DEADLINE_SECONDS = 15.0
+
+# At DEBUG it logs reply headers, and a Location header can repeat the address.
+logging.getLogger("httpcore").setLevel(logging.INFO)
 
 _LONGEST_REPLY = 65_536
 _PASSING_CLIENT_ERRORS = (408, 409, 423, 425, 429)
@@ -37,7 +39,8 @@ def post_json(channel: Channel, body: bytes, headers: Mapping[str, str] | None =
     """The start of a successful reply."""
     request = _request(channel, body, headers or {})
     try:
-        response, reply = asyncio.run(_exchange(request, _transport(channel, request.url)))
+        with asyncio.Runner(loop_factory=EventLoop) as runner:
+            response, reply = runner.run(_exchange(request, _transport(channel, request.url)))
     except TimeoutError:
         raise SendError(f"no complete reply within {DEADLINE_SECONDS:g} s") from None
     except (httpx.HTTPError, OSError) as error:
@@ -54,20 +57,16 @@ def _request(channel: Channel, body: bytes, headers: Mapping[str, str]) -> httpx
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host:
         raise SendError("the url is not an http or https address", permanent=True)
-    fixed = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "runfare"}
+    fixed = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": user_agent()}
     request = httpx.Request("POST", url, content=body, headers={**fixed, **headers})
     return next(httpx.BasicAuth(url.username, url.password).auth_flow(request)) if url.userinfo else request
 
 
 def _transport(channel: Channel, url: httpx.URL) -> httpx.AsyncHTTPTransport:
     """Used without a client, because httpx's client logs every address that it requests."""
-    proxies = {} if is_loopback(url.host) or proxy_bypass(url.host) else getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if proxy and "://" not in proxy:
-        proxy = f"http://{proxy}"
     secure = url.scheme == "https"
     context = trust(httpx.create_ssl_context(), channel) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    return httpx.AsyncHTTPTransport(verify=context, proxy=proxy)
+    return httpx.AsyncHTTPTransport(verify=context, proxy=proxy_for(url))
 
 
 async def _exchange(request: httpx.Request, transport: httpx.AsyncHTTPTransport) -> tuple[httpx.Response, str]:
@@ -87,18 +86,7 @@ def _refusal(response: httpx.Response, reply: str, channel: Channel) -> SendErro
     if 300 <= status < 400:
         return SendError(f"HTTP {status}: redirects are not followed; set url to the final address")
     permanent = response.is_client_error and status not in _PASSING_CLIENT_ERRORS
-    wait = None if permanent else _retry_after(response.headers.get("Retry-After", ""))
+    wait = None if permanent else http_error("", status, response.headers, b"", keyed=False).retry_after or None
     hint = _HINTS.get(status, "the server refused the request" if permanent else "the server is in trouble")
     asked = f"; asked to wait {wait.total_seconds():.0f} s" if wait else ""
     return SendError(f"HTTP {status}{code}: {hint}{asked}", permanent=permanent, retry_after=wait)
-
-
-def _retry_after(header: str) -> timedelta | None:
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds()
-        except (ValueError, TypeError):
-            return None
-    return timedelta(seconds=min(seconds, LONGEST_WAIT.total_seconds())) if seconds > 0 else None

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from runfare.notify.failure import SendError
 from runfare.storage.outbox import Attempt, Entry
 
-LONGEST_WAIT = timedelta(days=1)  # a longer one comes from a wrong clock or a wrong header
-
-_AFTER_FAILURE = (timedelta(minutes=1), timedelta(minutes=30))  # the first pause, and the longest
+_LONGEST_WAIT = timedelta(days=1)  # a longer one comes from a wrong clock
+_AFTER_FAILURE = (timedelta(seconds=15), timedelta(minutes=15))  # the first pause, and the longest
 _AFTER_REFUSAL = (timedelta(hours=1), timedelta(hours=6))
 
 
-def backoff(entries: Sequence[Entry], *, permanent: bool) -> timedelta:
-    """The pause after these entries have failed once more."""
-    first, longest = _AFTER_REFUSAL if permanent else _AFTER_FAILURE
+def pause_after(error: SendError, entries: Sequence[Entry]) -> timedelta:
+    """Doubles with each failure. A server's own Retry-After replaces it the first time, and is never undercut."""
     failures = max(entry.failures for entry in entries)
-    return min(first * (1 << min(failures, 10)), longest)
+    if error.retry_after and failures == 0:
+        return error.retry_after
+    first, longest = _AFTER_REFUSAL if error.permanent else _AFTER_FAILURE
+    return max(min(first * (1 << min(failures, 10)), longest), error.retry_after or timedelta())
 
 
 def is_waiting(until: datetime | None, now: datetime) -> bool:
-    return until is not None and now < until <= now + LONGEST_WAIT
+    return until is not None and now < until <= now + _LONGEST_WAIT
 
 
 def is_due(entry: Entry, last: Attempt | None, now: datetime, *, ignore_backoff: bool) -> bool:

@@ -8,14 +8,13 @@ import threading
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from email.utils import parseaddr
 
 from runfare.catalog.text import printable, redact
 from runfare.config.settings import Channel
 from runfare.notify.failure import PartlySent, SendError
 from runfare.notify.network import connection_problem, trust
 
-DEADLINE_SECONDS = 30.0
+DEADLINE_SECONDS = 20.0
 
 Refusals = Mapping[str, tuple[int, bytes]]
 
@@ -63,7 +62,7 @@ def submit(channel: Channel, body: bytes) -> None:
     try:
         with client.deadline():
             _open(client, channel)
-            refusals = client.sendmail(_address(channel.sender), [_address(to) for to in channel.to], body)
+            refusals = client.sendmail(bare_address(channel.sender), [bare_address(to) for to in channel.to], body)
             with suppress(OSError):  # the mail is accepted, however the server says goodbye
                 client.quit()
     except OSError as error:  # smtplib's errors are OSErrors too
@@ -72,9 +71,11 @@ def submit(channel: Channel, body: bytes) -> None:
             raise SendError(f"the mail server did not finish within {DEADLINE_SECONDS:g} s{hint}") from None
         raise _explained(error, channel) from None
     except UnicodeError:
-        raise SendError("the host, `from` and `to` must be ASCII addresses", permanent=True) from None
+        raise SendError(
+            "the host name, or the part of an address before the @, cannot be written in ASCII", permanent=True
+        ) from None
     if refusals:
-        retry_to = [to for to in channel.to if 400 <= refusals.get(_address(to), (0,))[0] < 500]
+        retry_to = [to for to in channel.to if 400 <= refusals.get(bare_address(to), (0,))[0] < 500]
         raise PartlySent(f"sent, but not to {_listed(refusals, channel)}", retry_to)
 
 
@@ -145,5 +146,7 @@ def _base64(text: str) -> str:
     return b64encode(text.encode()).decode()
 
 
-def _address(mailbox: str) -> str:
-    return parseaddr(mailbox)[1]
+def bare_address(mailbox: str) -> str:
+    """From "Name <user@domain>", with the domain as DNS spells it."""
+    user, _, domain = mailbox.rpartition("<")[2].rstrip(">").rpartition("@")
+    return f"{user}@{domain.encode('idna').decode()}"

@@ -57,6 +57,7 @@ def _digest_json(digest: Digest) -> dict[str, Any]:
         "as_of": digest.as_of,
         "since": digest.since,
         "prices": digest.prices,
+        "stale": digest.stale,
         "notices": digest.notices,
         "workloads": [
             {"name": winner.workload, "headline": winner.headline, "moved": winner.moved, "plan": winner.plan}

@@ -1,9 +1,9 @@
 """An alert in words, for Slack, mail, the terminal, the page and the feed. All of it is plain text, not yet escaped."""
 
+from runfare.catalog.figures import duration, percent, usd
 from runfare.catalog.text import printable
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.plan import Plan
-from runfare.report.figures import duration, percent, usd
 from runfare.report.links import web_url
 from runfare.report.wording import plan_name
 
@@ -34,10 +34,11 @@ def alert_link(alert: Alert) -> str | None:
 def plan_figures(plan: Plan) -> str:
     """A plan with its money and time, and whatever should make a reader pause."""
     waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
+    region = f" in {plan.region}" if plan.region else ""
     cautions = {"stock unknown": plan.available is None, "stale price": plan.stale, "over budget": plan.over_budget}
     return ", ".join(
         [
-            f"{plan_name(plan)} at {usd(plan.usd_per_gpu_hour)}/GPU-hour",
+            f"{plan_name(plan)}{region} at {usd(plan.usd_per_gpu_hour)}/GPU-hour",
             usd(plan.invoice_usd) + waiting,
             duration(plan.hours),
             *(caution for caution, applies in cautions.items() if applies),
@@ -72,28 +73,29 @@ def _news(alert: Alert) -> str:
 
 
 def _why(alert: Alert) -> str:
+    plan, previous = alert.plan, alert.previous
     if alert.kind == "first":
         return "This is the first pick for this workload."
     if alert.cause == "config":
-        return "Why: the configuration changed."
+        nothing_changed = previous is None and not alert.recovered
+        deadline_drew_near = "finish by the deadline" in (alert.detail or "")
+        return "" if nothing_changed or deadline_drew_near else "Why: the settings or the estimate changed."
     if alert.cause == "price":
-        return f"Why: {_price_reason(alert.plan, alert.previous)}."
-    plan, previous = alert.plan, alert.previous
-    gained = plan is not None and (alert.recovered or (previous is not None and plan.total_usd < previous.total_usd))
-    if alert.cause == "stale":
-        if plan and gained:
-            return f"Why: a source's state changed, and prices from {plan.source} now win."
-        return f"Why: prices{f' from {previous.source}' if previous else ''} are stale."
-    if gained:
+        return f"Why: {_price_reason(plan, previous)}."
+    if plan and (alert.recovered or (previous and plan.total_usd < previous.total_usd)):
+        if alert.cause == "stale":
+            return f"Why: only fresh prices count, and those from {plan.source} now win."
         return "Why: stock changed, and this offer can be rented now."
-    return "Why: the previous offer is sold out or gone." if previous else "Why: nothing better is in stock."
+    if alert.cause == "stale":
+        return f"Why: the prices{f' from {previous.source}' if previous else ''} are stale."
+    return "Why: the previous offer is sold out or gone." if previous else "Why: the offers that would do are sold out."
 
 
 def _price_reason(plan: Plan | None, previous: Plan | None) -> str:
     if plan is None or previous is None:
         return "prices changed"
     if plan.pick != previous.pick:
-        return "this offer now costs less" if plan.total_usd < previous.total_usd else "the previous pick's price rose"
+        return "prices moved, and this offer is now the cheapest"
     if plan.usd_per_gpu_hour == previous.usd_per_gpu_hour:
         return "prices changed"
     return f"the price {'rose' if plan.usd_per_gpu_hour > previous.usd_per_gpu_hour else 'fell'}"
@@ -103,6 +105,6 @@ def _source_lines(alert: Alert) -> list[str]:
     if alert.recovered:
         return ["Its prices are fresh and count again."]
     return [
-        "Its prices are stale, and lose to any fresh price until it is back.",
+        "Until it is back, the picks may miss a cheaper offer from it.",
         f"Last error: {alert.detail}" if alert.detail else "",
     ]

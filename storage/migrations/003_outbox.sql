@@ -1,8 +1,8 @@
 -- What each channel still has to be told. A row leaves when it is delivered or given up; delivery_log remembers which.
-CREATE SEQUENCE outbox_ids;
+CREATE SEQUENCE internal.outbox_ids;
 
-CREATE TABLE outbox (
-    id BIGINT NOT NULL DEFAULT nextval('outbox_ids'),
+CREATE TABLE internal.outbox (
+    id BIGINT NOT NULL DEFAULT nextval('internal.outbox_ids'),
     channel VARCHAR NOT NULL,
     kind VARCHAR NOT NULL,            -- alerts or digest
     queued_at TIMESTAMPTZ NOT NULL,
@@ -14,7 +14,7 @@ CREATE TABLE outbox (
     last_error VARCHAR
 );
 
-CREATE TABLE delivery_log (
+CREATE TABLE internal.delivery_log (
     attempted_at TIMESTAMPTZ NOT NULL,
     channel VARCHAR NOT NULL,
     kind VARCHAR NOT NULL,
@@ -29,15 +29,15 @@ CREATE TABLE delivery_log (
 );
 
 -- The digest that each channel last received, which the next one is compared with.
-CREATE TABLE digests_sent (channel VARCHAR NOT NULL, payload VARCHAR NOT NULL);
+CREATE TABLE internal.digests_sent (channel VARCHAR NOT NULL, payload VARCHAR NOT NULL);
 
 -- At most one row.
-CREATE TABLE digest_clock (schedule VARCHAR NOT NULL, handled_until TIMESTAMPTZ NOT NULL, last_queued TIMESTAMPTZ);
+CREATE TABLE internal.digest_clock (schedule VARCHAR NOT NULL, handled_until TIMESTAMPTZ NOT NULL, last_queued TIMESTAMPTZ);
 
 CREATE VIEW deliveries AS
 SELECT attempted_at, channel, kind, outcome, outcome = 'sent' AS ok, error, alerts, workloads, queued_at, retry_after,
        message_id
-FROM delivery_log;
+FROM internal.delivery_log;
 
 COMMENT ON VIEW deliveries IS 'One row for each attempt to deliver a message of alerts or a digest to a channel.';
 COMMENT ON COLUMN deliveries.attempted_at IS 'When the attempt ended.';

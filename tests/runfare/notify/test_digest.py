@@ -1,0 +1,90 @@
+from datetime import time
+
+import pytest
+
+from runfare.config.settings import DigestSchedule
+from runfare.notify.queue import queue_digest, queue_due_digest
+from runfare.recommender.workload import Workload
+from runfare.report.wording import confidence, headline
+from tests.support.loopback import Reply
+from tests.support.mail import MailServer, mail_part
+from tests.support.notify import answer, minute, plan
+
+DAY = 24 * 60
+
+
+def send_digest(office, at, plans, **changes):
+    queue_digest(office.db, office.settings, answer(plans, minute(at), **changes), minute(at))
+    return office.deliver(at)
+
+
+def test_the_scheduled_digest_is_queued_once_a_slot(office, slack):
+    schedule = DigestSchedule(weekdays=tuple(range(7)), at=time(11), timezone="Europe/Berlin")
+    office.configure(slack.channel, digest_schedule=schedule, timezone="Europe/Berlin")
+    runs = (0, 59, 60, 61, DAY, DAY + 70)
+    due = [queue_due_digest(office.db, office.settings, answer({"a": [plan()]}), minute(at)) for at in runs]
+    assert due == [False, False, True, False, False, True]
+    office.deliver(DAY + 70)
+    (text,) = slack.texts  # the second replaced the first, which had not left
+    assert "runfare digest, Tue 3 Mar" in text and "Mon 2 Mar 10:00 CET" in text
+
+
+def test_it_says_what_moved_since_the_last_digest_that_arrived(office, slack):
+    same = [plan()]
+    send_digest(office, 0, {"still": same, "cheaper": same, "swapped": same, "lost": same, "found": []})
+    slack.outage = Reply("", 500)
+    send_digest(office, DAY, {"cheaper": [plan(usd=1.0)]})
+    slack.outage = None
+    moved = {"cheaper": [plan(usd=300.0)], "swapped": [plan("vast", 440.0)], "lost": [], "found": same, "new": same}
+    send_digest(office, 2 * DAY, {"still": same} | moved)
+
+    first, last = slack.texts
+    assert "moved" not in first
+    for words in (
+        "Since the digest of Mon 2 Mar 09:00 UTC, 5 of 6 moved.",
+        "Same winner; total down 25% from $400.00.",
+        "New winner, in place of 8 × H100-SXM on runpod; total up 10% from $400.00.",
+        "No longer feasible; it was 8 × H100-SXM on runpod for $400.00.",
+        "Allow spot.",
+        "Feasible again.",
+        "New workload.",
+    ):
+        assert words in last
+
+
+def test_bundled_prices_are_labelled_and_never_compared(office, slack):
+    send_digest(office, 0, {"a": [plan()]}, prices="bundled", notices=["These are bundled prices."])
+    send_digest(office, DAY, {"a": [plan("vast")]})
+    assert "bundled prices" in slack.messages[0]["text"] and "These are bundled prices." in slack.texts[0]
+    assert "New winner" not in slack.texts[1]
+
+
+@pytest.mark.parametrize("winner_is_stale", [True, False])
+def test_stale_prices_are_labelled(office, slack, winner_is_stale):
+    send_digest(office, 0, {"a": [plan(stale=winner_is_stale)]}, stale_sources=("vast",))
+    assert "Prices from vast are stale" in slack.texts[0]
+    assert ("stale prices" in slack.messages[0]["text"]) == winner_is_stale
+
+
+def test_a_channel_sees_only_its_own_workloads(office, slack):
+    elsewhere = {"private": Workload(name="private", notify=("email",))}
+    assert send_digest(office, 0, {"private": [plan()]}, workloads=elsewhere).attempted == 0
+    send_digest(office, 1, {"private": [plan()], "shared": [plan()]}, workloads=elsewhere)
+    assert "shared" in slack.texts[0] and "private" not in slack.texts[0]
+
+
+@pytest.mark.parametrize("count", [3, 30, 1000])
+def test_any_number_of_workloads_gives_one_message_within_limits(office, slack, tmp_path, count):
+    plans = {f"job-{number}": [plan(), plan("vast", 410.0), plan("aws", 900.0)] for number in range(count)}
+    with MailServer(tmp_path, "none") as server:
+        office.configure(slack.channel, server.channel())
+        assert send_digest(office, 0, plans).problems == []
+
+    (mail,) = server.mails
+    html, advice = mail_part(mail, "html"), answer(plans).workloads[0]
+    assert len(slack.messages) == 1 and slack.violations == []
+    assert mail.size < 80_000 and "<table" in html and "<svg" not in html
+    assert headline(advice) in html and headline(advice) in mail_part(mail, "plain")
+    assert confidence(plan()) in html or count > 3
+    hidden = count - html.count(headline(advice))
+    assert f"Workloads not shown: {hidden}." in html if count == 1000 else hidden == 0
