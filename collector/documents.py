@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from bs4 import BeautifulSoup
 
 MIB = 2**20
-MAX_REPLY_BYTES = 96 * MIB  # a saved Google Cloud pricing page has reached 43 MB, nearly all script
-MAX_JSON_BYTES = 24 * MIB  # AWS's spot prices are 2.7 MB
+MAX_PAGE_BYTES = 96 * MIB  # a saved Google Cloud pricing page has reached 43 MB, nearly all script
+MAX_DATA_BYTES = 24 * MIB  # SkyPilot's AWS table is 3.7 MB, and AWS's spot prices 2.7 MB
 MAX_DEPTH = 200
 MAX_ELEMENTS = 300_000
 
-_LEAD = rb"(?:\xef\xbb\xbf)?\s*"
+_LEAD = rb"(?:\xef\xbb\xbf)?\s{0,100000}+"
 _JSON_START = re.compile(_LEAD + rb"[\[{]")
 _HTML_START = re.compile(_LEAD + rb"<")
 
@@ -25,10 +25,21 @@ def is_json(body: bytes) -> bool:
     return _JSON_START.match(body) is not None
 
 
+def is_page(body: bytes | bytearray) -> bool:
+    return _HTML_START.match(body) is not None
+
+
+def check_size(body: bytes | bytearray) -> None:
+    """Also takes the start of a body that is still arriving."""
+    limit = MAX_PAGE_BYTES if is_page(body) else MAX_DATA_BYTES
+    if len(body) > limit:
+        raise SourceError(f"the reply is larger than the limit of {limit // MIB} MiB")
+
+
 def load_json(body: bytes | str) -> Any:
     """NaN and stray bytes are let through, so that they spoil their own row and no other."""
-    _check_size(body, MAX_JSON_BYTES)
-    if isinstance(body, bytes) and _HTML_START.match(body):
+    body = _checked(body)
+    if is_page(body):
         raise SourceError(f"expected JSON but got a web page{page_title(body)}; a login or proxy may be in the way")
     try:
         document = json.loads(_decoded(body), strict=False)
@@ -43,8 +54,7 @@ def load_json(body: bytes | str) -> Any:
 def load_html(body: bytes | str) -> "BeautifulSoup":
     from bs4 import BeautifulSoup
 
-    _check_size(body, MAX_REPLY_BYTES)
-    markup = _decoded(body).replace("\0", "").encode(errors="replace")
+    markup = _decoded(_checked(body)).replace("\0", "").encode()
     _check_html_shape(markup)
     # Unlike html.parser, lxml keeps unclosed cells apart. Without huge_tree it stops at a script over 10 MB.
     # The leading tag keeps BeautifulSoup from warning that a short reply looks like a URL or XML.
@@ -57,17 +67,16 @@ def page_title(body: bytes) -> str:
     return f" titled {_decoded(found[1]).strip()!r}" if found else ""
 
 
-def _decoded(body: bytes | str) -> str:
-    if isinstance(body, str):
-        return body
+def _decoded(body: bytes) -> str:
     return body.decode("utf-16" if body.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
 
 
-def _check_size(body: bytes | str, limit: int) -> None:
-    if len(body) > limit:
-        raise SourceError(f"the reply is larger than the limit of {limit // MIB} MiB")
+def _checked(body: bytes | str) -> bytes:
+    body = body.encode(errors="replace") if isinstance(body, str) else body
+    check_size(body)
     if not body or body.isspace():
         raise SourceError("the reply is empty")
+    return body
 
 
 def _too_deep() -> SourceError:

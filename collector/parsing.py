@@ -35,6 +35,9 @@ def guarded() -> Iterator[None]:
         yield
     except SourceError:
         raise
+    except ExceptionGroup as group:
+        with guarded():
+            raise group.exceptions[0] from None
     except Exception as fault:
         raise SourceError(f"the reply is not as expected: {_in_words(fault)}") from fault
 
@@ -76,6 +79,22 @@ def text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise ValueError(f"{what} is not text: {reprlib.repr(value)}")
     return " ".join(value.split())
+
+
+def flag(value: object, what: str) -> bool | None:
+    """True, false, or None where the reply does not say."""
+    if _is_missing(value):
+        return None
+    if (word := str(value).lower()) not in ("true", "false", "1", "0"):
+        raise ValueError(f"{what} is neither true nor false: {reprlib.repr(value)}")
+    return word in ("true", "1")
+
+
+def records(value: object, what: str) -> list[Any]:
+    """The list that holds a reply's rows. Without it the whole reply is of no use."""
+    if not isinstance(value, list):
+        raise SourceError(f"the reply has no list of {what}")
+    return value
 
 
 def dollars(cell: str, what: str = "the price") -> float:

@@ -41,11 +41,15 @@ _AWS_OPTIONS: dict[str, OptionValue] = {
     "regions": ("us-east-1", "us-east-2", "us-west-2"),
     "tiers": ("on-demand", "spot", "reserved"),
 }
+_LAMBDA_OPTIONS: dict[str, OptionValue] = {
+    "api_url": "https://cloud.lambda.com/api/v1/instance-types",
+    "page_url": "https://lambda.ai/pricing",
+}
 _EVERY_REGION: dict[str, OptionValue] = {"regions": ()}
 
 BUILT_IN: dict[str, BuiltIn] = {
     "runpod": BuiltIn("runpod", 10),
-    "lambda": BuiltIn("lambda_cloud", 10),
+    "lambda": BuiltIn("lambda_cloud", 10, _LAMBDA_OPTIONS),
     "spheron": BuiltIn("spheron", 15),
     "vast": BuiltIn("vast", 15, _EVERY_REGION | _VAST_OPTIONS),
     "coreweave": BuiltIn("coreweave", 180, _EVERY_REGION),

@@ -1,7 +1,7 @@
 """What a source module provides, and what it is given."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Protocol
 
 from msgspec import Struct
@@ -15,6 +15,19 @@ from runfare.collector.settings import SourceSettings
 
 class SourceError(RunfareError):
     """A reply that cannot be taken as a whole listing."""
+
+
+class HttpError(SourceError):
+    """A reply whose status is an error, after any retries."""
+
+    def __init__(self, message: str, status: int, retry_after: timedelta | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class OfflineError(SourceError):
+    """Offline mode kept a request from being sent."""
 
 
 class Fetcher(Protocol):
@@ -35,11 +48,20 @@ class Context(Struct, frozen=True, kw_only=True):
     known: Callable[[], Sequence[Offer]]  # this source's last stored offers, stale or not
 
 
+class Supplement(Struct, frozen=True):
+    """Offers that a route lacks and another place lists. Its failure does not fail the route."""
+
+    name: str
+    fetch: Callable[[Context], Awaitable[Listing]]
+    covers: Callable[[Offer], bool]  # which offers come from it
+
+
 class Route(Struct, frozen=True):
     name: str
     fetch: Callable[[Context], Awaitable[Listing]]
     needs_key: bool = False
     poorer: bool = False  # shows no stock or sizes, so it serves only once a better route's offers are stale
+    supplement: Supplement | None = None
 
 
 class Source(Struct, frozen=True):

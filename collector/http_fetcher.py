@@ -1,0 +1,134 @@
+"""The requests of one route: base_url, credentials, redirects, conditional requests and retries."""
+
+import asyncio
+import json as jsonlib
+import random
+from base64 import b64encode
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+
+import httpx
+
+from runfare.collector.http_cache import ReplyCache
+from runfare.collector.http_network import DroppedError, Network, Reply
+from runfare.collector.http_retry import TEMPORARY_STATUSES, http_error
+from runfare.collector.settings import SourceSettings
+from runfare.collector.source import HttpError, SourceError
+
+ATTEMPTS = 3
+BACKOFF_SECONDS = 0.5
+MAX_REDIRECTS = 5
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "content-type", "user-agent"})
+
+
+class HttpFetcher:
+    def __init__(self, network: Network, settings: SourceSettings, replies: ReplyCache, deadline: float) -> None:
+        """`deadline` is on the event loop's clock. The caller enforces it; no wait that would outlast it is begun."""
+        self._network = network
+        self._settings = settings
+        self._replies = replies
+        self._deadline = deadline
+        self.last_body: bytes | None = None
+
+    async def get(
+        self, url: str, *, params: Mapping[str, str | int] | None = None, headers: Mapping[str, str] | None = None
+    ) -> bytes:
+        target = self._rebased(url)
+        return await self._retried(target.copy_merge_params(params) if params else target, headers or {}, None)
+
+    async def post(self, url: str, *, json: object, headers: Mapping[str, str] | None = None) -> bytes:
+        """For queries alone, since it is retried."""
+        typed = {"Content-Type": "application/json", **(headers or {})}
+        return await self._retried(self._rebased(url), typed, jsonlib.dumps(json).encode())
+
+    def _rebased(self, url: str) -> httpx.URL:
+        target = _address(url, "the address to ask")
+        if not self._settings.base_url:
+            return target
+        base = _address(self._settings.base_url, "base_url")
+        return base.copy_with(raw_path=base.raw_path.partition(b"?")[0].rstrip(b"/") + target.raw_path)
+
+    async def _retried(self, url: httpx.URL, headers: Mapping[str, str], content: bytes | None) -> bytes:
+        attempt = 1
+        while True:
+            try:
+                return await self._followed(url, _all_headers(url, headers), content)
+            except (HttpError, DroppedError) as error:
+                wait = _wait_after(error, attempt)
+                if wait is None or asyncio.get_running_loop().time() + wait >= self._deadline:
+                    raise
+            await asyncio.sleep(wait)
+            attempt += 1
+
+    async def _followed(self, url: httpx.URL, headers: dict[str, str], content: bytes | None) -> bytes:
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = await (self._get(url, headers) if content is None else self._send(url, headers, content))
+            if reply.status == 200:
+                return reply.body
+            if reply.status not in _REDIRECTS or "location" not in reply.headers:
+                raise http_error(url.host, reply.status, reply.headers, reply.body, keyed="authorization" in headers)
+            target = _address(reply.headers["location"], f"the redirect from {url.host}", url)
+            if (url.scheme, target.scheme) == ("https", "http"):
+                raise SourceError(f"{url.host} redirects from HTTPS to plain HTTP, which is not followed")
+            if target.netloc != url.netloc:
+                headers = {name: value for name, value in headers.items() if name in _HARMLESS_HEADERS}
+            url, content = target, None if reply.status == 303 else content
+        raise SourceError(f"{url.host} redirects more than {MAX_REDIRECTS} times")
+
+    async def _get(self, url: httpx.URL, headers: dict[str, str]) -> Reply:
+        request = f"{url} {headers}"
+        cached = self._replies.find(request)
+        reply = await self._send(url, headers | cached.conditions if cached else headers, None)
+        if cached and reply.status == 304:
+            self.last_body = cached.body
+            return Reply(200, reply.headers, cached.body)
+        if reply.status == 200:
+            self._replies.keep(request, reply.headers, reply.body)
+        return reply
+
+    async def _send(self, url: httpx.URL, headers: dict[str, str], content: bytes | None) -> Reply:
+        method = "GET" if content is None else "POST"
+        reply = await self._network.exchange(httpx.Request(method, url, headers=headers, content=content))
+        self.last_body = self._without_key(reply.body)
+        return reply._replace(body=self.last_body)
+
+    def _without_key(self, body: bytes) -> bytes:
+        """Some servers echo the key. One too short to be real is left, as it could be part of a price."""
+        key = (self._settings.api_key or "").strip().encode(errors="replace")
+        return body.replace(key, b"[secret]") if len(key) >= 12 else body
+
+
+@cache
+def user_agent() -> str:
+    return f"runfare/{version('runfare')} (GPU price tracker)"
+
+
+def _address(text: str, what: str, relative_to: httpx.URL | None = None) -> httpx.URL:
+    try:
+        url = relative_to.join(text) if relative_to else httpx.URL(text)
+        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
+            return url
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise SourceError(f"{what} is not an HTTP or HTTPS address")
+
+
+def _all_headers(url: httpx.URL, given: Mapping[str, str]) -> dict[str, str]:
+    headers = {"user-agent": user_agent(), "accept": "*/*", "accept-encoding": "gzip"}
+    if url.userinfo:
+        headers["authorization"] = "Basic " + b64encode(f"{url.username}:{url.password}".encode()).decode()
+    headers |= {name.lower(): value.strip() for name, value in given.items()}
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise SourceError("the API key holds a character that cannot be sent, such as a line break")
+    return headers
+
+
+def _wait_after(error: SourceError, attempt: int) -> float | None:
+    """Seconds until the next try, or None when there is to be none."""
+    if attempt >= ATTEMPTS or (isinstance(error, HttpError) and error.status not in TEMPORARY_STATUSES):
+        return None
+    if isinstance(error, HttpError) and error.retry_after:
+        return error.retry_after.total_seconds()
+    return BACKOFF_SECONDS * attempt * random.uniform(0.75, 1.25)

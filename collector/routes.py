@@ -1,0 +1,140 @@
+"""Collecting one provider: its routes in order, each under a deadline."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import timedelta
+from functools import cache
+
+from runfare.catalog.collection import Collection, Listing, Outcome
+from runfare.catalog.offer import Offer
+from runfare.collector.belief import doubt_about_size, require_offers, still_sold_out
+from runfare.collector.files.duplicates import one_per_key
+from runfare.collector.folder import SourceFolder
+from runfare.collector.http_cache import ReplyCache
+from runfare.collector.http_fetcher import HttpFetcher
+from runfare.collector.http_network import EventLoop, Network
+from runfare.collector.job import Job
+from runfare.collector.parsing import guarded
+from runfare.collector.source import Context, HttpError, OfflineError, Route, Source, SourceError, Supplement
+from runfare.collector.tidy import tidy_listing, without_secrets
+
+SOLD_OUT_MEMORY = timedelta(days=7)
+_SHARE_OF_TIME = 2 / 3  # for a route with others behind it, so that one that hangs leaves them some
+_STOCK = "stock"
+
+
+def collect_provider(source: Source, job: Job) -> Collection:
+    with asyncio.Runner(loop_factory=EventLoop) as runner:
+        return runner.run(_Visit(job).collect(source))
+
+
+class _Visit:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._folder = SourceFolder(job.data_dir, job.settings.name)
+        self._network = Network(offline=job.offline, timeout_s=job.settings.timeout.total_seconds())
+        self._known = cache(job.known)
+        self._problems: list[str] = []
+        self._retry_after: timedelta | None = None
+
+    async def collect(self, source: Source) -> Collection:
+        try:
+            return await self._first_that_serves(source)
+        finally:
+            await self._network.close()
+
+    async def _first_that_serves(self, source: Source) -> Collection:
+        usable = [route for route in source.routes if self._job.settings.api_key or not route.needs_key]
+        if not usable:
+            return self._job.ended("failed", "it needs an api_key")
+        routes = [route for route in usable if route is usable[0] or self._may_stand_in(route)]
+        asked = False
+        for route in routes:
+            try:
+                listing = await self._read(route.name, route.fetch, 1 if route is routes[-1] else _SHARE_OF_TIME)
+            except SourceError as error:
+                asked |= not isinstance(error, OfflineError)
+                self._note(route.name, error)
+            else:
+                return await self._judged(route, listing)
+        return self._ended("failed") if asked else self._job.skipped()
+
+    def _may_stand_in(self, route: Route) -> bool:
+        state = self._job.state
+        nothing_fresh = state.last_ok is None or state.is_stale(self._job.at, self._job.settings.max_age)
+        return not route.poorer or nothing_fresh or state.route == route.name
+
+    async def _read(self, name: str, fetch: Callable[[Context], Awaitable[Listing]], share: float) -> Listing:
+        job, seconds = self._job, self._job.seconds_left() * share
+        deadline = asyncio.get_running_loop().time() + seconds
+        replies = ReplyCache(self._folder.cache)
+        http = HttpFetcher(self._network, job.settings, replies, deadline)
+        context = Context(http=http, settings=job.settings, gpus=job.gpus, now=job.at, known=self._known)
+        try:
+            with guarded():
+                listing = tidy_listing(await _in_time(fetch(context), seconds), job.settings.name, job.secrets)
+                require_offers(listing)
+        except SourceError as error:
+            if http.last_body and not isinstance(error, OfflineError):
+                replies.forget_used()
+                self._keep_reply(name, http.last_body, error)
+            raise
+        return listing
+
+    def _keep_reply(self, name: str, body: bytes, error: SourceError) -> None:
+        if path := self._folder.keep_failed_reply(name, without_secrets(body, self._job.secrets)):
+            error.args = (f"{error} (last reply kept in {path.as_posix()})",)
+
+    async def _judged(self, route: Route, listing: Listing) -> Collection:
+        if route.supplement:
+            await self._add(route.supplement, listing)
+        offers = one_per_key(self._with_last_stock(listing.offers) if route.poorer else listing.offers)
+        if doubt := doubt_about_size(offers, route.name, self._job.state):
+            self._problems.append(f"{route.name}: {doubt}")
+        elif not route.poorer:
+            self._folder.note_served(_STOCK, self._job.at)
+        return self._ended("held" if doubt else "ok", route.name, Listing(offers, listing.rejected))
+
+    async def _add(self, supplement: Supplement, listing: Listing) -> None:
+        """When a supplement fails, its last offers stand until `max_age`, as a source's would."""
+        try:
+            extra = await self._read(supplement.name, supplement.fetch, _SHARE_OF_TIME)
+        except SourceError as error:
+            self._note(supplement.name, error)
+            if self._served_within(supplement.name, self._job.settings.max_age):
+                listing.offers += filter(supplement.covers, self._known())
+        else:
+            self._folder.note_served(supplement.name, self._job.at)
+            listing.offers += filter(supplement.covers, extra.offers)
+            listing.rejected += extra.rejected
+
+    def _with_last_stock(self, offers: list[Offer]) -> Sequence[Offer]:
+        return still_sold_out(offers, self._known()) if self._served_within(_STOCK, SOLD_OUT_MEMORY) else offers
+
+    def _served_within(self, part: str, span: timedelta) -> bool:
+        served = self._folder.last_served(part)
+        if served is None and self._job.state.last_ok:
+            served = self._job.state.last_ok
+            self._folder.note_served(part, served)
+        return served is not None and self._job.at - served <= span
+
+    def _note(self, name: str, error: SourceError) -> None:
+        self._problems.append(f"{name}: {error}")
+        if isinstance(error, HttpError) and error.retry_after:
+            self._retry_after = max(error.retry_after, self._retry_after or error.retry_after)
+
+    def _ended(self, outcome: Outcome, route: str | None = None, listing: Listing | None = None) -> Collection:
+        error = "; ".join(self._problems) or None
+        return self._job.ended(outcome, error, route=route, listing=listing, retry_after=self._retry_after)
+
+
+async def _in_time(reading: Awaitable[Listing], seconds: float) -> Listing:
+    try:
+        async with asyncio.timeout(seconds):
+            return await reading
+    except TimeoutError:
+        raise SourceError(f"timed out: no whole reply within {seconds:.3g} s") from None
+    finally:
+        # When one of several gathered requests fails, the others run on.
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()

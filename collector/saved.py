@@ -1,0 +1,22 @@
+"""Reading a reply that was saved to a file."""
+
+from typing import IO
+
+from runfare.catalog.collection import Listing
+from runfare.catalog.labels import GpuCatalog
+from runfare.collector.belief import require_offers
+from runfare.collector.documents import MAX_PAGE_BYTES
+from runfare.collector.http_body import decompressed
+from runfare.collector.parsing import guarded
+from runfare.collector.registry import BUILT_IN
+from runfare.collector.tidy import tidy_listing
+
+
+def parse_saved(kind: str, saved: IO[bytes], gpus: GpuCatalog) -> Listing:
+    """Under a collection's limits, but with no filter or de-duplication. Raises SourceError when it has no rows."""
+    body = decompressed(saved.read(MAX_PAGE_BYTES + 1))
+    with guarded():
+        listing = tidy_listing(BUILT_IN[kind].load().parse(body, gpus), kind)
+    if not listing.rejected:
+        require_offers(listing)
+    return listing

@@ -1,0 +1,87 @@
+"""Reading RunPod's pricing page: its structured data, or in other layouts the attributes of its rows."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from runfare.catalog.collection import Listing
+from runfare.collector.documents import load_html, load_json, page_title
+from runfare.collector.parsing import dig, number, row, text
+from runfare.collector.source import SourceError
+from runfare.collector.sources.runpod_quotes import CLOUDS, Quote, recorded_pods
+
+if TYPE_CHECKING:
+    from bs4 import Tag
+
+_PRODUCT = re.compile(r"(.+) GPU on Runpod", re.IGNORECASE)
+_VRAM = re.compile(r"\b(\d{1,4}) ?GB VRAM", re.IGNORECASE)
+_NOT_OFFERED = {"", "-", "–", "—", "n/a"}
+
+
+def page_quotes(body: bytes, listing: Listing) -> list[Quote]:
+    page = load_html(body)
+    quotes = _structured_quotes(page, listing) or _row_quotes(page, listing)
+    if not quotes and not listing.rejected:
+        raise SourceError(f"found no GPU prices in the page{page_title(body)}; it may be a login page, or redesigned")
+    return quotes
+
+
+def _structured_quotes(page: "Tag", listing: Listing) -> list[Quote]:
+    quotes = []
+    for product in _products(page):
+        label = " ".join(product["name"].split())
+        if not (named := _PRODUCT.fullmatch(label)):
+            continue
+        for offer in _as_list(dig(product, "offers", "offers") or product.get("offers")):
+            cloud = str(dig(offer, "name")).lower().removesuffix(" cloud")
+            if cloud in CLOUDS:
+                with row(listing, f"{label} ({cloud})"):
+                    currency = offer.get("priceCurrency") or dig(product, "offers", "priceCurrency") or "USD"
+                    if currency != "USD":
+                        raise ValueError(f"the price is in {currency}, not dollars")
+                    quotes += _quotes(named[1], label, cloud, offer.get("price"), None)
+    return quotes
+
+
+def _products(page: "Tag") -> Iterator[dict[str, Any]]:
+    for script in page.find_all("script", type="application/ld+json"):
+        try:
+            document = load_json(script.string or "")
+        except SourceError:
+            continue  # a broken block about something else must not hide the prices
+        for item in _as_list(dig(document, "@graph") or document):
+            if "Product" in _as_list(dig(item, "@type")) and isinstance(item.get("name"), str):
+                yield item
+
+
+def _row_quotes(page: "Tag", listing: Listing) -> list[Quote]:
+    quotes = []
+    for line in page.select(".gpu-pricing-row, .gpu_table-row") or page.select("[data-secure-cloud-price]"):
+        title = line.select_one(".gpu-pricing-row__model-wrapper, .gpu_name")
+        name = title.get_text(" ", strip=True) if title else next(line.stripped_strings, "")
+        vram = _VRAM.search(line.get_text(" ", strip=True))
+        for cloud in CLOUDS:
+            attribute = f"data-{cloud}-cloud-price"
+            holder = line if line.has_attr(attribute) else line.select_one(f"[{attribute}]")
+            if holder and (price := str(holder[attribute]).strip()).lower() not in _NOT_OFFERED:
+                with row(listing, f"{name} ({cloud})"):
+                    label = text(name, "the GPU's name")
+                    quotes += _quotes(label, label, cloud, price.removeprefix("$"), float(vram[1]) if vram else None)
+    return quotes
+
+
+def _quotes(name: str, label: str, cloud: str, price: object, vram_gb: float | None) -> list[Quote]:
+    usd = number(price, "the price")
+    return [Quote(id=_api_id(name), label=label, cloud=cloud, usd_per_gpu_hour=usd, vram_gb=vram_gb)] if usd else []
+
+
+def _api_id(name: str) -> str:
+    """The page uses short names, and an offer must keep its identity when the route changes."""
+    pods = recorded_pods()
+    by_name = {pod["name"].casefold(): gpu for gpu, pod in pods.items()}
+    by_id = {gpu.casefold().removeprefix("nvidia "): gpu for gpu in pods}
+    return (by_id | by_name).get(name.casefold().removeprefix("nvidia "), name)
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
