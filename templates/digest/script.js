@@ -11,7 +11,8 @@ function usd(amount) {
 
 // The twin of short_usd in scales.py.
 function shortUsd(exact) {
-  const amount = Number(exact >= 10 && exact < 100 ? exact.toFixed(2) : exact.toPrecision(3));
+  const amount = Number(exact.toPrecision(exact < 0.1 ? 2 : exact >= 10 && exact < 100 ? 4 : 3));
+  if (amount > 0 && amount < 0.01) return Number((amount * 100).toPrecision(2)) + "¢";
   for (const [size, suffix] of [[1e12, "T"], [1e9, "B"], [1e6, "M"], [1e3, "k"]]) {
     if (amount >= size) return "$" + Number((amount / size).toPrecision(3)) + suffix;
   }

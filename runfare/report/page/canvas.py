@@ -130,7 +130,7 @@ class Canvas:
 
     def x_axis(self, scale: Scale, title: str) -> None:
         """Ticks whose labels would crowd the one before are left out."""
-        marks, free_from = [], 0.0
+        marks, free_from = [], LEFT - 3 if scale.start >= LEFT else 0.0
         for value, text in scale.ticks:
             x, half = scale(value), text_width(text) / 2
             if x - half >= free_from and x + half <= WIDTH:

@@ -1,7 +1,7 @@
 """What changed for a workload. It reads the recorded winners, not the alerts, which are damped."""
 
 from collections.abc import Sequence
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 
 from runfare.catalog.figures import usd
 from runfare.recommender.plan import Plan
@@ -12,12 +12,16 @@ from runfare.storage.page import PastPick
 _NOTICEABLE = 0.005
 
 
-def what_changed(winner: Plan | None, recorded: Sequence[PastPick], zone: tzinfo) -> str:
+def what_changed(winner: Plan | None, recorded: Sequence[PastPick], now: datetime, zone: tzinfo) -> str:
     if not recorded:
         return "No earlier refresh to compare with."
     differing = [index for index, pick in enumerate(recorded) if _differs(pick, winner)]
     if not differing:
-        return f"Nothing since {moment_text(recorded[0].at, zone)}."
+        return (
+            "Nothing yet: this is its first refresh."
+            if recorded[0].at >= now
+            else f"Nothing since {moment_text(recorded[0].at, zone)}."
+        )
     before, later = recorded[differing[-1]], recorded[differing[-1] + 1 :]
     when = moment_text(later[0].at, zone) if later else "Since the last refresh"
     if before.total_usd is None:

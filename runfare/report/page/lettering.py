@@ -12,7 +12,7 @@ _WIDTHS = (
     dict.fromkeys(map(chr, range(32, 127)), 0.6)
     | dict.fromkeys(" .,:;!'|/ijlftI", 0.3)
     | dict.fromkeys("-()r", 0.35)
-    | dict.fromkeys("0123456789$abdeghnopquL", 0.57)
+    | dict.fromkeys("0123456789$¢abdeghnopquL", 0.57)
     | dict.fromkeys("cksvxyz", 0.51)
     | dict.fromkeys("ABEFKPSTVXYZ&", 0.68)
     | dict.fromkeys("CDGHNOQRUw", 0.78)

@@ -36,12 +36,15 @@ class Scale:
 
 def short_usd(amount: float) -> str:
     """Money in few characters. The page's script has a twin of this."""
-    amount = round(amount, 2) if 10 <= amount < 100 else float(f"{amount:.3g}")
+    digits = 2 if amount < 0.1 else 4 if 10 <= amount < 100 else 3
+    amount = float(f"{amount:.{digits}g}")
+    if 0 < amount < 0.01:
+        return f"{amount * 100:g}¢"
     for size, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
         if amount >= size:
             return f"${amount / size:.3g}{suffix}"
-    text = f"{amount:.10f}".rstrip("0").removesuffix(".")
-    return f"${amount:.2f}" if len(text.partition(".")[2]) == 1 else f"${text}"
+    text = f"${amount:g}"
+    return f"{text}0" if text[-2] == "." else text
 
 
 def round_step(at_least: float, multiples: Sequence[float] = (1, 2, 5, 10)) -> float:

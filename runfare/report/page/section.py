@@ -44,7 +44,7 @@ class Section:
 
     @property
     def changed(self) -> str:
-        return what_changed(self.advice.ranking.winner, self.recorded, self.zone)
+        return what_changed(self.advice.ranking.winner, self.recorded, self.answer.at, self.zone)
 
     @cached_property
     def best_by_gpu(self) -> dict[str, Plan]:

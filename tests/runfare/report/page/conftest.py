@@ -1,0 +1,41 @@
+import os
+import shutil
+
+import pytest
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while Playwright runs, no other test in the process can start an event loop."""
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        (pytest.fail if os.environ.get("RUNFARE_REQUIRE_BROWSER") else pytest.skip)("needs Chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=_QUIET)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page, and afterwards fails the test if it logged, threw, opened a dialog or asked for anything."""
+    tabs, complaints = [], []
+
+    def open_page(path, *, width=1280, scheme="light", javascript=True):
+        viewport = {"width": width, "height": 900}
+        tab = browser.new_page(viewport=viewport, color_scheme=scheme, java_script_enabled=javascript, offline=True)
+        tabs.append(tab)
+        tab.set_default_timeout(20_000)
+        tab.on("console", lambda message: complaints.append(message.text))
+        tab.on("pageerror", lambda error: complaints.append(str(error)))
+        tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+        tab.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        tab.goto(path.as_uri())
+        return tab
+
+    yield open_page
+    for tab in tabs:
+        tab.close()
+    assert complaints == []

@@ -1,0 +1,210 @@
+"""What the page says, read from its HTML."""
+
+import re
+from datetime import UTC, datetime
+
+import pytest
+from msgspec.structs import replace
+
+from runfare.storage.store import open_empty
+from tests.support.digest import (
+    Newsroom,
+    measured_offers,
+    measured_workload,
+    modelled_workloads,
+    wide_market,
+    words,
+)
+from tests.support.store import offer
+
+WAITING = measured_workload(extra="wait_usd_per_day = 50")
+
+
+@pytest.fixture
+def newsroom(tmp_path):
+    with open_empty() as db:
+        yield lambda workloads=WAITING, sources=("acme",): Newsroom(tmp_path, db, workloads, sources)
+
+
+def rows(table):
+    return [[words(cell) for cell in row.select("th, td")] for row in table.select("tbody tr")]
+
+
+def chart(page, caption):
+    return next(figure for figure in page.select("figure") if caption in words(figure.figcaption))
+
+
+def test_the_summary_says_what_to_rent_for_how_much_and_by_when(newsroom):
+    room = newsroom(
+        '[digest]\ntimezone = "Asia/Tokyo"\n' + measured_workload(extra="wait_usd_per_day=50\nbudget_usd=3000")
+    )
+    room.now = datetime(2026, 3, 1, 20, tzinfo=UTC)
+    room.collect(measured_offers(url="https://acme.example/rent?a=1&b=2"))
+    page = room.read()
+    card = words(page.select_one(".card"))
+    assert "Rent 1 × H100-SXM on acme $3,458 invoice + $2,894 of waiting = $6,352" in card
+    assert "Done in 57.9 days, by Wed 29 Apr 2026. Over the $3,000 budget." in card
+    assert "From your measurement" in card
+    assert page.select_one(".card .go a")["href"] == "https://acme.example/rent?a=1&b=2"
+    assert "Prices as of 2 Mar 2026, 05:00 JST." in words(page.header)
+
+
+def test_the_figures_around_the_winner(newsroom):
+    room = newsroom(measured_workload(extra='wait_usd_per_day = 50\ndeadline = "300d"'))
+    room.collect(measured_offers())
+    page = room.read()
+    assert [row[:2] for row in rows(page.select_one(".switches"))] == [
+        ["$0", "1 × RTX-4090 on acme"],
+        ["$12.24", "1 × H100-SXM on acme"],
+    ]
+    assert [words(total) for total in page.select(".column .total")] == ["$11.9k", "$8.23k", "$6.35k"]
+    assert "deadline: 300 days" in words(chart(page, "frontier").svg)
+    # The A100 waits for $4,822.53, which leaves $1,529.32 of the winner's total for 2,314.8 hours.
+    assert "$1.47 now, $0.66 to win" in words(chart(page, "break-even").svg)
+    assert "loses even if free" in words(chart(page, "break-even").svg)
+    assert "RTX-4090 on acme saves $1,792 on the invoice but takes 204 days, which adds $7,319 of waiting" in words(
+        page
+    )
+
+
+def test_a_change_of_winner_shows_in_the_summary_and_the_history(newsroom):
+    room = newsroom(measured_workload())
+    for days_ago in range(6, -1, -1):
+        room.collect(measured_offers({"H100-SXM": 1.0} if days_ago < 3 else {}), days_ago=days_ago, decide=True)
+    page = room.read()
+    assert "a new winner. It was RTX-4090 on acme (on-demand) at $1,667." in words(page.select_one(".card"))
+    history = chart(page, "Rings mark")
+    assert [words(ring).partition(": ")[2] for ring in history.select("circle.change")] == ["H100-SXM on acme, $1,389"]
+    assert "now $1,389" in words(history.svg)
+    assert "switch to 1 × H100-SXM" in words(page.select_one("#alerts dd"))
+
+
+def test_the_first_hours_are_drawn_from_each_refresh(newsroom):
+    room = newsroom(measured_workload())
+    room.collect(measured_offers(), days_ago=0.2, decide=True)
+    room.collect(measured_offers(available=False), days_ago=0.15, decide=True)
+    room.collect(measured_offers({"RTX-4090": 0.30}), days_ago=0.1, decide=True)
+    page = room.read()
+    assert "feasible again" in words(page.select_one(".card"))
+    assert len(chart(page, "each refresh").select("path.cost")) == 2
+
+
+@pytest.mark.parametrize(
+    ("later", "said"),
+    [
+        (measured_offers(), "Nothing since"),
+        (measured_offers({"RTX-4090": 0.17}), "the same winner, its total down 50% from $1,667."),
+        (measured_offers(available=False), "no longer feasible. It was RTX-4090 on acme"),
+    ],
+)
+def test_what_changed(newsroom, later, said):
+    room = newsroom(measured_workload())
+    room.collect(measured_offers(), days_ago=1, decide=True)
+    room.collect(later, decide=True)
+    assert said in words(room.read().select_one(".card"))
+
+
+def test_a_single_refresh_has_no_history_to_draw(newsroom):
+    room = newsroom()
+    room.collect(measured_offers()[:1], decide=True)
+    page = room.read()
+    assert "No history yet" in words(page)
+    assert "first refresh" in words(page.select_one(".card"))
+
+
+def test_an_infeasible_workload_says_what_to_relax(newsroom):
+    room = newsroom(measured_workload(extra='deadline = "30d"'))
+    room.collect(measured_offers())
+    page = room.read()
+    (relax, *_) = room.answer.workloads[0].ranking.relax
+    assert f"No plan is feasible Try {relax}" in words(page.select_one(".card"))
+    assert "Would miss the deadline: 3 ruled out." in words(page.select_one("#w1"))
+
+
+def test_serving_is_priced_by_the_million_tokens(newsroom):
+    speed = '[[workloads.chat.measured]]\ngpu = "A100-SXM-80GB"\ntokens_per_s = 3679'
+    room = newsroom(f'[workloads.chat]\nkind = "inference"\nmeasured_only = true\n{speed}')
+    room.collect(measured_offers({"A100-SXM-80GB": 1.82}))
+    page = room.read()
+    assert "$0.14 per million tokens Serves 3,679 tokens a second for $1.82 an hour." in words(page.select_one(".card"))
+    assert rows(page.select_one(".plans"))[0][4:6] == ["3,679", "$0.14"]
+    assert not page.select(".slider")
+
+
+def test_the_lowest_price_is_one_that_can_be_rented(newsroom):
+    room = newsroom(sources=("acme", "old"))
+    room.collect([offer(provider="old", source="old", usd_per_hour=1)], source="old", days_ago=3)
+    room.collect(
+        [
+            offer("sold", 1.5, available=False),
+            offer("eight", 20, gpu_count=8, available=True),
+            offer("doubtful", 0.1, suspect="far below the market"),
+            offer("reserved", 1.2, tier="reserved", term_months=12),
+            offer("spot", 0.9, tier="spot"),
+            offer("gone", 1.8, provider="bolt", available=False),
+            offer("peer", 2.6, provider="crowd", tier="community"),
+            offer("new", 4, gpu=None, label="ZX900 256GB"),
+        ]
+    )
+    page = room.read()
+    matrix = page.select_one(".matrix")
+    cells = dict(zip(map(words, matrix.select("thead th")), rows(matrix)[0], strict=True))
+    del cells["Trend"]
+    assert cells == {
+        **{"GPU": "H100-SXM", "Lowest": "2.50", "At": "acme", "Spot": "0.90"},
+        **{"acme": "2.50", "bolt": "1.80 sold out", "crowd": "2.60c", "old": "1.00†"},
+    }
+    assert [words(cell) for cell in matrix.select("td.low.in")] == ["2.50"]
+    assert "Prices from old are stale" in words(page.select(".banner")[1])
+    sources, suspects, unrecognised = map(rows, page.select("#sources table"))
+    assert [row[:4] for row in sources] == [["old", "stale", "3.0 days", "1"], ["acme", "fresh", "under 1 min", "8"]]
+    assert suspects == [["H100 SXM on acme far below the market", "1", "$0.10"]]
+    assert unrecognised == [["ZX900 256GB on acme", "1", "$4.00"]]
+
+
+def test_movers_compare_with_a_week_ago(newsroom):
+    room = newsroom()
+    for days_ago in range(12, -1, -1):
+        prices = {"A100-SXM-80GB": 9} if days_ago > 9 else {"H100-SXM": 2, "RTX-4090": 0.51} if days_ago < 3 else {}
+        room.collect(measured_offers(prices), days_ago=days_ago)
+    page = room.read()
+    assert rows(page.select_one("[aria-label='Biggest falls']")) == [["H100-SXM on acme", "$2.49", "$2.00", "−20%"]]
+    assert rows(page.select_one("[aria-label='Biggest rises']")) == [["RTX-4090 on acme", "$0.34", "$0.51", "+50%"]]
+    assert {row[0]: row[3] for row in rows(page.select_one(".matrix"))}["A100-SXM-80GB"] == "−84%"
+
+
+def test_when_every_price_is_stale_a_banner_says_so(newsroom):
+    room = newsroom()
+    room.collect(measured_offers(), days_ago=9)
+    page = room.read()
+    assert "Every price is stale" in words(page.select(".banner")[1])
+    assert "This price is stale." in words(page.select_one(".card"))
+    assert len(rows(page.select_one(".matrix"))) == 3
+
+
+def test_a_secret_in_a_source_error_is_hidden(newsroom):
+    room = newsroom()
+    room.settings = replace(room.settings, secrets=frozenset({"sk-12345"}))
+    room.collect(measured_offers(), days_ago=0.1)
+    room.collect([], outcome="failed", error="HTTP 401 for key sk-12345")
+    assert rows(room.read().select_one("#sources table"))[0][1] == "failing HTTP 401 for key [secret]"
+
+
+def test_ten_workloads_over_a_wide_market_stay_under_500_kb(newsroom):
+    room = newsroom(modelled_workloads(10))
+    for days_ago in (4, 3, 2, 1, 0):
+        room.collect(wide_market(25, seed=days_ago), days_ago=days_ago)
+    html = room.write().read_text(encoding="utf-8")
+    assert len(html.encode()) < 500_000
+    assert html.count('<svg class="chart"') == 40
+    assert "20 of the 25 providers" in html
+    assert re.search(r"The best 20 of \d{3} plans", html)
+
+
+def test_workloads_beyond_twenty_get_only_a_summary(newsroom):
+    room = newsroom("".join(measured_workload(f"run-{number}") for number in range(22)))
+    room.collect(measured_offers())
+    page = room.read()
+    assert (len(page.select(".card")), len(page.select(".plans"))) == (22, 20)
+    assert "the first 20 of 22 workloads" in words(page)
+    assert all(page.select_one(link["href"]) for link in page.select("a[href^='#']"))

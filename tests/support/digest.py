@@ -1,0 +1,101 @@
+"""Made-up markets, and the digests that the real store, ranking and alert rules make of them."""
+
+import json
+import random
+from datetime import UTC, datetime, timedelta
+
+from bs4 import BeautifulSoup
+
+from runfare.advise import advise_stored
+from runfare.alerting import record_alerts
+from runfare.catalog.tables import built_in_gpus
+from runfare.config.load import load_settings
+from runfare.report.site import write_site
+from tests.support.store import offer, record
+
+MARKUP = '<img src=x onerror="alert(1)">&amp;</text></script>'
+
+# Worked example 5 of the cost model: with waiting, the H100 passes the 4090 at $12.24 a day.
+SPEEDS_AND_PRICES = {"RTX-4090": (850, 0.34), "A100-SXM-80GB": (1800, 1.47), "H100-SXM": (3000, 2.49)}
+
+
+def measured_workload(name="pretrain", extra=""):
+    table = f"workloads.{json.dumps(name)}"
+    speeds = "".join(
+        f'[[{table}.measured]]\ngpu = "{gpu}"\ntokens_per_s = {speed}\n'
+        for gpu, (speed, _) in SPEEDS_AND_PRICES.items()
+    )
+    return f'[{table}]\ntokens = "15B"\nmeasured_only = true\nstartup = "0s"\n{extra}\n{speeds}'
+
+
+def measured_offers(prices=None, **fields):
+    return [
+        offer(gpu, (prices or {}).get(gpu, price), gpu=gpu, label=gpu, **fields)
+        for gpu, (_, price) in SPEEDS_AND_PRICES.items()
+    ]
+
+
+def wide_market(providers, seed=0):
+    """Each provider sells two in five of the catalog's GPUs, at prices that the seed moves."""
+    chance = random.Random(seed)
+    return [
+        offer(
+            f"{gpu.gpu}-{size}",
+            round(size * (0.15 + gpu.half_tflops / 400) * chance.uniform(0.8, 1.6), 2),
+            provider=f"cloud-{number}",
+            gpu=gpu.gpu,
+            label=gpu.gpu,
+            gpu_count=size,
+            tier=tier,
+            available=chance.choice((True, True, None, False)),
+            url=f"https://cloud-{number}.example/console/deploy?gpu={gpu.gpu}",
+        )
+        for number in range(providers)
+        for place, gpu in enumerate(built_in_gpus().values())
+        if (place + number) % 5 < 2
+        for size in (1, 8)
+        for tier in (("on-demand", "spot") if number % 3 else ("on-demand", "community"))
+    ]
+
+
+def modelled_workloads(count):
+    """From minutes and cents to years and millions."""
+    kinds = [
+        'model = "Llama-3.1-8B"\nmethod = "lora"\ntokens = "500M"\nwait_usd_per_day = 50\ndeadline = "3d"',
+        'model = "Llama-3.1-70B"\nmethod = "lora"\ntokens = "2B"\nwait_usd_per_day = 200\nbudget_usd = 100',
+        'model = "1.5B"\ntokens = "15B"',
+        'model = "0.1B"\ntokens = "1M"\nstartup = "0s"\nwait_usd_per_day = 1',
+        'model = "Llama-3.1-8B"\ntokens = "15T"\nwait_usd_per_day = 5000',
+    ]
+    return "".join(f"[workloads.run-{number}]\n{kinds[number % len(kinds)]}\n" for number in range(count))
+
+
+class Newsroom:
+    """Collects into a store, and writes the digest, as a cycle does."""
+
+    def __init__(self, folder, db, workloads, sources=("acme",)):
+        files = "".join(f'[sources.{name}]\nkind = "file"\npath = "{name}.csv"\nmax_age = "2d"\n' for name in sources)
+        config = folder / "runfare.toml"
+        config.write_text(f"collect = {json.dumps(list(sources))}\n{files}{workloads}", encoding="utf-8")
+        self.db, self.settings, self.site = db, load_settings(config), folder / "site"
+        self.now = datetime.now(UTC).replace(microsecond=0)
+
+    def collect(self, offers, *, days_ago=0.0, decide=False, **fields):
+        at = self.now - timedelta(days=days_ago)
+        record(self.db, at, *offers, max_age=timedelta(days=2), **fields)
+        if decide:
+            record_alerts(self.db, self.settings, self._answer(at), at)
+
+    def write(self):
+        self.answer = self._answer(self.now)
+        return write_site(self.site, self.settings, self.answer, self.db)
+
+    def read(self):
+        return BeautifulSoup(self.write().read_text(encoding="utf-8"), "lxml")
+
+    def _answer(self, at):
+        return advise_stored(self.settings, self.db, list(self.settings.workloads.values()), at)
+
+
+def words(element):
+    return " ".join(element.get_text().split())
