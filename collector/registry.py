@@ -26,9 +26,10 @@ class BuiltIn(Struct, frozen=True):
         return source
 
 
+# As many as ten searches cover. Each further gaming card takes about three more.
 _VAST_GPUS = (
     *("B300", "B200", "H200", "H200 NVL", "H100 SXM", "H100 NVL", "H100 PCIE", "A100 SXM4", "A100 PCIE", "L40S"),
-    *("RTX PRO 6000 S", "RTX PRO 6000 WS", "RTX 5090", "RTX 4090", "RTX 3090"),
+    *("RTX PRO 6000 S", "RTX PRO 6000 WS", "RTX 5090", "RTX 4090"),
 )
 _VAST_OPTIONS: dict[str, OptionValue] = {
     "gpus": _VAST_GPUS,

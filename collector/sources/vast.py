@@ -1,7 +1,7 @@
 """Vast.ai: a marketplace's keyless search, in which an offer is some GPUs of one host's machine."""
 
-import asyncio
 import time
+from asyncio import sleep
 from collections import deque
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -33,8 +33,10 @@ async def fetch(context: Context) -> Listing:
         await _wait_for_turn(sent)
         reply = load_json(await context.http.post(API, json=_request(search, context)))
         rows = _rows(reply)
-        if len(rows) >= REPLY_CAP or reply.get("truncated"):
+        if len(rows) >= REPLY_CAP:
             plan.narrow(search, _read(rows, context.gpus).offers)
+        elif reply.get("truncated"):
+            raise SourceError(f"the reply says that it is truncated, at {len(rows)} offers")
         parts.append(_read([each for each in rows if _is_wanted(each, context)], context.gpus, context.now))
     missed = [Rejection(str(search), "not searched: raise max_requests and timeout") for search in plan.unseen()]
     return joined([*parts, Listing(rejected=missed)])
@@ -47,7 +49,7 @@ def parse(body: bytes, gpus: GpuCatalog) -> Listing:
 async def _wait_for_turn(sent: deque[float]) -> None:
     if sent:
         window_ends = sent[0] + 60 if len(sent) == sent.maxlen else 0
-        await asyncio.sleep(max(sent[-1], window_ends) + PAUSE_SECONDS - time.monotonic())
+        await sleep(max(sent[-1], window_ends) + PAUSE_SECONDS - time.monotonic())
     sent.append(time.monotonic())
 
 
