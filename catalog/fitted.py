@@ -6,24 +6,38 @@ from msgspec import Struct
 
 from runfare.catalog.tables import read_rows
 
+CONSTANTS_FILE = "fitted.csv"
+CLASSES_FILE = "workload_classes.csv"
+
 
 class Constants(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Every fitted number of the language-model estimate. data/fitted.csv says what each one means."""
 
     matmul_efficiency: float
     power_exponent: float
+    half_fill_outputs: float
+    recompute_cost: float
     attention_cost: float
+    attention_cost_tuned: float
+    portable_attention_cost: float
     traffic_eager: float
     traffic_fused: float
     traffic_tuned: float
-    host_ms_eager: float
-    host_ms_fused: float
+    adapter_traffic: float
+    fp8_cast_traffic: float
     dequantise_bytes: float
-    fp8_cast_bytes: float
-    activation_scale: float
+    launch_ms: float
+    launch_ms_tuned: float
+    adapter_launches: float
+
+    activation_scale_eager: float
     logit_bytes_eager: float
+    logit_bytes_fused: float
     runtime_gb: float
+    allocator_slack: float
+
     speed_spread: float
+    unknown_framework_spread: float
     ratio_spread: float
     close_call_spread: float
 
@@ -35,19 +49,20 @@ class Constant(Struct, frozen=True):
 
 
 class WorkloadClass(Struct, frozen=True, kw_only=True):
-    """How a kind of job that is not a language model spends its time, as shares of one step on the reference GPU."""
+    """How a kind of job that is not a language model spends one step on the reference GPU."""
 
     name: str
-    compute_share: float  # the rest is memory traffic
+    compute_share: float
+    memory_share: float  # what these two leave is host time, which no GPU shortens
     exchange_share: float  # added by exchanging gradients over the reference GPU's link
     spread: float  # the factor that bounds 80% of held-out errors in the speed ratio of two GPUs
 
 
 @cache
 def fitted_constants() -> Constants:
-    return Constants(**{row.name: row.value for row in read_rows("fitted.csv", Constant)})
+    return Constants(**{row.name: row.value for row in read_rows(CONSTANTS_FILE, Constant)})
 
 
 @cache
 def workload_classes() -> dict[str, WorkloadClass]:
-    return {row.name: row for row in read_rows("workload_classes.csv", WorkloadClass)}
+    return {row.name: row for row in read_rows(CLASSES_FILE, WorkloadClass)}

@@ -18,7 +18,7 @@ _VARIANT = re.compile(r"([-_ ](instruct|chat|it|pt|base|hf|thinking|v\d+(\.\d+)?
 
 
 def find_model(name_or_size_or_path: str, folder: Path) -> Model:
-    """A catalog name, a Hugging Face id in the catalog, a size such as "1.5B", or a config.json relative to `folder`."""
+    """A catalog name, a Hugging Face id in the catalog, a size such as "1.5B", or a config.json in `folder`."""
     text = name_or_size_or_path.strip()
     if size := _SIZE.fullmatch(text):
         return model_of_size(text, float(size[1]) * _BILLIONS[size[2].lower()])

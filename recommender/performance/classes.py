@@ -1,10 +1,10 @@
 """Relative speeds for jobs that are not language models."""
 
-from runfare.catalog.fitted import fitted_constants, workload_classes
+from runfare.catalog.fitted import Constants, WorkloadClass, fitted_constants, workload_classes
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.tables import built_in_gpus
-from runfare.recommender.performance.hardware import matmul_flops, ring_bandwidth
-from runfare.recommender.performance.setup import Cluster
+from runfare.recommender.performance.hardware import matmul_flops
+from runfare.recommender.performance.links import links_of
 
 REFERENCE_GPU = "A100-SXM-80GB"
 
@@ -16,9 +16,15 @@ def class_names() -> tuple[str, ...]:
 
 def class_speed(name: str, gpu: Gpu, *, gpus_per_node: int, nodes: int) -> float:
     """Speed of the whole run, where one reference GPU is 1."""
-    kind, reference, constants = workload_classes()[name], built_in_gpus()[REFERENCE_GPU], fitted_constants()
-    cluster = Cluster(gpu, gpus_per_node, nodes, gpu.half_precision)
+    return relative_speed(workload_classes()[name], gpu, gpus_per_node, nodes, fitted_constants())
+
+
+def relative_speed(kind: WorkloadClass, gpu: Gpu, gpus_per_node: int, nodes: int, constants: Constants) -> float:
+    """Each share of the reference GPU's step is scaled by the part of the hardware that bounds it."""
+    reference, gpus = built_in_gpus()[REFERENCE_GPU], gpus_per_node * nodes
+    links = links_of(gpu, gpus_per_node, nodes)
     compute = kind.compute_share * matmul_flops(reference, constants) / matmul_flops(gpu, constants)
-    memory = (1 - kind.compute_share) * reference.mem_bw_gbs / gpu.mem_bw_gbs
-    slowness = ring_bandwidth(Cluster(reference, 8, 1, "bf16")) / ring_bandwidth(cluster)
-    return cluster.size / (compute + memory + kind.exchange_share * slowness * (1 - 1 / cluster.size))
+    memory = kind.memory_share * reference.mem_bw_gbs / gpu.mem_bw_gbs
+    host = 1 - kind.compute_share - kind.memory_share
+    exchange = kind.exchange_share * (1 - 1 / gpus) * links_of(reference, 1, 1).local / links.ring
+    return gpus / ((compute + memory + host + exchange) * (1 + links.straggling))

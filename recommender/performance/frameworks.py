@@ -1,24 +1,82 @@
 """Training software, sorted by how it drives the GPU."""
 
+import math
 import re
 from functools import lru_cache
 from typing import Literal
 
-FrameworkClass = Literal["eager", "fused", "tuned"]
-DEFAULT_CLASS: FrameworkClass = "fused"
+from msgspec import Struct
 
-# The most optimised class that any part of a name matches wins, so "trl+liger" is fused.
-_NAMES: dict[FrameworkClass, str] = {
-    # Hand-written kernels or whole-step graphs, with communication hidden behind computation.
-    "tuned": "tuned megatron nemo primus transformerengine maxtext paxml llmc llmq surogate moddednanogpt",
-    # PyTorch with torch.compile, or with fused kernels for norms, activations and the loss.
-    "fused": "fused compile liger unsloth torchtitan torchtune foundry composer nanotron axolotl llamafactory",
-    # PyTorch modules run one operation at a time.
-    "eager": "eager hftrainer huggingface transformers trl peft accelerate deepspeed swift litgpt lightning",
-}
+from runfare.catalog.fitted import Constants
+
+FrameworkClass = Literal["eager", "typical", "fused", "tuned"]
+DEFAULT_CLASS: FrameworkClass = "typical"
+
+# The first line with a word that occurs in the name wins, so "trl+liger" is fused.
+_CLASSES: tuple[tuple[FrameworkClass, str], ...] = (
+    # Relatives of the tuned stacks that run on plain PyTorch kernels.
+    ("fused", "megatrondeepspeed automodel"),
+    # Hand-written kernels or one graph for the whole step, with communication hidden behind computation.
+    ("tuned", "megatron nemo primus transformerengine maxtext paxml axlearn llmc llmq surogate moddednanogpt"),
+    ("eager", "eager nocompile uncompiled unfused noliger"),
+    # torch.compile, or fused kernels for norms, activations and the loss.
+    ("fused", "fused compile liger unsloth torchtitan torchtune foundry composer nanotron neox colossal xtuner"),
+    ("fused", "fmsfsdp olmo lingua nanogpt nanochat levanter jax internevo veomni"),
+    # Trainers that run either way, as their settings say.
+    ("typical", "axolotl llamafactory swift litgpt lightning"),
+    # Hugging Face modules, run one operation at a time.
+    ("eager", "hftrainer huggingface transformers trl peft accelerate deepspeed optimum fastchat"),
+    ("tuned", "tuned"),
+)
+# These compute the loss a few tokens at a time, and never hold 32-bit logits for a whole batch.
+_CHUNKED_LOSS = "liger unsloth torchtune cutcross chunked fusedkernels llmc llmq surogate"
+# This keeps a checkpointed layer's input in host memory.
+_OFFLOADED_CHECKPOINTS = "unsloth"
+# The fit has runs of these. The others are placed by their design alone, so they get a wider range.
+_MEASURED = "hftrainer unsloth torchtitan torchtune foundry megatron primus llmc llmq surogate"
+
+# Assumptions, not fitted: the share of communication that stays exposed when there is computation to hide it behind.
+_EXPOSED = {"eager": 0.5, "fused": 0.25, "tuned": 0.1}
+
+
+class Software(Struct, frozen=True, kw_only=True):
+    kind: FrameworkClass
+    measured: bool
+    traffic: float  # times that a pass moves each activation through memory
+    attention_cost: float
+    layer_launch_s: float  # host time to launch one layer's kernels, forward and backward
+    exposed: float
+    activation_scale: float
+    logit_bytes: float
+    offloads_checkpoints: bool
+
+
+def framework_class(framework: str | None) -> FrameworkClass | None:
+    return next((kind for kind, words in _CLASSES if _mentions(framework, words)), None)
 
 
 @lru_cache(maxsize=256)
-def framework_class(framework: str | None) -> FrameworkClass:
+def software_of(framework: str | None, constants: Constants) -> Software:
+    kind = framework_class(framework) or DEFAULT_CLASS
+
+    def by_class(eager: float, fused: float, tuned: float) -> float:
+        return {"eager": eager, "typical": math.sqrt(eager * fused), "fused": fused, "tuned": tuned}[kind]
+
+    logit_bytes = by_class(constants.logit_bytes_eager, constants.logit_bytes_fused, constants.logit_bytes_fused)
+    return Software(
+        kind=kind,
+        measured=_mentions(framework, _MEASURED),
+        traffic=by_class(constants.traffic_eager, constants.traffic_fused, constants.traffic_tuned),
+        attention_cost=constants.attention_cost_tuned if kind == "tuned" else constants.attention_cost,
+        layer_launch_s=(constants.launch_ms_tuned if kind == "tuned" else constants.launch_ms) / 1000,
+        exposed=by_class(**_EXPOSED),
+        activation_scale=by_class(constants.activation_scale_eager, 1, 1),
+        logit_bytes=2 if _mentions(framework, _CHUNKED_LOSS) else logit_bytes,
+        offloads_checkpoints=_mentions(framework, _OFFLOADED_CHECKPOINTS),
+    )
+
+
+@lru_cache(maxsize=1024)
+def _mentions(framework: str | None, words: str) -> bool:
     folded = re.sub(r"[^a-z0-9]", "", (framework or "").casefold())
-    return next((kind for kind, names in _NAMES.items() if any(n in folded for n in names.split())), DEFAULT_CLASS)
+    return any(word in folded for word in words.split())

@@ -1,35 +1,58 @@
-"""What a GPU and its links sustain, in FLOPs and bytes a second."""
+"""The matrix-multiplication rate that a GPU holds for hours."""
+
+import math
+from functools import lru_cache
 
 from runfare.catalog.fitted import Constants
 from runfare.catalog.gpu import Gpu
-from runfare.recommender.performance.setup import Cluster
+from runfare.catalog.tables import built_in_gpus
 
-# Assumptions about links, not fitted: the share of a link's rated speed that a collective reaches.
-FABRIC_SHARE = 0.75  # NVLink and Infinity Fabric
-PCIE_SHARE = 0.4  # GPUs share PCIe switches and the link between CPU sockets
-HOST_STAGED_SHARE = 0.2  # GeForce cards have no peer-to-peer transfers, so each byte goes through host memory
+_SAME_SILICON = {"Turing": "Volta"}  # made on one process, so a FLOP costs them the same energy
 
 
+@lru_cache(maxsize=512)
 def matmul_flops(gpu: Gpu, constants: Constants) -> float:
-    """Sustained 16-bit rate. A card with many TFLOPS for each watt cannot hold its rated clock."""
-    per_watt = gpu.half_tflops / gpu.tdp_w if gpu.tdp_w else 1.0
-    share: float = constants.matmul_efficiency * per_watt**-constants.power_exponent
-    return gpu.half_tflops * 1e12 * min(share, 1.0)
+    """16-bit FLOPs a second. A card with many TFLOPS for each watt cannot keep up its best burst."""
+    burst = gpu.measured_matmul_tflops or _likely_burst_tflops(gpu, constants.power_exponent)
+    derating = math.pow(_tflops_per_watt(gpu), -constants.power_exponent)
+    return min(burst * constants.matmul_efficiency * derating, gpu.half_tflops) * 1e12
 
 
-def has_fabric(gpu: Gpu) -> bool:
-    return not gpu.link.casefold().startswith("pci")
+def fp8_speedup(gpu: Gpu) -> float:
+    return max((gpu.fp8_dense_tflops or 0) / gpu.half_tflops, 1)
 
 
-def link_bandwidth(gpu: Gpu) -> float:
-    """Between the GPUs of one machine."""
-    share = FABRIC_SHARE if has_fabric(gpu) else HOST_STAGED_SHARE if gpu.segment == "consumer" else PCIE_SHARE
-    return gpu.link_gbs_per_direction * 1e9 * share
+def outruns_portable_kernels(gpu: Gpu) -> bool:
+    """Common attention kernels are written for Ampere's instructions, which Ada and the RTX cards share.
+
+    Older and AMD cards run ports of them. Hopper and later data-centre chips, the only ones above 600 TFLOPS, need
+    other instructions to reach their peak.
+    """
+    return gpu.half_tflops > 600 or gpu.needs_rocm or not gpu.bf16_dense_tflops
 
 
-def ring_bandwidth(cluster: Cluster) -> float:
-    """Of a collective over every GPU, which is as fast as its slowest hop."""
-    link = link_bandwidth(cluster.gpu)
-    if cluster.nodes == 1:
-        return link
-    return min(link, 20e9 * cluster.gpus_per_node if has_fabric(cluster.gpu) else 10e9)
+def _tflops_per_watt(gpu: Gpu) -> float:
+    """Without a rated power, the catalog's trend: 1 at 400 TFLOPS, and twice that at four times the size."""
+    return gpu.half_tflops / gpu.tdp_w if gpu.tdp_w else math.sqrt(gpu.half_tflops / 400)
+
+
+def _likely_burst_tflops(gpu: Gpu, power_exponent: float) -> float:
+    """For a card that nobody measured: scaled from the middle one of its vendor's measured cards."""
+    measured = [(card, card.measured_matmul_tflops) for card in built_in_gpus().values() if card.measured_matmul_tflops]
+    shares = sorted(
+        tflops / card.half_tflops * math.pow(_tflops_per_watt(card) / _tflops_per_watt(gpu), power_exponent)
+        for card, tflops in measured
+        if card.needs_rocm == gpu.needs_rocm
+    )
+    burst = gpu.half_tflops * shares[len(shares) // 2]
+    per_watt = [tflops / card.tdp_w for card, tflops in measured if card.tdp_w and _silicon(card) == _silicon(gpu)]
+    if not (per_watt and gpu.tdp_w):
+        return burst
+    # A card with less power than its silicon needs slows down, though less than in proportion, as its voltage falls.
+    return math.sqrt(burst * min(burst, gpu.tdp_w * max(per_watt)))
+
+
+def _silicon(gpu: Gpu) -> tuple[str, bool]:
+    """The generation, and whether this is its compute die or its graphics die, which has far more FP32 units."""
+    compute_die = gpu.half_tflops > 6 * (gpu.fp32_tflops or math.inf)
+    return _SAME_SILICON.get(gpu.architecture, gpu.architecture), compute_die

@@ -2,11 +2,12 @@
 
 from msgspec import Struct
 
-from runfare.catalog.fitted import Constants
-from runfare.recommender.performance.setup import Layout, Recompute
-from runfare.recommender.performance.work import HALF, Work
+from runfare.recommender.performance.run import Run
+from runfare.recommender.performance.setup import RECOMPUTED, Layout, Recompute
+from runfare.recommender.performance.work import HALF
 
 GB = 2**30
+# A policy, not a fit: room for the model's error, and for the memory that the driver keeps.
 HEADROOM_SHARE = 0.08
 HEADROOM_GB = 1.0
 
@@ -15,32 +16,64 @@ class Memory(Struct, frozen=True, gc=False):
     weights: float
     gradients: float
     optimizer: float
-    activations: float  # this and the logits are for one sequence
-    logits: float
+    gathered: float  # layers made whole from their shards while they run
+    activations: float  # kept for the backward pass; this and the next are for one sequence
+    transient: float  # the logits and their loss, or the running layer if that takes more
     runtime: float
+    slack: float  # what the allocator holds beyond the tensors, as a share of them
+
+    def tensors(self, micro_batch: int) -> float:
+        state = self.weights + self.gradients + self.optimizer + self.gathered
+        return state + micro_batch * (self.activations + self.transient)
 
     def total(self, micro_batch: int) -> float:
-        fixed = self.weights + self.gradients + self.optimizer + self.runtime
-        return fixed + micro_batch * (self.activations + self.logits)
+        return self.tensors(micro_batch) * (1 + self.slack) + self.runtime
+
+    def most_sequences(self, vram_gb: float) -> float:
+        """How many fit in one micro-batch, with headroom. The margin lets a job fit in exactly what it needs."""
+        usable = (vram_gb + 1e-9 - HEADROOM_GB) / (1 + HEADROOM_SHARE)
+        return (usable - self.total(0)) / (1 + self.slack) / (self.activations + self.transient)
 
 
 def with_headroom(peak_gb: float) -> float:
     return peak_gb * (1 + HEADROOM_SHARE) + HEADROOM_GB
 
 
-def memory_of(work: Work, gpus: int, layout: Layout, recompute: Recompute, constants: Constants) -> Memory:
-    model, sharding = work.job.model, layout.sharding
-    slices = layout.tensor * layout.pipeline
-    tokens = work.job.seq_len / (layout.tensor * layout.context)
-    kept = work.width * HALF * constants.activation_scale
-    if recompute == "full":
-        kept = model.layers * model.hidden * HALF + kept / model.layers
-    logit_bytes = constants.logit_bytes_eager if work.software == "eager" else 2 * HALF
+def memory_of(run: Run, layout: Layout, recompute: Recompute) -> Memory:
+    """A pipeline's first stage holds as many micro-batches as there are stages, so it saves no activations."""
+    model, software = run.job.model, run.software
+    weights, gradients, optimizer, gathered = _state_bytes(run, layout)
+    tokens = run.job.seq_len / (layout.tensor * layout.context)
+    everything = run.work.width * HALF * software.activation_scale
+    layer_inputs = 0 if software.offloads_checkpoints else model.layers * model.hidden * HALF
+    running_layer = 2 * everything / model.layers  # its activations, and their gradients
     return Memory(
-        work.weight_bytes / (gpus if sharding == "fsdp" else slices) / GB,
-        work.trained_params * HALF / (gpus if sharding in ("zero2", "fsdp") else slices) / GB,
-        work.optimizer_bytes / (slices if sharding == "ddp" else gpus) / GB,
-        tokens * kept / GB,
-        tokens * model.vocab * logit_bytes / GB,
-        constants.runtime_gb,
+        weights / GB,
+        gradients / GB,
+        optimizer / GB,
+        gathered / GB,
+        tokens * max(everything * (1 - RECOMPUTED[recompute]), layer_inputs) / GB,
+        tokens * max(model.vocab * software.logit_bytes, running_layer) / GB,
+        run.constants.runtime_gb,
+        run.constants.allocator_slack,
     )
+
+
+def _state_bytes(run: Run, layout: Layout) -> tuple[float, float, float, float]:
+    """Weights, gradients, optimizer state and gathered layers."""
+    work, sharding = run.work, layout.sharding
+    weights = work.weight_bytes
+    if run.job.method == "qlora" and run.software.kind == "eager":
+        weights += work.embedding_params * HALF  # PEFT widens what it does not quantise to 32 bits
+    whole = work.held_share(layout.expert) / layout.slices
+    shard, gathered = 1 / run.gpus, 0.0
+    if layout.stream_weights or (sharding == "fsdp" and run.gpus > layout.slices):
+        # The running layer, the next one and the embeddings, each with its gradient if it has one.
+        in_use = 2 * work.layer_params / run.job.model.layers + work.embedding_params
+        share = min(in_use / (work.layer_params + work.embedding_params), 1)
+        gathered = share * (weights + work.gradient_bytes) / layout.tensor
+    weights *= 0 if layout.stream_weights else shard if sharding == "fsdp" else whole
+    if layout.offload:
+        return weights, 0, 0, gathered
+    gradients = work.gradient_bytes * (shard if sharding in ("zero2", "fsdp") else whole)
+    return weights, gradients, work.optimizer_bytes * (whole if sharding == "ddp" else shard), gathered

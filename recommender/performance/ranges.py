@@ -1,18 +1,35 @@
-"""How far the model's speed ratios were off on sources that its fit left out, as factors such as 1.3."""
+"""How far the model was off on sources that its fit left out."""
+
+import math
 
 from runfare.catalog.fitted import fitted_constants, workload_classes
+from runfare.recommender.performance.run import Run
+from runfare.recommender.performance.speed import StepTime, peak_speed
+
+
+def speed_range(run: Run, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[float, float]:
+    """An 80% range for one GPU's speed, which is wider when the fit has no run of the framework."""
+    spread = run.constants.speed_spread if run.software.measured else run.constants.unknown_framework_spread
+    factor = math.pow(spread, doubt(step))
+    peak = peak_speed(run.job, run.cluster.gpu, run.cluster.precision)
+    return tokens_per_s_per_gpu / factor, min(tokens_per_s_per_gpu * factor, peak)
+
+
+def doubt(step: StepTime) -> float:
+    """From 1 to 3. Matrix multiplications run alike everywhere; the rest of a step depends on the software."""
+    return 3 - 2 * step.matmul / step.total
 
 
 def ratio_spread() -> float:
-    """Bounds 80% of the errors in the speed ratio of two GPUs."""
+    """The factor, such as 1.3, that bounds 80% of the errors in the speed ratio of two GPUs."""
     return fitted_constants().ratio_spread
 
 
 def close_call_spread() -> float:
-    """Bounds half of them: a smaller difference between two plans is a coin toss."""
+    """The factor that bounds half of them: a smaller difference between two plans is a coin toss."""
     return fitted_constants().close_call_spread
 
 
 def class_spread(name: str) -> float:
-    """Bounds 80% of them for a workload class."""
+    """The factor that bounds 80% of them for a workload class."""
     return workload_classes()[name].spread

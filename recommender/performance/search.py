@@ -1,54 +1,168 @@
 """The fastest way to launch a job on some hardware."""
 
+import math
+from collections.abc import Sequence
+
+from msgspec import Struct
+
 from runfare.catalog.fitted import fitted_constants
 from runfare.catalog.gpu import Gpu, Precision
 from runfare.recommender.job import Fit, Job, Launch, TooBig
-from runfare.recommender.performance.memory import memory_of, with_headroom
-from runfare.recommender.performance.setup import Cluster, Layout, Recompute, Setup
-from runfare.recommender.performance.speed import tokens_per_s
-from runfare.recommender.performance.work import work_of
+from runfare.recommender.performance.links import has_fabric
+from runfare.recommender.performance.memory import Memory, memory_of, with_headroom
+from runfare.recommender.performance.ranges import speed_range
+from runfare.recommender.performance.run import Run, run_of
+from runfare.recommender.performance.setup import Cluster, Layout, Recompute, Setup, Sharding
+from runfare.recommender.performance.speed import StepTime, peak_speed, step_time, step_tokens
 
-_RECOMPUTES: tuple[Recompute, ...] = ("none", "full")
+# Tokens in one optimizer step, as people train. A larger batch would hide communication, but change what is learnt.
+FINE_TUNING_BATCH = 2**17
+PRE_TRAINING_BATCH = 2**19
+LARGEST_BATCH = 2**22
+REPLICA_BATCH = 2**14  # on many GPUs the batch grows, up to the largest, so that each replica has this much
+# Beyond this many tokens a micro-batch gains little speed and risks memory. Small models need more to fill a GPU.
+MICRO_BATCH_TOKENS = 2**14
+SMALL_MODEL_B, SMALL_MODEL_MICRO_BATCH_TOKENS = 1, 2**16
+# Tensor parallelism is harder to launch, so it is tried only for long sequences, or large models on several nodes.
+LONG_SEQUENCE, LARGE_MODEL_B = 2**14, 60
+
+LAUNCHABLE: tuple[Recompute, ...] = ("none", "full")
+
+
+class Estimate(Struct, frozen=True, gc=False):
+    setup: Setup
+    step: StepTime
+    memory: Memory
+    tokens_per_s_per_gpu: float
+    fits: bool
+
+    @property
+    def memory_gb(self) -> float:
+        return self.memory.total(self.setup.micro_batch)
 
 
 def best_fit(
     job: Job, gpu: Gpu, *, vram_gb: float, gpus_per_node: int, nodes: int, precision: Precision
 ) -> Fit | TooBig:
-    work, cluster, constants = work_of(job), Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants()
-    most = 1 << max(16384 // job.seq_len, 1).bit_length() - 1
-    best: Fit | None = None
-    for layout in (Layout("ddp"), Layout("fsdp"))[: cluster.size]:
-        for recompute in _RECOMPUTES:
-            memory, batch = memory_of(work, cluster.size, layout, recompute, constants), most
-            while batch and with_headroom(memory.total(batch)) > vram_gb:
-                batch //= 2
-            if not batch:
-                continue
-            setup = Setup(layout, recompute, batch, 2 * most // batch)
-            speed = tokens_per_s(work, cluster, setup, constants)
-            if best is None or speed > best.tokens_per_s:
-                launch = Launch(
-                    sharding=layout.sharding if cluster.size > 1 else "none",
-                    micro_batch=batch,
-                    checkpointing=recompute == "full",
-                    gradient_accumulation=setup.accumulation,
-                )
-                low, high = speed / constants.speed_spread, speed * constants.speed_spread
-                best = Fit(tokens_per_s=speed, low=low, high=high, memory_gb=memory.total(batch), launch=launch)
-    return best or TooBig(needed_gb=with_headroom(memory.total(1)))
+    run = run_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
+    best = fastest(run, usual_layouts(run), LAUNCHABLE, vram_gb)
+    if not best.fits:
+        return TooBig(needed_gb=with_headroom(best.memory_gb))
+    low, high = speed_range(run, best.step, best.tokens_per_s_per_gpu)
+    return Fit(
+        tokens_per_s=best.tokens_per_s_per_gpu * run.gpus,
+        low=low * run.gpus,
+        high=high * run.gpus,
+        memory_gb=best.memory_gb,
+        launch=launch_of(run, best.setup),
+    )
 
 
 def unchecked_speed(job: Job, gpu: Gpu, *, gpus_per_node: int, nodes: int, precision: Precision) -> float:
-    """Tokens a second of the whole run, with as much memory as the job needs."""
-    vram_gb = gpu.vram_gb
-    while True:
-        fit = best_fit(job, gpu, vram_gb=vram_gb, gpus_per_node=gpus_per_node, nodes=nodes, precision=precision)
-        if isinstance(fit, Fit):
-            return fit.tokens_per_s
-        vram_gb = fit.needed_gb
+    """Tokens a second of the whole run: of the best setup, or of the leanest one if none fits."""
+    run = run_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
+    return fastest(run, usual_layouts(run), LAUNCHABLE, gpu.vram_gb).tokens_per_s_per_gpu * run.gpus
 
 
 def peak_tokens_per_s(job: Job, gpu: Gpu, gpu_count: int, precision: Precision) -> float:
-    """The speed at the dense peak: 6 FLOPs for each active parameter and token, or 4 when the base is frozen."""
-    tflops = gpu.peak_tflops(precision) or gpu.half_tflops
-    return gpu_count * tflops * 1e12 / (2 * work_of(job).matmul_passes * job.model.active_params_b * 1e9)
+    return gpu_count * peak_speed(job, gpu, precision)
+
+
+def launch_of(run: Run, setup: Setup) -> Launch:
+    return Launch(
+        sharding=setup.layout.sharding if run.gpus > setup.layout.slices else "none",
+        micro_batch=setup.micro_batch,
+        checkpointing=setup.recompute != "none",
+        gradient_accumulation=setup.accumulation,
+        tensor_parallel=setup.layout.tensor,
+    )
+
+
+def usual_shardings(run: Run) -> tuple[Sharding, ...]:
+    """From the least communication to the most. ZeRO-1 sends no more than DDP, so full training starts there."""
+    if run.gpus == 1:
+        return ("ddp",)
+    return ("zero1", "zero2", "fsdp") if run.job.method == "full" else ("ddp", "fsdp")
+
+
+def usual_layouts(run: Run) -> list[Layout]:
+    """These do not depend on the card's memory, so that more memory can only add to the setups that fit."""
+    job, cluster = run.job, run.cluster
+    layouts = [Layout(sharding) for sharding in usual_shardings(run)]
+    large = job.model.params_b >= LARGE_MODEL_B and cluster.nodes > 1 and has_fabric(cluster.gpu)
+    if large or job.seq_len >= LONG_SEQUENCE:
+        divisible = math.gcd(cluster.gpus_per_node, job.model.heads, job.model.kv_heads)
+        layouts += [Layout("fsdp", tensor) for tensor in (2, 4, 8) if divisible % tensor == 0]
+    return layouts
+
+
+def fastest(
+    run: Run,
+    layouts: Sequence[Layout],
+    recomputes: Sequence[Recompute],
+    vram_gb: float,
+    micro_batch: int | None = None,
+    accumulation: int | None = None,
+) -> Estimate:
+    """The fastest setup that fits with headroom, or else the one that needs the least memory.
+
+    A larger micro-batch is never slower, so only the largest that fits is tried. Both lists run from fast to lean,
+    so a later entry is worth timing only if it allows a larger micro-batch than the earlier ones did.
+    """
+    best: Estimate | None = None
+    tensor, reached = 0, []
+    for layout in layouts:
+        if layout.tensor != tensor:
+            tensor, reached = layout.tensor, [0] * len(recomputes)
+            sequences = _sequences_per_step(run, layout)
+            most = micro_batch or min(sequences, _largest_micro_batch(run.job, layout))
+        for rank, recompute in enumerate(recomputes):
+            to_beat = max(reached[: rank + 1])
+            if to_beat == most:
+                break
+            memory = memory_of(run, layout, recompute)
+            room = memory.most_sequences(vram_gb)
+            batch = most if room >= most else 0 if micro_batch else _power_of_two(room)
+            if batch > to_beat:
+                reached[rank] = batch
+                setup = Setup(layout, recompute, batch, accumulation or math.ceil(sequences / batch))
+                found = estimate_setup(run, setup, memory, fits=True)
+                if best is None or found.tokens_per_s_per_gpu > best.tokens_per_s_per_gpu:
+                    best = found
+    return best or _leanest(run, layouts, recomputes[-1], micro_batch or 1, accumulation)
+
+
+def estimate_setup(run: Run, setup: Setup, memory: Memory, *, fits: bool) -> Estimate:
+    step = step_time(run, setup)
+    return Estimate(setup, step, memory, step_tokens(run, setup) / step.total, fits)
+
+
+def _leanest(
+    run: Run, layouts: Sequence[Layout], recompute: Recompute, batch: int, accumulation: int | None
+) -> Estimate:
+    needs = [(memory_of(run, layout, recompute), layout) for layout in layouts]
+    memory, layout = min(needs, key=lambda need: need[0].total(batch))
+    setup = Setup(layout, recompute, batch, accumulation or math.ceil(_sequences_per_step(run, layout) / batch))
+    return estimate_setup(run, setup, memory, fits=False)
+
+
+def _sequences_per_step(run: Run, layout: Layout) -> int:
+    """For one replica: a power of two, so that every micro-batch tried divides it."""
+    job, replicas = run.job, run.gpus / layout.replica_gpus
+    pre_training = job.method == "full" and (run.software.kind == "tuned" or job.model.params_b < SMALL_MODEL_B)
+    usual = PRE_TRAINING_BATCH if pre_training else FINE_TUNING_BATCH
+    tokens = min(max(usual / replicas, REPLICA_BATCH * layout.replica_gpus), LARGEST_BATCH / replicas)
+    to_fill_pipeline = 4 * layout.pipeline if layout.pipeline > 1 else 1
+    return _power_of_two(max(tokens / job.seq_len, to_fill_pipeline))
+
+
+def _largest_micro_batch(job: Job, layout: Layout) -> int:
+    if layout.pipeline > 1:
+        return 1  # a pipeline is idle less with many small micro-batches
+    tokens = SMALL_MODEL_MICRO_BATCH_TOKENS if job.model.params_b < SMALL_MODEL_B else MICRO_BATCH_TOKENS
+    return _power_of_two(max(tokens * layout.replica_gpus / job.seq_len, 1))
+
+
+def _power_of_two(limit: float) -> int:
+    """The largest that does not exceed the limit, or 0."""
+    return 1 << int(limit).bit_length() - 1 if limit >= 1 else 0

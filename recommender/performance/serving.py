@@ -3,9 +3,10 @@
 from runfare.catalog.fitted import fitted_constants
 from runfare.catalog.gpu import Gpu, Precision
 from runfare.recommender.job import Fit, Job, Launch, TooBig
-from runfare.recommender.performance.hardware import has_fabric, link_bandwidth, matmul_flops
+from runfare.recommender.performance.hardware import fp8_speedup, matmul_flops
+from runfare.recommender.performance.links import has_fabric, links_of
 from runfare.recommender.performance.memory import GB, with_headroom
-from runfare.recommender.performance.work import HALF, Work, work_of
+from runfare.recommender.performance.work import HALF, work_of
 
 # Assumptions, none of them fitted.
 MOST_SEQUENCES = 256  # decoded at once by one replica
@@ -34,7 +35,7 @@ def serving_fit(job: Job, gpu: Gpu, *, vram_gb: float, gpu_count: int, precision
             batch = batch * 7 // 8
         if not batch:
             continue
-        seconds = _decode_seconds(work, gpu, precision, tensor, batch, weights, cache)
+        seconds = _decode_seconds(job, gpu, precision, tensor, batch, weights, cache)
         speed = gpu_count / tensor * batch / seconds
         if best is None or speed > best.tokens_per_s:
             best = Fit(
@@ -48,17 +49,17 @@ def serving_fit(job: Job, gpu: Gpu, *, vram_gb: float, gpu_count: int, precision
 
 
 def _decode_seconds(
-    work: Work, gpu: Gpu, precision: Precision, tensor: int, batch: int, weights: float, cache: float
+    job: Job, gpu: Gpu, precision: Precision, tensor: int, batch: int, weights: float, cache: float
 ) -> float:
     """One token for every sequence: read the weights and the caches, which are half full on average, and multiply."""
-    model = work.job.model
+    work, model = work_of(job), job.model
     unused_experts = (1 - model.active_experts / model.experts) ** batch if model.experts else 0.0
     read = weights * (1 - unused_experts * work.expert_params / (model.params_b * 1e9)) + batch * cache / 2
-    flops = work.layer_flops / (2 if precision == "fp8" else 1) + work.head_flops + work.attention_flops
+    flops = work.layer_flops / (fp8_speedup(gpu) if precision == "fp8" else 1) + work.head_flops + work.attention_flops
     seconds = read / (gpu.mem_bw_gbs * 1e9 * BANDWIDTH_SHARE) + model.layers * LAYER_SECONDS
     seconds += batch * flops / tensor / matmul_flops(gpu, fitted_constants())
     if tensor > 1:
         latency = FABRIC_LATENCY_SECONDS if has_fabric(gpu) else PCIE_LATENCY_SECONDS
         sent = 2 * (1 - 1 / tensor) * batch * model.hidden * HALF
-        seconds += 2 * model.layers * (latency + sent / link_bandwidth(gpu))
+        seconds += 2 * model.layers * (latency + sent / links_of(gpu, tensor, 1).local)
     return seconds

@@ -10,6 +10,9 @@ from runfare.catalog.gpu import Gpu, Precision
 Sharding = Literal["ddp", "zero1", "zero2", "fsdp"]
 Recompute = Literal["none", "selective", "full"]
 
+# The share of each layer that is run again in the backward pass, and so is not kept.
+RECOMPUTED: dict[Recompute, float] = {"none": 0.0, "selective": 0.5, "full": 1.0}
+
 
 class Cluster(Struct, frozen=True, gc=False):
     gpu: Gpu
@@ -30,7 +33,13 @@ class Layout(Struct, frozen=True, gc=False):
     pipeline: int = 1
     context: int = 1
     expert: int = 1
-    offload: bool = False
+    offload: bool = False  # the host holds the optimizer and the gradients
+    stream_weights: bool = False  # and the weights too
+
+    @property
+    def slices(self) -> int:
+        """Parts that one copy of the weights is cut into."""
+        return self.tensor * self.pipeline
 
     @property
     def replica_gpus(self) -> int:

@@ -1,0 +1,57 @@
+"""The time that a GPU spends waiting for others in one step, from bytes sent and link speeds. Nothing is fitted."""
+
+from runfare.recommender.performance.run import Run
+from runfare.recommender.performance.setup import RECOMPUTED, Setup
+from runfare.recommender.performance.work import HALF
+
+TENSOR_EXPOSED = 0.5  # the next matmul needs the result, so at best half of a tensor-parallel exchange is hidden
+PIPELINE_STAGE_CHUNKS = 3  # interleaving, which divides the pipeline's idle time
+
+
+def waiting_seconds(run: Run, setup: Setup, computing: float) -> float:
+    """`computing` is the time of one micro-batch, behind which some of the exchanges hide."""
+    layout, repeats = setup.layout, setup.accumulation
+    if run.gpus == 1 and not layout.stream_weights:
+        return 0.0
+    each, once = _data_parallel_seconds(run, setup)
+    exposed = run.software.exposed
+    waiting = (repeats - 1) * _unhidden(each, computing, exposed) + _unhidden(each + once, computing, exposed)
+    if layout.replica_gpus > 1 or layout.expert > 1:
+        waiting += repeats * _model_parallel_seconds(run, setup)
+        waiting += computing * (layout.pipeline - 1) / PIPELINE_STAGE_CHUNKS
+    return waiting + (waiting + repeats * computing) * run.links.straggling
+
+
+def _unhidden(sending: float, computing: float, exposed: float) -> float:
+    return sending - (1 - exposed) * min(sending, computing)
+
+
+def _data_parallel_seconds(run: Run, setup: Setup) -> tuple[float, float]:
+    """Sending in every micro-batch, and once more in each step. An all-reduce is a scatter and then a gather."""
+    work, layout = run.work, setup.layout
+    held = work.held_share(layout.expert) / layout.slices
+    gradients, weights = work.gradient_bytes * held, work.weight_bytes * held
+    per_byte = (1 - layout.slices / run.gpus) / run.links.ring
+    if layout.sharding == "fsdp":  # the weights are gathered for the forward pass and again for the backward pass
+        each, once = (2 * weights + gradients) * per_byte, 0.0
+    elif layout.sharding == "zero2":
+        each = once = gradients * per_byte
+    else:
+        each, once = 0.0, 2 * gradients * per_byte
+    if layout.stream_weights:
+        each += 2 * (work.weight_bytes / run.gpus if layout.sharding == "fsdp" else weights) / run.links.host
+    return each, once
+
+
+def _model_parallel_seconds(run: Run, setup: Setup) -> float:
+    """For one micro-batch. A layer exchanges activations twice in each pass."""
+    model, layout, links = run.job.model, setup.layout, run.links
+    tokens = run.job.seq_len * setup.micro_batch / layout.context
+    exchanges = model.layers / layout.pipeline * 2 * (2 + RECOMPUTED[setup.recompute])
+    activations = exchanges * tokens * model.hidden * HALF
+    per_node = run.cluster.gpus_per_node
+    tensor_link = links.local if layout.tensor <= per_node else links.ring
+    reducing = 2 * activations * (1 - 1 / layout.tensor) / tensor_link * TENSOR_EXPOSED
+    routed = activations / layout.tensor * model.active_experts * (1 - 1 / layout.expert)
+    leaving = max(1 - per_node / layout.expert, 0)
+    return reducing + routed * max((1 - leaving) / links.local, leaving / links.remote * TENSOR_EXPOSED)
