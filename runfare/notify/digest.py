@@ -7,7 +7,8 @@ import msgspec
 from runfare.catalog.figures import duration, stock, usd
 from runfare.notify.payload import Digest, Winner
 from runfare.recommender.plan import Plan
-from runfare.report.alert_wording import cost_move
+from runfare.recommender.workload import Workload
+from runfare.report.alert_wording import cost_move, plan_cautions
 from runfare.report.answer import Advice, Answer
 from runfare.report.links import web_url
 from runfare.report.wording import confidence, headline, plan_name
@@ -48,19 +49,30 @@ def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
         headline=headline(advice),
         lines=[confidence(plan), *ranking.warnings],
         moved=moved,
+        cautions=plan_cautions(plan),
         url=web_url(plan.url),
         provider=plan.provider,
         plan_name=plan_name(plan),
         pick=plan.pick,
         total_usd=plan.total_usd,
-        table=[["Plan", "Stock", "Time", "Invoice", "Total"], *map(_row, ranking.plans[:_PLANS_SHOWN])],
+        table=_table(ranking.plans[:_PLANS_SHOWN], advice.workload),
         plan=msgspec.to_builtins(plan),
     )
 
 
-def _row(plan: Plan) -> list[str]:
-    state = "stale price" if plan.stale else stock(plan.available)
-    return [plan_name(plan), state, duration(plan.hours), usd(plan.invoice_usd), usd(plan.total_usd)]
+def _table(plans: list[Plan], workload: Workload) -> list[list[str]]:
+    columns = {
+        "Plan": [plan_name(plan) for plan in plans],
+        "Stock": ["stale price" if plan.stale else stock(plan.available) for plan in plans],
+    }
+    if workload.kind == "inference":
+        columns["Per million tokens"] = [usd(plan.usd_per_million_tokens or 0) for plan in plans]
+    else:
+        columns["Time"] = [duration(plan.hours) for plan in plans]
+        columns["Invoice"] = [usd(plan.invoice_usd) for plan in plans]
+        if any(plan.wait_usd for plan in plans):
+            columns["With waiting"] = [usd(plan.total_usd) for plan in plans]
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
 def _moved(plan: Plan | None, before: Winner | None) -> str | None:

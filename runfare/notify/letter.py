@@ -26,6 +26,7 @@ class Item(Struct, frozen=True, kw_only=True):
     title: str
     moved: str = ""
     lines: list[str] = []
+    cautions: list[str] = []
     table: list[list[str]] = []
     url: str | None = None
     link_text: str = ""
@@ -88,6 +89,7 @@ def _alert_item(notice: Notice, zone: ZoneInfo, *, late: bool) -> Item:
     return Item(
         title=_clip(notice.title, _LONGEST_TITLE) + (f" ({_when(notice.at, zone)})" if late else ""),
         lines=[_clip(line) for line in notice.lines],
+        cautions=notice.cautions,
         url=web_url(notice.url),
         link_text=_link_text(notice.provider),
     )
@@ -127,13 +129,15 @@ def _digest_item(winner: Winner) -> Item:
         moved=_clip(winner.moved or "", _LONGEST_TITLE),
         lines=[_clip(line) for line in winner.lines],
         table=[[_clip(cell, 100) for cell in row] for row in winner.table],
+        cautions=winner.cautions,
         url=web_url(winner.url),
         link_text=_link_text(winner.provider),
     )
 
 
 def _brief(letter: Letter) -> Letter:
-    return replace(letter, brief=True, items=[replace(item, lines=[], table=[]) for item in letter.items])
+    items = [replace(item, title=" · ".join([item.title, *item.cautions]), lines=[], table=[]) for item in letter.items]
+    return replace(letter, brief=True, items=items)
 
 
 def _link_text(provider: str | None) -> str:

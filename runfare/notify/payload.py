@@ -24,6 +24,7 @@ class Notice(Struct, frozen=True, kw_only=True):
     workload: str | None = None
     title: str
     lines: list[str] = []
+    cautions: list[str] = []  # for when there is no room for the lines
     url: str | None = None
     provider: str | None = None
     alert: dict[str, Any] = {}  # as in the commands' JSON
@@ -36,6 +37,7 @@ class Winner(Struct, frozen=True, kw_only=True):
     headline: str
     lines: list[str] = []
     moved: str | None = None  # since the channel's last digest
+    cautions: list[str] = []  # for when there is no room for the lines
     url: str | None = None
     provider: str | None = None
     plan_name: str | None = None

@@ -13,7 +13,7 @@ from runfare.notify.payload import Digest, Notice, new_id
 from runfare.notify.schedule import advance
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.workload import Workload
-from runfare.report.alert_wording import alert_lines, alert_link, alert_title
+from runfare.report.alert_wording import alert_lines, alert_link, alert_title, plan_cautions
 from runfare.report.answer import Answer
 from runfare.storage.database import Database
 from runfare.storage.digests import digest_clock, sent_digest, set_digest_clock
@@ -69,6 +69,7 @@ def _notice(alert: Alert, settings: Settings) -> Notice:
         workload=alert.workload,
         title=alert_title(alert),
         lines=alert_lines(alert),
+        cautions=plan_cautions(alert.plan) if alert.plan else [],
         url=alert_link(alert),
         provider=alert.plan.provider if alert.plan else None,
         alert=msgspec.to_builtins(alert),

@@ -22,7 +22,7 @@ def alert_lines(alert: Alert) -> list[str]:
     else:
         plans = {"Now": alert.plan, "Before": alert.previous, "If it sells out": alert.plan and alert.fallback}
         lines = [_why(alert), alert.detail or ""]
-        lines += [f"{label}: {plan_figures(plan)}" for label, plan in plans.items() if plan]
+        lines += [f"{label}: {_figures(plan)}" for label, plan in plans.items() if plan]
     return [printable(line) for line in lines if line]
 
 
@@ -31,19 +31,10 @@ def alert_link(alert: Alert) -> str | None:
     return web_url(alert.plan.url) if alert.plan else None
 
 
-def plan_figures(plan: Plan) -> str:
-    """A plan with its money and time, and whatever should make a reader pause."""
-    waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
-    region = f" in {plan.region}" if plan.region else ""
+def plan_cautions(plan: Plan) -> list[str]:
+    """Whatever should make a reader pause before renting."""
     cautions = {"stock unknown": plan.available is None, "stale price": plan.stale, "over budget": plan.over_budget}
-    return ", ".join(
-        [
-            f"{plan_name(plan)}{region} at {usd(plan.usd_per_gpu_hour)}/GPU-hour",
-            usd(plan.invoice_usd) + waiting,
-            duration(plan.hours),
-            *(caution for caution, applies in cautions.items() if applies),
-        ]
-    )
+    return [caution for caution, applies in cautions.items() if applies]
 
 
 def cost_move(before_usd: float, after_usd: float) -> str:
@@ -52,6 +43,12 @@ def cost_move(before_usd: float, after_usd: float) -> str:
         return f"was {usd(before_usd)}"
     direction = "up" if after_usd > before_usd else "down"
     return f"{direction} {percent(abs(after_usd / before_usd - 1))} from {usd(before_usd)}"
+
+
+def _figures(plan: Plan) -> str:
+    waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
+    offer = [plan_name(plan), plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_cautions(plan)]
+    return f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)} · {', '.join(filter(None, offer))}"
 
 
 def _news(alert: Alert) -> str:

@@ -85,6 +85,6 @@ def test_any_number_of_workloads_gives_one_message_within_limits(office, slack, 
     assert len(slack.messages) == 1 and slack.violations == []
     assert mail.size < 80_000 and "<table" in html and "<svg" not in html
     assert headline(advice) in html and headline(advice) in mail_part(mail, "plain")
-    assert confidence(plan()) in html or count > 3
+    assert confidence(plan()) in mail_part(mail, "plain") or count > 3
     hidden = count - html.count(headline(advice))
     assert f"Workloads not shown: {hidden}." in html if count == 1000 else hidden == 0

@@ -50,3 +50,8 @@ def test_any_one_alert_fits(unit, repeats, lines):
     notice = Notice(id="1", at=START, topic="t", title=text, lines=[text] * lines, url=url, provider=text)
     body = transport.compose(Parcel(id="1", notices=[notice]), None, settings(), START)
     assert broken_limits(json.loads(body)) == []
+
+
+def test_a_summary_still_says_when_stock_is_unknown(office, slack):
+    office.send(*(alert(f"job-{number}", plan=plan(available=None)) for number in range(11)))
+    assert "Why:" not in slack.texts[0] and slack.texts[0].count("stock unknown") == 11

@@ -13,9 +13,9 @@ def test_a_new_winner_gives_why_after_before_and_the_fallback():
     assert alert_title(news) == "llama: switch to 8 × H100-SXM on runpod for $640.00, up 28% from $500.00"
     assert alert_lines(news) == [
         "Why: the previous offer is sold out or gone.",
-        "Now: 8 × H100-SXM on runpod in us-east at $3.75/GPU-hour, $600.00 + $40.00 of waiting, 20.0 h, stock unknown",
-        "Before: 8 × H100-SXM on lambda at $3.12/GPU-hour, $500.00, 20.0 h",
-        "If it sells out: 8 × H100-SXM on spheron at $2.75/GPU-hour, $440.00, 20.0 h",
+        "Now: $600.00 + $40.00 of waiting, 20.0 h · 8 × H100-SXM on runpod, us-east, $3.75/GPU-hour, stock unknown",
+        "Before: $500.00, 20.0 h · 8 × H100-SXM on lambda, $3.12/GPU-hour",
+        "If it sells out: $440.00, 20.0 h · 8 × H100-SXM on spheron, $2.75/GPU-hour",
     ]
 
 
