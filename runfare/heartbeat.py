@@ -16,6 +16,7 @@ def send_heartbeat(app: App) -> str | None:
 
     import asyncio
 
+    from runfare.collector.http_network import EventLoop
     from runfare.health import check_health
 
     try:
@@ -28,7 +29,8 @@ def send_heartbeat(app: App) -> str | None:
     if not health.working:
         return f"heartbeat withheld: {health.problems[0]}"
     try:
-        status = asyncio.run(asyncio.wait_for(_ping(url, local), TIMEOUT_SECONDS))
+        with asyncio.Runner(loop_factory=EventLoop) as runner:  # whose look-ups do not outlast the time-out
+            status = runner.run(asyncio.wait_for(_ping(url, local), TIMEOUT_SECONDS))
     except TimeoutError:
         return f"heartbeat failed: no reply in {TIMEOUT_SECONDS} s"
     except Exception as error:

@@ -20,6 +20,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     previous: Plan | None  # as last announced
     fallback: Plan | None = None
     recovered: bool = False  # back under budget, feasible again, or the source is back
+    serving: bool = False  # an inference workload
     source: str | None = None
     budget_usd: float | None = None
     detail: str | None = None  # a source's error, what to relax, or that the deadline has drawn too near

@@ -17,7 +17,7 @@ from runfare.recommender.plan import Plan
 
 HALF_LIFE = timedelta(hours=72)
 SOLD_OUT_LOSS = 0.2  # a pick that cannot be rented counts as this much dearer than the best
-LONGEST_SOLD_OUT = timedelta(hours=8)  # however hot, nobody is left with such a pick for longer
+LONGEST_SOLD_OUT = timedelta(hours=6)  # however hot, nobody is left with such a pick for longer
 REMEMBERED = timedelta(days=14)  # a pick that has not won for this long is a newcomer, not a flapper
 _HOUR = timedelta(hours=1)
 

@@ -130,5 +130,6 @@ def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Pl
         plan=plan,
         previous=previous,
         fallback=plan and next((other for other in look.ranking.plans if other.pick != plan.pick), None),
+        serving=look.workload.kind == "inference",
         detail=" ".join(details) or None,
     )

@@ -41,9 +41,7 @@ class Cycles:
 
         with ExitStack() as turn:
             try:
-                result = run_cycle(
-                    self._app, names, on_collected=collected, before_store=take_turn, ignore_backoff=False
-                )
+                result = run_cycle(self._app, names, on_collected=collected, before_store=take_turn)
             except _Stopping:
                 return False, collections
             except Exception as error:

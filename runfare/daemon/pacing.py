@@ -16,7 +16,7 @@ CHORES_AT_LEAST_EVERY = timedelta(hours=1)
 
 
 def source_pause(source: SourceSettings, failures: int, retry_after: timedelta | None, chance: float) -> timedelta:
-    """`chance` is a random number from 0 to 1. The first retry comes at the usual time, and each later one twice as late.
+    """The first retry comes at the usual time, and each later one twice as late. `chance` is random, from 0 to 1.
 
     Backing off stops at a third of max_age, so that an outage shorter than max_age is seldom taken for a longer one.
     """

@@ -1,0 +1,102 @@
+"""kill -9 at random moments, in `refresh` and in the daemon by turns, each time with a new price to store and tell."""
+
+import json
+import random
+import signal
+import time
+from collections import Counter
+
+_FACTS = {
+    "price": "SELECT source, usd_per_hour, epoch_us(valid_from) FROM price_history",
+    "alert": "SELECT id, kind, total_usd FROM alerts",
+}
+
+
+def run(rig, options):
+    rig.configure()
+    chance, witness = random.Random(options.seed), _Witness(rig)
+    rig.run("refresh")
+    seconds, kills = _time_a_refresh(rig), 0
+    while kills < options.kills:
+        rig.move_price()
+        process = rig.start("daemon" if kills % 2 else "refresh")
+        time.sleep(chance.uniform(0.2, 1.0) * seconds)  # the first fifth only imports
+        process.kill()
+        if rig.finish(process)[0] == -signal.SIGKILL:
+            kills += 1
+            witness.inspect()
+        if kills % 10 == 0:  # the machine's speed varies
+            seconds = _time_a_refresh(rig)
+    _time_a_refresh(rig)
+    yield f"{kills} kills; the store and the snapshot opened after each"
+    yield "what the kills found: " + ", ".join(f"{count} {stage}" for stage, count in witness.stages.most_common())
+    yield from witness.verdict()
+
+
+def _time_a_refresh(rig):
+    rig.move_price()
+    time.sleep(1)  # else it would include the pause between two Slack messages
+    began = time.monotonic()
+    code, said = rig.run("refresh")
+    assert code == 0, said
+    return time.monotonic() - began
+
+
+class _Witness:
+    def __init__(self, rig):
+        self._rig = rig
+        self._committed = {name: set() for name in _FACTS}
+        self._excused = Counter()  # by channel and title: copies that arrived, but that a kill kept from being recorded
+        self.stages = Counter()
+
+    def inspect(self):
+        published = set(self._rig.query(_FACTS["alert"]))
+        with self._rig.store_copy() as store:
+            self._check_nothing_lost(store)
+            waiting = store.sql("SELECT channel, payload FROM internal.outbox").fetchall()
+            price = self._check_alert_matches_price(store)
+        unrecorded = False
+        for channel, payload in waiting:
+            title = json.loads(payload)["title"]
+            copies = self._rig.times_told(title)[channel]
+            if copies > self._excused[channel, title]:
+                self._excused[channel, title] += 1  # one kill excuses one copy
+                unrecorded = True
+        self.stages[self._stage(price, published, waiting, unrecorded)] += 1
+
+    def verdict(self):
+        with self._rig.store_copy() as store:
+            self._check_nothing_lost(store)
+            sent = dict(store.sql("SELECT channel, sum(alerts) FROM deliveries WHERE ok GROUP BY ALL").fetchall())
+        alerts, titles = len(self._committed["alert"]), {alert["id"]: alert["title"] for alert in self._rig.hooked}
+        assert len(titles) == alerts, f"the webhook has {len(titles)} of {alerts} alerts"
+        assert sent == dict.fromkeys(("slack", "email", "webhook"), alerts), f"{alerts} alerts, but sent: {sent}"
+        repeats = 0
+        for title in titles.values():
+            for channel, copies in self._rig.times_told(title).items():
+                assert copies <= 1 + self._excused[channel, title], f"{channel} got {copies} copies of {title!r}"
+                repeats += max(copies - 1, 0)
+        yield f"{len(self._committed['price'])} prices and {alerts} alerts committed; none lost, all sent to 3 channels"
+        yield f"{repeats} repeats, each after a kill between sending and recording"
+
+    def _check_nothing_lost(self, store):
+        for name, sql in _FACTS.items():
+            stored = set(store.sql(sql).fetchall())
+            assert self._committed[name] <= stored, f"lost a {name}: {self._committed[name] - stored}"
+            self._committed[name] = stored
+
+    def _check_alert_matches_price(self, store):
+        """An alert is committed with its price, or neither is."""
+        [(price,)] = store.sql("SELECT usd_per_hour FROM current_prices WHERE source = 'runpod'").fetchall()
+        announced = max(self._committed["alert"])[2]
+        assert abs(price * 100 / announced - 1) < 0.05, f"the price is {price}, and the last alert says {announced}"
+        return price
+
+    def _stage(self, price, published, waiting, unrecorded):
+        if unrecorded:
+            return "sent but not recorded"
+        if price != self._rig.runpod.usd_per_hour:
+            return "not yet committed"
+        if published != self._committed["alert"]:
+            return "committed but not published"
+        return "published but not sent" if waiting else "sent and recorded"
