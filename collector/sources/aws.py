@@ -13,7 +13,7 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import HOURS_PER_MONTH, Offer, Tier
 from runfare.collector.documents import load_json
 from runfare.collector.machines import Cloud
-from runfare.collector.parsing import dig, number, row, text
+from runfare.collector.parsing import dig, number, records, row, text
 from runfare.collector.scope import get_if_published, in_regions, joined, names_option
 from runfare.collector.source import Context, Route, Source, SourceError
 from runfare.collector.sources.aws_tables import REGION_NAMES, machine_of
@@ -61,11 +61,13 @@ def parse(body: bytes, gpus: GpuCatalog) -> Listing:
 
 
 async def _published_region_names(context: Context) -> dict[str, str]:
-    body = await get_if_published(context, LOCATIONS, lambda offer: False)
-    locations = load_json(body) if body else {}
-    if not isinstance(locations, dict):
-        raise SourceError("the list of AWS locations is not a JSON object")
-    return {place["code"]: name for name, place in locations.items() if isinstance(dig(place, "code"), str)}
+    """For regions newer than the built-in table, which serves alone when the list cannot be read."""
+    try:
+        locations = load_json(await context.http.get(LOCATIONS))
+    except SourceError:
+        return {}
+    places = locations.items() if isinstance(locations, dict) else ()
+    return {place["code"]: name for name, place in places if isinstance(dig(place, "code"), str)}
 
 
 def _regional_feeds(region: str, name: str) -> list[Feed]:
@@ -135,18 +137,11 @@ def _read_spot(config: Any, gpus: GpuCatalog) -> Listing:
         raise SourceError("the spot prices are not per hour")
     listing = Listing()
     for region in config["regions"]:
-        for group in _list_in(region, "instanceTypes"):
-            for size in _list_in(group, "sizes"):
+        for group in records(dig(region, "instanceTypes"), "instance types"):
+            for size in records(dig(group, "sizes"), "sizes"):
                 with row(listing, dig(size, "size")):
                     listing.offers += _spot_offers(size, text(region["region"], "the region"), gpus)
     return listing
-
-
-def _list_in(parent: object, key: str) -> list[Any]:
-    items = dig(parent, key)
-    if not isinstance(items, list):
-        raise SourceError(f"a part of the spot file has no list of `{key}`")
-    return items
 
 
 def _spot_offers(size: Any, region: str, gpus: GpuCatalog) -> list[Offer]:

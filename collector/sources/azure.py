@@ -10,7 +10,7 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import HOURS_PER_MONTH, Offer, Tier
 from runfare.collector.documents import load_json
 from runfare.collector.machines import Cloud, Machine
-from runfare.collector.parsing import dig, number, row, text
+from runfare.collector.parsing import dig, number, records, row, text
 from runfare.collector.scope import in_regions
 from runfare.collector.source import Context, Route, Source, SourceError
 
@@ -80,10 +80,7 @@ async def _all_pages(context: Context, skus: list[str]) -> list[Any]:
 
 
 def _items(page: object) -> list[Any]:
-    items = dig(page, "Items")
-    if not isinstance(items, list):
-        raise SourceError("the reply has no list of `Items`")
-    return items
+    return records(dig(page, "Items"), "prices")
 
 
 def _in_force(items: list[Any], now: datetime) -> list[Any]:

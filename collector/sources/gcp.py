@@ -44,7 +44,7 @@ Terms = tuple[Tier, int | None]
 ON_DEMAND: Terms = ("on-demand", None)
 # DWS columns are queued capacity, and flexible commitments cost more than resource ones: neither is read.
 _PRICE_HEADERS: dict[str, Terms] = {
-    r"(on[- ]demand )?price": ON_DEMAND,
+    r"price|on[- ]demand|default": ON_DEMAND,
     r"(current )?spot": ("spot", None),
     r"(compute )?resource cuds?\W+1\W*year": ("reserved", 12),
     r"(compute )?resource cuds?\W+3\W*year": ("reserved", 36),
@@ -76,7 +76,8 @@ def _cells(table: Tag) -> list[list[str]]:
 
 
 def _is_price_header(headers: list[str]) -> bool:
-    return "machine type" in map(str.casefold, headers) and any("USD" in header for header in headers)
+    names = set(map(str.casefold, headers))
+    return "machine type" in names and bool(names & {"gpu", "components"}) and any("usd" in name for name in names)
 
 
 def _read_table(headers: list[str], rows: list[list[str]], gpus: GpuCatalog, listing: Listing) -> None:

@@ -21,7 +21,7 @@ NEBIUS = Cloud(provider="nebius", url="https://console.nebius.com/", disk_usd_pe
 # The page gives no sizes. The larger one joins an InfiniBand cluster, except with the PCIe card.
 SIZES = dict.fromkeys(("H100-SXM", "H200-SXM", "B200", "B300", "RTX-PRO-6000"), (1, 8)) | {"GB200": (4,), "GB300": (4,)}
 
-_TITLE = re.compile(r"((preemptible|spot|on-demand) )?(nvidia )?gpu instances", re.IGNORECASE)
+_TITLE = re.compile(r"((preemptible|spot|on-demand) )?(nvidia )?gpu instances\W*", re.IGNORECASE)
 _NEXT_TITLE = re.compile(rf"{_TITLE.pattern}|cpu-only instances", re.IGNORECASE)
 _PER_GPU_HOUR = re.compile(r"gpu\W{0,3}h(ou)?r", re.IGNORECASE)
 _NAME_HEADER = re.compile(r"item|gpu|model|platform", re.IGNORECASE)
@@ -110,7 +110,8 @@ def _effective(header: str) -> date:
 def _offers(label: str, cells: list[str], price: str, tier: Tier, gpus: GpuCatalog) -> list[Offer]:
     if not re.search(r"\d", price):
         return []
-    gpu = gpus.match(label) or gpus.match(label.partition(" with ")[0])
+    name = label.partition(" with ")[0]
+    gpu = gpus.match(name) or gpus.match(f"{name} SXM")  # Nebius has no other H100
     is_floor = price.casefold().startswith("from")
     # Beside a range of CPUs, "from" is the price of the smallest machine. Otherwise it is where an auction starts.
     is_smallest = is_floor and any(re.fullmatch(r"\d+ ?[-–] ?\d+", cell) for cell in cells)

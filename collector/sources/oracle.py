@@ -8,7 +8,7 @@ from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
 from runfare.collector.documents import load_json
 from runfare.collector.machines import Cloud, Machine
-from runfare.collector.parsing import dig, number, row, text
+from runfare.collector.parsing import dig, number, records, row, text
 from runfare.collector.source import Context, Route, Source, SourceError
 
 API = "https://apexapps.oracle.com/pls/apex/cetools/api/v1/products/"
@@ -48,13 +48,10 @@ async def fetch(context: Context) -> Listing:
 
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
     reply = load_json(body)
-    items = dig(reply, "items")
-    if not isinstance(items, list):
-        raise SourceError("the reply has no list of `items`")
     if dig(reply, "hasMore") is True:
         raise SourceError("the reply says that it is only a part of the price list")
     listing = Listing()
-    for item in items:
+    for item in records(dig(reply, "items"), "products"):
         with row(listing, dig(item, "partNumber")):
             _read_item(item, gpus, listing)
     return listing

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from runfare.catalog.collection import Listing, Rejection
-from runfare.catalog.labels import GpuCatalog, has_memory
+from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.collector.documents import load_json
-from runfare.collector.parsing import dig, number, optional_number, row, text, whole
+from runfare.collector.parsing import dig, flag, number, optional_number, records, row, text, whole
 from runfare.collector.scope import joined, names_option, number_option
 from runfare.collector.source import Context, Route, Source, SourceError
 from runfare.collector.sources.vast_search import Search, SearchPlan
@@ -88,11 +88,8 @@ def _minimums(context: Context) -> dict[str, float]:
 
 
 def _rows(reply: object) -> list[Any]:
-    rows = dig(reply, "offers")
-    if not isinstance(rows, list):
-        said = dig(reply, "msg") or dig(reply, "message") or dig(reply, "error")
-        raise SourceError("the reply has no list of `offers`" + (f": {str(said)[:200]}" if said else ""))
-    return rows
+    said = dig(reply, "msg") or dig(reply, "message") or dig(reply, "error")
+    return records(dig(reply, "offers"), f"offers: {str(said)[:200]}" if said else "offers")
 
 
 def _read(rows: list[Any], gpus: GpuCatalog, now: datetime | None = None) -> Listing:
@@ -114,7 +111,6 @@ def _offer(each: Any, gpus: GpuCatalog, now: datetime | None) -> Offer:
     count = whole(each.get("num_gpus"), "the GPU count")
     reported_gb = _card_memory_gb(each, label, count, gpus)
     gpu = gpus.match(label, reported_gb)
-    rentable = each.get("rentable")
     return Offer(
         provider="vast",
         # An offer's id changes as parts of the machine are let; the machine's does not.
@@ -126,7 +122,7 @@ def _offer(each: Any, gpus: GpuCatalog, now: datetime | None) -> Offer:
         tier="on-demand" if each.get("hosting_type") == 1 else "community",
         region=text(each["geolocation"], "the place") if each.get("geolocation") else None,
         usd_per_hour=number(each.get("dph_base"), "the price"),  # dph_total adds a disk of Vast's choosing
-        available=rentable if isinstance(rentable, bool) else None,
+        available=flag(each.get("rentable"), "rentable"),
         disk_usd_per_gb_month=optional_number(each.get("storage_cost"), "the disk price") or 0.0,
         rentable_until=_rentable_until(each, now),
         url="https://cloud.vast.ai/create/",
@@ -137,10 +133,9 @@ def _card_memory_gb(each: Any, label: str, count: int, gpus: GpuCatalog) -> floa
     mib = optional_number(each.get("gpu_ram"), "the GPU memory")
     if not mib:
         return None
-    card = gpus.by_id.get(gpus.match(label) or "")
-    # Twice a card's memory can be a rebuilt card. More than that is the total of them all.
-    fits_total = card and count > 2 and has_memory(card, mib / 1024 / count)
-    return mib / 1024 / (count if fits_total or mib == each.get("gpu_total_ram") else 1)
+    gb = mib / 1024
+    is_total = gpus.match(label, gb) is None and gpus.match(label, gb / count) is not None
+    return gb / count if is_total else gb
 
 
 def _nominal_gb(reported: float, datasheet: float) -> float:

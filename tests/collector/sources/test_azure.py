@@ -1,0 +1,98 @@
+import asyncio
+import json
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from runfare.catalog.labels import GpuCatalog
+from runfare.collector.settings import SourceSettings
+from runfare.collector.source import Context, SourceError
+from runfare.collector.sources import azure
+from tests.support.expected import fixture, parse
+from tests.support.loopback import Reply
+from tests.support.one_source import collect_one, fields, reasons
+from tests.support.recorded_market import azure_pages
+
+REPLY = fixture("azure", "api.json")
+ITEMS = json.loads(REPLY)["Items"]
+ON_DEMAND = ITEMS[0]
+
+
+def test_only_public_linux_prices_count_and_a_reservation_is_spread_over_its_term():
+    listing = parse("azure", REPLY)
+    assert fields(listing, "gpu", "gpu_count", "tier", "term_months", "usd_per_hour") == [
+        ("H100-SXM", 8, "on-demand", None, 96),
+        ("H100-SXM", 8, "spot", None, 24),
+        ("H100-SXM", 8, "reserved", 36, 40),
+        ("H100-NVL", 2, "on-demand", None, 14),
+        ("A100-SXM-40GB", 8, "on-demand", None, 28),
+    ]
+    assert list(reasons(listing)) == ["Standard_ND999_v9"]
+    assert [offer.max_nodes > 1 for offer in listing.offers] == [True, True, True, False, True]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"currencyCode": "EUR"},
+        {"unitOfMeasure": "100 Hours"},
+        {"retailPrice": 0},
+        {"type": "Reservation"},
+        {"type": "X"},
+    ],
+)
+def test_a_price_that_cannot_be_read_is_rejected(change):
+    listing = parse("azure", json.dumps({"Items": [ON_DEMAND | change]}).encode())
+    assert (len(listing.offers), len(listing.rejected)) == (0, 1)
+
+
+def test_every_page_is_read_and_regions_narrow_the_result(serve, tmp_path):
+    server = serve(azure_pages(ITEMS))
+    assert len(collect_one("azure", server, tmp_path).offers) == 5
+    assert "$skip" in server.requests[2].query
+    assert all(request.query["$filter"].count("armSkuName") <= 10 for request in server.requests)
+    assert fields(collect_one("azure", server, tmp_path, regions=("EastUS",)), "gpu") == [("H100-NVL",)]
+    assert "did you mean 'eastus'" in collect_one("azure", server, tmp_path, regions=("east-us",)).error
+
+
+def test_the_price_in_force_counts_even_when_another_is_lower(serve, tmp_path):
+    past = ON_DEMAND | {"retailPrice": 50, "effectiveStartDate": "2020-01-01T00:00:00Z"}
+    future = ON_DEMAND | {"retailPrice": 60, "effectiveStartDate": "2999-01-01T00:00:00Z"}
+    collection = collect_one("azure", serve(azure_pages([future, ON_DEMAND, past])), tmp_path)
+    assert fields(collection, "usd_per_hour") == [(96,)]
+
+
+@pytest.mark.parametrize(
+    ("later_page", "said"),
+    [
+        (lambda skip: Reply(b"", 400), "HTTP 400"),
+        (lambda skip: b'{"Items": [', "cut short"),
+        (lambda skip: {"Items": [], "NextPageLink": f"{azure.API}?$skip=1"}, "loop"),
+        (lambda skip: {"Items": [], "NextPageLink": f"{azure.API}?$skip={skip + 1}"}, "no end"),
+    ],
+)
+def test_paging_that_fails_or_loops_fails_the_collection(serve, tmp_path, later_page, said):
+    def pages(request):
+        skip = int(request.query.get("$skip", 0))
+        return later_page(skip) if skip else {"Items": ITEMS, "NextPageLink": f"{azure.API}?$skip=1"}
+
+    collection = collect_one("azure", serve({"*": pages}), tmp_path)
+    assert (collection.outcome, collection.offers) == ("failed", [])
+    assert said in collection.error
+
+
+def test_a_link_to_another_host_is_not_followed():
+    asked = []
+
+    async def get(url):
+        asked.append(url)
+        return json.dumps({"Items": ITEMS, "NextPageLink": "https://elsewhere.invalid/page-2"}).encode()
+
+    settings = SourceSettings(name="azure", kind="azure")
+    context = Context(
+        http=SimpleNamespace(get=get), settings=settings, gpus=GpuCatalog(), now=datetime.now(UTC), known=list
+    )
+    with pytest.raises(SourceError, match="does not lead to"):
+        asyncio.run(azure.fetch(context))
+    assert len(asked) == 1

@@ -1,0 +1,44 @@
+import pytest
+
+from runfare.collector.source import SourceError
+from tests.support.expected import fixture, parse
+from tests.support.one_source import fields, reasons
+
+PAGE = fixture("gcp", "page.html")
+
+
+def test_columns_are_found_by_header_and_queued_or_fractional_capacity_is_left_out():
+    listing = parse("gcp", PAGE)
+    assert fields(listing, "gpu", "gpu_count", "tier", "term_months", "usd_per_hour", "included_disk_gb") == [
+        ("H100-SXM", 8, "on-demand", None, 88, 6000),
+        ("H100-SXM", 8, "spot", None, 48, 0),
+        ("H100-SXM", 8, "reserved", 12, 64, 6000),
+        ("H100-SXM", 8, "reserved", 36, 40, 6000),
+        ("B200", 8, "spot", None, 40, 0),
+        ("A100-SXM-80GB", 2, "on-demand", None, 10, 0),
+    ]
+    assert set(fields(listing, "region", "available")) == {("us-central1", None)}
+    assert not listing.rejected
+
+
+def test_a_new_family_with_a_bare_a100_is_not_guessed():
+    offer = parse("gcp", PAGE.replace(b"a2-ultragpu", b"a9-newgpu")).offers[-1]
+    assert (offer.sku, offer.label, offer.gpu) == ("a9-newgpu-2g", "Nvidia A100", None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [(b"$10 / 1 hour", b"$7300 / 1 month", "not for one hour"), (b"<td>$10 / 1 hour", b"", "line up")],
+)
+def test_a_price_in_another_unit_or_column_is_rejected(old, new, reason):
+    listing = parse("gcp", PAGE.replace(old, new))
+    assert reason in reasons(listing)["a2-ultragpu-2g (on-demand)"]
+    assert len(listing.offers) == 5
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"Machine type", b"Name"), (b"USD", b"EUR"), (b"Price (", b"Rate ("), (b"DWS Flex-start p", b"P")]
+)
+def test_headers_that_lost_their_meaning_fail_the_page(old, new):
+    with pytest.raises(SourceError, match="machine types"):
+        parse("gcp", PAGE.replace(old, new))
