@@ -1,0 +1,137 @@
+"""Times whole runfare processes, interleaved with gpuhunt, and prints the table of docs/performance.md.
+
+python -m benchmarks.speed [ROUNDS]
+"""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import venv
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from benchmarks import speed_inputs
+from benchmarks.big_store import build_history, made_up_offers
+
+OFFERS, WORKLOADS, HISTORY_ROWS = 50_000, 20, 10_000_000
+PEER_ENVIRONMENT = Path(__file__).parents[1] / ".venv" / "peer"
+# Only this way of calling gpuhunt stays offline; its query() and load() download catalogs.
+PEER_PROGRAM = """
+from gpuhunt import Catalog
+found = Catalog(balance_resources=False, auto_reload=False).query(provider="runpod", min_gpu_memory=24, spot=False)
+assert found
+"""
+# A child's peak memory starts from its parent's, so a small process does the starting and the measuring.
+STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
+_LAST_YEAR = (datetime.now(UTC) - timedelta(days=365)).date()
+QUERIES = {
+    "current prices": "select gpu, min(usd_per_gpu_hour) from current_prices where available group by gpu",
+    "prices at a time": f"select gpu, min(usd_per_gpu_hour) from prices_at('{_LAST_YEAR}') group by gpu",
+    "a year's daily minimum": "select day, min(min_usd_per_gpu_hour) from daily_prices "
+    f"where gpu = 'H100-SXM' and day >= '{_LAST_YEAR}' group by day order by day",
+}
+
+
+class Site:
+    """A folder with a config, a price file and a store that has had one refresh."""
+
+    def __init__(self, folder: Path, offers: int) -> None:
+        self.folder, self.offers = folder, made_up_offers(offers)
+        self._chance = random.Random(1)
+        folder.mkdir()
+        speed_inputs.write_config(folder, WORKLOADS)
+        speed_inputs.write_price_file(folder, self.offers)
+        self.output("refresh", "--quiet")
+
+    def command(self, *arguments: str) -> list[str]:
+        places = ["--config", str(self.folder / "runfare.toml"), "--data-dir", str(self.folder / "data")]
+        return [str(Path(sys.executable).with_name("runfare")), "--offline", *places, *arguments]
+
+    def output(self, *arguments: str) -> str:
+        return subprocess.run(self.command(*arguments), check=True, capture_output=True, text=True).stdout
+
+    def changed_refresh(self) -> list[str]:
+        self.offers = speed_inputs.with_some_prices_changed(self.offers, self._chance)
+        speed_inputs.write_price_file(self.folder, self.offers)
+        return self.command("refresh")
+
+    def history_rows(self) -> int:
+        return int(json.loads(self.output("sql", "--json", "select count(*) as n from price_history"))[0]["n"])
+
+
+class Timings:
+    def __init__(self) -> None:
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._megabytes: dict[str, float] = defaultdict(float)
+
+    def take(self, name: str, command: Sequence[str]) -> None:
+        done = subprocess.run([sys.executable, "-c", STOPWATCH, *command], check=True, capture_output=True, text=True)
+        seconds, megabytes = map(float, done.stdout.split())
+        self._seconds[name].append(seconds)
+        self._megabytes[name] = max(self._megabytes[name], megabytes)
+
+    def row(self, name: str, against: str | None = None, most: float = 0, most_megabytes: int | None = None) -> str:
+        seconds, megabytes = statistics.median(self._seconds[name]), self._megabytes[name]
+        cells = [name, f"{seconds:.2f} s", f"{megabytes:.0f} MB", "", ""]
+        if against:
+            ratio = seconds / statistics.median(self._seconds[against])
+            met = ratio <= most and megabytes < (most_megabytes or float("inf"))
+            target = f"{most:g}×" + (f", {most_megabytes} MB" if most_megabytes else "")
+            cells[3:] = [f"{ratio:.2f}× {against}", f"{target}: {'met' if met else 'missed'}"]
+        return f"| {' | '.join(cells)} |"
+
+
+def peer_command(folder: Path) -> list[str]:
+    python = PEER_ENVIRONMENT / "bin" / "python"
+    if not python.exists():
+        venv.create(PEER_ENVIRONMENT, with_pip=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "gpuhunt==0.1.34"], check=True, capture_output=True)
+    speed_inputs.write_peer_catalog(folder, made_up_offers(OFFERS))
+    os.environ["GPUHUNT_CATALOG_DIR"] = str(folder)
+    return [str(python), "-c", PEER_PROGRAM]
+
+
+def measure(folder: Path, rounds: int) -> list[str]:
+    peer = peer_command(folder)
+    new, old, wide = (Site(folder / name, n) for name, n in {"new": OFFERS, "old": OFFERS, "wide": 10 * OFFERS}.items())
+    build_history(old.folder / "data", HISTORY_ROWS)
+    timings = Timings()
+    for _ in range(rounds):
+        timings.take("gpuhunt", peer)
+        timings.take("recommend", new.command("recommend", "job-0"))
+        timings.take("refresh", new.changed_refresh())
+        timings.take("refresh, 10 million history rows", old.changed_refresh())
+        timings.take("refresh, ten times the offers", wide.changed_refresh())
+        timings.take("recommend, ten times the offers", wide.command("recommend", "job-0"))
+        for name, query in {"select 1": "select 1", **QUERIES}.items():
+            timings.take(f"sql, {name}", old.command("sql", query))
+    rows_before = new.history_rows()
+    new.output("refresh")
+    return [
+        "| Work | Time | Peak memory | Ratio | Target |\n|---|---|---|---|---|",
+        timings.row("gpuhunt"),
+        timings.row("recommend", "gpuhunt", 0.6, 200),
+        timings.row("refresh", "gpuhunt", 3, 500),
+        timings.row("refresh, 10 million history rows", "refresh", 1.5),
+        timings.row("refresh, ten times the offers", "refresh", 11),
+        timings.row("recommend, ten times the offers", "recommend", 11),
+        timings.row("sql, select 1"),
+        *(timings.row(f"sql, {name}", "sql, select 1", 2) for name in QUERIES),
+        f"\nA refresh in which no price changed added {new.history_rows() - rows_before} history rows.",
+    ]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print("\n".join(measure(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 7)))

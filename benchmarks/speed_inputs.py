@@ -1,0 +1,70 @@
+"""The made-up market and workloads that the speed benchmark gives to runfare and to its peer."""
+
+import csv
+import random
+from collections.abc import Sequence
+from itertools import islice, product
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from runfare.catalog.offer import Offer
+from runfare.catalog.tables import built_in_gpus
+
+CHANGED_SHARE = 0.02
+_MODELS = ("Llama-3.1-8B", "Qwen3-4B", "Mistral-7B", "Qwen2.5-14B", "Qwen3-32B", "Llama-3.1-70B", "Mixtral-8x7B")
+
+
+def write_config(folder: Path, workloads: int) -> None:
+    jobs = islice(product(("lora", "qlora", "full"), _MODELS), workloads)
+    tables = [
+        f'[workloads.job-{number}]\nmodel = "{model}"\nmethod = "{method}"\ntokens = "2B"\nwait_usd_per_day = 100\n'
+        for number, (method, model) in enumerate(jobs)
+    ]
+    source = 'collect = ["market"]\n[sources.market]\nkind = "file"\npath = "market.csv"\n'
+    (folder / "runfare.toml").write_text("\n".join([source, *tables]))
+
+
+def with_some_prices_changed(offers: Sequence[Offer], chance: random.Random) -> list[Offer]:
+    changed = list(offers)
+    for place in chance.sample(range(len(offers)), round(len(offers) * CHANGED_SHARE)):
+        price = offers[place].usd_per_hour * chance.choice((0.97, 1.03))
+        changed[place] = replace(offers[place], usd_per_hour=round(price, 4))
+    return changed
+
+
+def write_price_file(folder: Path, offers: Sequence[Offer]) -> None:
+    columns = ("provider", "sku", "gpu", "gpu_count", "tier", "region", "usd_per_hour", "available")
+    _write_csv(folder / "market.csv", [{column: getattr(offer, column) for column in columns} for offer in offers])
+
+
+def write_peer_catalog(folder: Path, offers: Sequence[Offer]) -> None:
+    """The same offers in gpuhunt's catalog format."""
+    gpus = built_in_gpus()
+    rows = [
+        {
+            "instance_name": f"{offer.provider}.{offer.sku}",
+            "location": offer.region,
+            "price": offer.usd_per_hour,
+            "cpu": 8 * offer.gpu_count,
+            "memory": 64.0 * offer.gpu_count,
+            "gpu_count": offer.gpu_count,
+            "gpu_name": offer.label,
+            "gpu_memory": gpus[offer.label].vram_gb,
+            "spot": offer.tier == "spot",
+            "disk_size": "",
+            "gpu_vendor": gpus[offer.label].vendor.lower(),
+            "flags": "",
+            "cpu_arch": "x86",
+            "provider_data": "{}",
+        }
+        for offer in offers
+    ]
+    _write_csv(folder / "runpod.csv", rows)
+
+
+def _write_csv(path: Path, rows: list[dict[str, object]]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
