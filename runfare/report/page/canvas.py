@@ -1,7 +1,7 @@
 """An SVG drawing that knows where its ink is, so that labels can keep clear of it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -18,9 +18,11 @@ LEFT, RIGHT, TOP = 42, WIDTH - 4, 24
 
 Anchor = Literal["start", "middle", "end"]
 Point = tuple[float, float]
+Direction = tuple[float, float, Anchor]
 
+_BESIDE = 8  # a label further than this from its point gets a leader
 _SHARE_BEFORE_ANCHOR = {"start": 0.0, "middle": 0.5, "end": 1.0}
-_DIRECTIONS: tuple[tuple[float, float, Anchor], ...] = (
+_DIRECTIONS: tuple[Direction, ...] = (
     (1, 0, "start"),
     (-1, 0, "end"),
     (0, 1, "middle"),
@@ -65,12 +67,10 @@ class Canvas:
         self._texts: list[str] = []
         self._taken: list[Box] = []
         self._specks: list[Box] = []
+        self._dots: list[Point] = []
 
     def add(self, shape: str) -> None:
         self._shapes.append(shape)
-
-    def reserve(self, box: Box) -> None:
-        self._taken.append(box)
 
     def path(self, data: str, style: str) -> None:
         self.add(f'<path class="{style}" d="{data}"/>')
@@ -82,12 +82,13 @@ class Canvas:
             pieces = 1 if x0 == x1 or y0 == y1 else math.ceil(min(abs(x1 - x0), abs(y1 - y0)) / 6)
             corners = [(x0 + (x1 - x0) * i / pieces, y0 + (y1 - y0) * i / pieces) for i in range(pieces + 1)]
             for (xa, ya), (xb, yb) in pairwise(corners):
-                self.reserve(Box(min(xa, xb) - 1, min(ya, yb) - 1, max(xa, xb) + 1, max(ya, yb) + 1))
+                self._taken.append(Box(min(xa, xb) - 1, min(ya, yb) - 1, max(xa, xb) + 1, max(ya, yb) + 1))
 
     def dot(self, x: float, y: float, radius: float, style: str, tip: str = "") -> None:
         title = f"<title>{plain(tip)}</title>" if tip else ""
-        self.add(f'<circle class="{style}" cx="{x:.1f}" cy="{y:.1f}" r="{radius:g}">{title}</circle>')
-        self.reserve(Box.around(x, y, radius))
+        self.add(f'<circle class="{style}" cx="{round(x, 1):g}" cy="{round(y, 1):g}" r="{radius:g}">{title}</circle>')
+        self._dots.append((x, y))
+        self._taken.append(Box.around(x, y, radius))
 
     def specks(self, points: Iterable[Point]) -> None:
         """Background dots, which a label covers only when it has nowhere else to go."""
@@ -97,34 +98,25 @@ class Canvas:
 
     def text(self, x: float, middle: float, text: str, anchor: Anchor = "start", style: str = "") -> None:
         self._texts.append(text_element(x, middle, text, anchor, style))
-        self.reserve(Box.of_text(x, middle, text_width(text, "strong" in style), anchor))
+        self._taken.append(Box.of_text(x, middle, text_width(text, "strong" in style), anchor))
 
-    def label(self, x: float, y: float, lines: Sequence[str], style: str = "") -> bool:
-        """Name a point from the nearest free spot, with a leader if that is far. False if there is no room."""
+    def label(self, x: float, y: float, lines: Sequence[str], style: str = "") -> None:
+        """Name a point from the nearest free spot, if there is one."""
         width = max(text_width(line, "strong" in style) for line in lines)
-        everything = self._taken + self._specks
-        for distance, obstacles in (
-            (8, everything),
-            (18, everything),
-            *((far, self._taken) for far in (8, 18, 32, 50)),
-        ):
-            for dx, dy, anchor in _DIRECTIONS:
-                tip = (x + dx * distance, y + dy * distance)
-                middle = tip[1] + (math.copysign(len(lines) * LINE / 2, dy) if dy else 0)
-                box = Box.of_text(tip[0], middle, width, anchor, len(lines))
-                if self._in_plot(box) and not box.touches(obstacles):
-                    if distance > 8:
-                        self.line([(x + dx * 5, y + dy * 5), (tip[0] - dx * 2, tip[1] - dy * 2)], "leader")
-                    for index, line in enumerate(lines):
-                        self.text(tip[0], box.top + (index + 0.5) * LINE, line, anchor, f"halo {style}")
-                    return True
-        return False
+        for distance, (dx, dy, anchor), obstacles in self._spots_to_try(x, y):
+            tip = (x + dx * distance, y + dy * distance)
+            middle = tip[1] + (math.copysign(len(lines) * LINE / 2, dy) if dy else 0)
+            box = Box.of_text(tip[0], middle, width, anchor, len(lines))
+            if self._in_plot(box) and not box.touches(obstacles):
+                if distance > _BESIDE:
+                    self.line([(x + dx * 4, y + dy * 4), (tip[0] - dx * 2, tip[1] - dy * 2)], "leader")
+                for index, line in enumerate(lines):
+                    self.text(tip[0], box.top + (index + 0.5) * LINE, line, anchor, f"halo {style}")
+                return
 
     def y_axis(self, scale: Scale, title: str) -> None:
-        every = math.ceil(len(scale.ticks) / 8) or 1
-        ticks = scale.ticks[::every]
-        self.path("".join(f"M{LEFT} {scale(value):.1f}H{RIGHT}" for value, _ in ticks), "grid")
-        for value, text in ticks:
+        self.path("".join(f"M{LEFT} {scale(value):.1f}H{RIGHT}" for value, _ in scale.ticks), "grid")
+        for value, text in scale.ticks:
             self.text(LEFT - 4, scale(value), text, "end", "tick")
         self.text(0, 7, title, style="unit")
 
@@ -145,6 +137,14 @@ class Canvas:
         head = f'<svg class="chart" viewBox="0 0 {WIDTH} {self.height:g}" role="img" aria-label="{plain(description)}">'
         return Figure(title, caption, Markup("".join([head, *self._shapes, *self._texts, "</svg>"])))
 
+    def _spots_to_try(self, x: float, y: float) -> Iterator[tuple[int, Direction, list[Box]]]:
+        """A label without a leader keeps further from the other dots, or it could be read as theirs."""
+        near_dots = [Box.around(*dot, _BESIDE + 2) for dot in self._dots if math.dist(dot, (x, y)) > 1]
+        for distances, avoided in (((_BESIDE, 18, 32), self._specks), ((_BESIDE, 18, 32, 50), [])):
+            for distance in distances:
+                obstacles = self._taken + avoided + (near_dots if distance == _BESIDE else [])
+                yield from ((distance, direction, obstacles) for direction in _DIRECTIONS)
+
     def _in_plot(self, box: Box) -> bool:
         return box.left >= LEFT and box.right <= WIDTH and box.top >= TOP - 8 and box.bottom <= self.bottom
 
@@ -155,7 +155,7 @@ def text_element(x: float, middle: float, text: str, anchor: Anchor, style: str 
 
 
 def path_through(points: Iterable[Point]) -> str:
-    return "M" + " ".join(f"{x:.1f} {y:.1f}" for x, y in points)
+    return "M" + " ".join(f"{round(x, 1):g} {round(y, 1):g}" for x, y in points)
 
 
 def plain(text: str) -> str:

@@ -83,7 +83,7 @@ def _bundled_listed(settings: Settings) -> list[stored.Listed]:
 
 
 class _Loader(PackageLoader):
-    def get_source(self, environment: Environment, template: str) -> tuple[str, str, None]:  # type: ignore[override]
+    def get_source(self, environment: Environment, template: str) -> tuple[str, str, None]:
         source, path, _ = super().get_source(environment, template)
         return _unindented(source), path, None
 

@@ -65,13 +65,6 @@ def share_scale(highest: float, start: float, end: float) -> Scale:
     return Scale(0, percents[-1] / 100, start, end, [(each / 100, f"{each}%") for each in percents])
 
 
-def log_money_scale(low: float, high: float, start: float, end: float) -> Scale:
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    multiples = (1, 2, 5) if high / low < 150 else (1,)
-    values = [multiple * 10.0**power for power in powers for multiple in multiples]
-    return Scale(low, high, start, end, [(v, short_usd(v)) for v in values if low <= v <= high], log=True)
-
-
 def log_hours_scale(low: float, high: float, start: float, end: float) -> Scale:
     """Widened until it holds at least two ticks."""
     hours = [value for value, _ in _HOUR_TICKS]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cached_property
 
+from runfare.recommender.bill import wait_usd
 from runfare.recommender.plan import Plan
 from runfare.report.answer import Advice, Answer
 from runfare.report.page.canvas import Figure
@@ -45,6 +46,13 @@ class Section:
     @property
     def changed(self) -> str:
         return what_changed(self.advice.ranking.winner, self.recorded, self.answer.at, self.zone)
+
+    @property
+    def invoice_range(self) -> tuple[float, float]:
+        """The winner's range without the waiting, which nobody has to budget for."""
+        workload, plan = self.advice.workload, self.plans[0]
+        low = plan.total_low_usd - wait_usd(workload, plan.hours_low)
+        return low, plan.total_high_usd - wait_usd(workload, plan.hours_high)
 
     @cached_property
     def best_by_gpu(self) -> dict[str, Plan]:

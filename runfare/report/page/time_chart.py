@@ -1,6 +1,7 @@
 """Each plan's invoice against the time until it is done, with the frontier and the deadline."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from itertools import pairwise
 
@@ -9,64 +10,66 @@ from runfare.recommender.plan import Plan
 from runfare.report.answer import Advice
 from runfare.report.page.canvas import LEFT, RIGHT, TOP, Canvas, Figure, Point
 from runfare.report.page.lettering import shorten
-from runfare.report.page.scales import Scale, log_hours_scale, log_money_scale, money_scale
+from runfare.report.page.scales import Scale, log_hours_scale, money_scale
 
 _OTHER_PLANS = 50
-_FRONTIER_PLANS = 24
-_LABELS = 7
-_DEAREST = 3  # times the frontier's dearest plan: a plan beyond that would squeeze the rest into a corner
+_LABELS = 6
+_DOT_SPACING = 7
+_DEAREST = 4  # times the winner's invoice: a plan beyond that would squeeze the rest into a corner
 
 
 def time_chart(advice: Advice, now: datetime) -> Figure:
     winner, *rest = advice.ranking.plans
-    frontier = _thinned(advice.insight.frontier or [winner])
-    ceiling = _DEAREST * max(plan.invoice_usd for plan in (winner, *frontier))
+    ceiling = _DEAREST * winner.invoice_usd
+    frontier = [plan for plan in advice.insight.frontier if plan.invoice_usd <= ceiling] or [winner]
     others = [plan for plan in rest[:_OTHER_PLANS] if plan.invoice_usd <= ceiling]
     deadline = advice.workload.hours_allowed(now)
     canvas = Canvas()
     x, y = _scales([winner, *frontier, *others], deadline, canvas.bottom)
 
     def place(plan: Plan) -> Point:
-        return x(plan.hours), y(plan.invoice_usd)
+        return round(x(plan.hours)), round(y(plan.invoice_usd))
 
-    canvas.y_axis(y, "Invoice, log scale" if y.log else "Invoice")
+    canvas.y_axis(y, "Invoice")
     canvas.x_axis(x, "Time until done, log scale")
     if deadline is not None:
         _draw_deadline(canvas, x(deadline), deadline)
     canvas.specks(map(place, others))
-    canvas.line(_stairs([*map(place, frontier)], x(deadline) if deadline else RIGHT), "frontier")
-    for plan in frontier:
+    corners = list(dict.fromkeys(map(place, frontier)))
+    canvas.line(_stairs(corners, x(deadline) if deadline else RIGHT), "frontier")
+    marked = _spaced([winner, frontier[-1], *frontier], place)[1:]
+    for plan in marked:
         canvas.dot(*place(plan), 3, "point", _describe(plan))
     canvas.dot(*place(winner), 5, "pick", _describe(winner))
 
     canvas.label(*place(winner), [_name(winner), "the pick"], "strong")
-    named = {_name(winner)}
-    for plan in (frontier[0], frontier[-1], *(switch.plan for switch in advice.insight.wait_switches), *frontier):
-        if len(named) < _LABELS and plan in frontier and _name(plan) not in named:
-            named.add(_name(plan))
-            canvas.label(*place(plan), [_name(plan)])
+    first_of_each_gpu = {plan.gpu: plan for plan in reversed(marked)}
+    for plan in [plan for plan in marked if plan is first_of_each_gpu[plan.gpu]][:_LABELS]:
+        canvas.label(*place(plan), [_name(plan)])
     return canvas.figure(
         _finding(winner, frontier),
         "The line is the frontier: no plan is both cheaper and sooner than one on it."
-        + (" Grey dots are the next best." if others else ""),
-        "The frontier, fastest first: " + "; ".join(map(_describe, frontier[:8])),
+        + (" Grey dots are the next best." if others else "")
+        + (" Far dearer plans are off the chart." if len(frontier) < len(advice.insight.frontier) else ""),
+        "On the frontier: " + "; ".join(map(_describe, [winner, *marked[:_LABELS]])),
     )
 
 
-def _thinned(frontier: Sequence[Plan]) -> Sequence[Plan]:
-    if len(frontier) <= _FRONTIER_PLANS:
-        return frontier
-    return [frontier[round(index * (len(frontier) - 1) / (_FRONTIER_PLANS - 1))] for index in range(_FRONTIER_PLANS)]
+def _spaced(plans: Sequence[Plan], place: Callable[[Plan], Point]) -> list[Plan]:
+    """Without each plan whose dot would run into an earlier one's."""
+    kept: dict[Point, Plan] = {}
+    for plan in plans:
+        point = place(plan)
+        if all(math.dist(point, other) >= _DOT_SPACING for other in kept):
+            kept[point] = plan
+    return list(kept.values())
 
 
 def _scales(plans: Sequence[Plan], deadline: float | None, bottom: float) -> tuple[Scale, Scale]:
-    hours = [max(plan.hours, 1e-6) for plan in plans] + ([] if deadline is None else [deadline])
-    cheapest, dearest = min(plan.invoice_usd for plan in plans), max(plan.invoice_usd for plan in plans)
+    hours = [plan.hours for plan in plans] + ([] if deadline is None else [deadline])
     margin = max((max(hours) / min(hours)) ** 0.06, 1.1)
     x = log_hours_scale(min(hours) / margin, max(hours) * margin, LEFT, RIGHT)
-    if dearest > 12 * cheapest > 0:
-        return x, log_money_scale(cheapest / (dearest / cheapest) ** 0.2, dearest * 1.15, bottom, TOP)
-    return x, money_scale(dearest, bottom, TOP)
+    return x, money_scale(max(plan.invoice_usd for plan in plans), bottom, TOP)
 
 
 def _draw_deadline(canvas: Canvas, x: float, hours: float) -> None:
@@ -82,9 +85,10 @@ def _stairs(points: Sequence[Point], end: float) -> list[Point]:
 
 
 def _finding(winner: Plan, frontier: Sequence[Plan]) -> str:
-    fastest, cheapest = frontier[0], frontier[-1]
-    if fastest.hours < 0.95 * winner.hours:
-        return f"Finishing in {duration(fastest.hours)} would cost {usd(fastest.invoice_usd - winner.invoice_usd)} more"
+    faster = next((plan for plan in reversed(frontier) if plan.hours < 0.6 * winner.hours), frontier[0])
+    cheapest = frontier[-1]
+    if faster.hours < 0.95 * winner.hours:
+        return f"Finishing in {duration(faster.hours)} would cost {usd(faster.invoice_usd - winner.invoice_usd)} more"
     if cheapest.invoice_usd < 0.95 * winner.invoice_usd:
         return f"Waiting {duration(cheapest.hours)} would save {usd(winner.invoice_usd - cheapest.invoice_usd)}"
     return "No plan is much faster or much cheaper"

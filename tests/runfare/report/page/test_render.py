@@ -45,6 +45,7 @@ def test_the_summary_says_what_to_rent_for_how_much_and_by_when(newsroom):
     assert "Rent 1 × H100-SXM on acme $3,458 invoice + $2,894 of waiting = $6,352" in card
     assert "Done in 57.9 days, by Wed 29 Apr 2026. Over the $3,000 budget." in card
     assert "From your measurement" in card
+    assert "The invoice alone is likely $3,294 to $3,631." in card
     assert page.select_one(".card .go a")["href"] == "https://acme.example/rent?a=1&b=2"
     assert "Prices as of 2 Mar 2026, 05:00 JST." in words(page.header)
 
@@ -199,6 +200,15 @@ def test_ten_workloads_over_a_wide_market_stay_under_500_kb(newsroom):
     assert html.count('<svg class="chart"') == 40
     assert "20 of the 25 providers" in html
     assert re.search(r"The best 20 of \d{3} plans", html)
+
+
+def test_the_pick_lies_on_a_crowded_frontier(newsroom):
+    room = newsroom(modelled_workloads(1))
+    room.collect([replace(each, max_nodes=32) for each in wide_market(8)])
+    figure = chart(room.read(), "frontier")
+    assert len(room.answer.workloads[0].insight.frontier) > len(figure.select("circle")) > 3
+    pick = figure.select_one(".pick")
+    assert f"{pick['cx']} {pick['cy']}" in figure.select_one(".frontier")["d"]
 
 
 def test_workloads_beyond_twenty_get_only_a_summary(newsroom):
