@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,10 @@ class Database:
 def literal(text: str) -> str:
     """For the statements that take no parameters."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def time_literal(moment: datetime) -> str:
+    return f"TIMESTAMPTZ '{moment.isoformat()}'"
 
 
 def first_line(error: Exception) -> str:

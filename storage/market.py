@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import cast
 
 from runfare.catalog.offer import Offer, Tier
 from runfare.recommender.regions import in_regions
-from runfare.storage.database import Database
+from runfare.storage.database import Database, time_literal
 from runfare.storage.offer_rows import read_offers
 
 # Unlike current_prices, this keeps the offers of sources that are down.
@@ -39,7 +40,12 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
 
 def source_offers(db: Database, source: str) -> list[Offer]:
     """A collected source's last good listing."""
-    return read_offers(db, f"FROM {_KNOWN} WHERE source = ? ORDER BY ALL", [source])
+    return read_offers(db, f"FROM {_KNOWN} WHERE source = ?", [source])
+
+
+def listed_offers(db: Database) -> list[Offer]:
+    """Every collected offer, stale ones included."""
+    return read_offers(db, f"FROM {_KNOWN}")
 
 
 def count_offers(db: Database) -> int:
@@ -49,23 +55,18 @@ def count_offers(db: Database) -> int:
 
 def prices_as_of(db: Database, at: datetime | None = None) -> datetime | None:
     """When the prices that `candidate_offers` gives were last seen; None when there are none."""
-    seen: datetime | None
-    if at is None:
-        seen = db.value("SELECT max(last_ok) FROM internal.sources WHERE origin = 'collected' AND offers > 0")
-        return seen
-    seen = db.value(
-        f"""
-        WITH held AS (SELECT source, max(valid_from) AS moment FROM {_held_at(db, at)} GROUP BY source)
-        SELECT max(moment) FROM (
-            FROM held
-            UNION ALL SELECT source, collected_at FROM internal.collections WHERE outcome = 'ok'
-            UNION ALL SELECT source, observed_at FROM internal.imported_times
-        ) SEMI JOIN held USING (source)
-        WHERE moment <= ?
-        """,
-        [at],
-    )
-    return seen
+    query = "SELECT max(last_ok) FROM internal.sources WHERE origin = 'collected' AND offers > 0"
+    if at is not None:
+        query = f"""
+            WITH held AS (SELECT source, max(valid_from) AS moment FROM {_held_at(db, at)} GROUP BY source)
+            SELECT max(moment) FROM (
+                FROM held
+                UNION ALL SELECT source, collected_at FROM internal.collections WHERE outcome = 'ok'
+                UNION ALL SELECT source, observed_at FROM internal.imported_times
+            ) SEMI JOIN held USING (source)
+            WHERE moment <= {time_literal(at)}
+        """
+    return cast(datetime | None, db.value(query))
 
 
 def market_prices(db: Database) -> dict[tuple[str, Tier], list[tuple[str, str, float]]]:
@@ -88,7 +89,7 @@ def matching_regions(db: Database, table: str, wanted: Sequence[str]) -> list[st
 
 def _held_at(db: Database, at: datetime) -> str:
     """An imported file never goes stale: when nothing else is known, its last snapshot stands."""
-    moment = f"TIMESTAMPTZ '{at.isoformat()}'"
+    moment = time_literal(at)
     if db.value(f"SELECT EXISTS (FROM prices_at({moment}))"):
         return f"prices_at({moment})"
     return f"""(

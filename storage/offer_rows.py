@@ -1,11 +1,11 @@
 """Offers to rows and back. Lines of JSON are the quickest way across, in both directions."""
 
 from collections.abc import Iterable, Sequence
+from hashlib import blake2b
 
 import msgspec
 
 from runfare.catalog.offer import Offer
-from runfare.catalog.text import printable
 from runfare.storage.database import Database, Params
 
 # In the order of internal.offers.
@@ -40,18 +40,29 @@ KEY = ("source", "provider", "sku", "gpu_count", "tier", "term_months", "region"
 SPAN_TERMS = f"""row({", ".join(KEY)}, usd_per_hour, available, coalesce(gpu, label), vram_gb, min_nodes, max_nodes,
     billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, suspect IS NULL, second_hand)"""
 
-# Selects an offer's columns from a column named `line`.
-PARSED_LINE = f"unnest(from_json(line, '{msgspec.json.encode(OFFER_TYPES).decode()}'))"
-
-_ENCODER = msgspec.json.Encoder()
+_STRUCTURE = msgspec.json.encode(OFFER_TYPES).decode()
 _DECODER = msgspec.json.Decoder(Offer)
 
 
-def json_lines(offers: Sequence[Offer]) -> str:
-    try:
-        return _ENCODER.encode_lines(offers).decode()
-    except UnicodeEncodeError:  # half a surrogate pair in a provider's text
-        return _ENCODER.encode_lines([_with_printable_text(offer) for offer in offers]).decode()
+def stage_offers(db: Database, table: str, offers: Sequence[Offer], **beside: tuple[str, Sequence[object]]) -> None:
+    """Make a temporary table of offers. Each keyword adds a column: its type, and a value for each offer."""
+    added = "".join(f", unnest(from_json(${name}, '[\"{kind}\"]')) AS {name}" for name, (kind, _) in beside.items())
+    db.execute(
+        f"""
+        CREATE OR REPLACE TEMP TABLE {table} AS
+        SELECT unnest(from_json(line, '{_STRUCTURE}')), * EXCLUDE (line)
+        FROM (SELECT unnest(string_split($lines, chr(10))) AS line{added}) WHERE line <> ''
+        """,
+        {"lines": msgspec.json.Encoder().encode_lines(offers).decode()}
+        | {name: msgspec.json.encode(values).decode() for name, (_, values) in beside.items()},
+    )
+
+
+def by_fingerprint(offers: Sequence[Offer]) -> dict[int, Offer]:
+    """Under a 64-bit digest of all their fields, which is the same in every process."""
+    pack, cells = msgspec.msgpack.Encoder().encode, msgspec.structs.astuple
+    digests = b"".join([blake2b(pack(cells(offer)), digest_size=8).digest() for offer in offers])
+    return dict(zip(memoryview(digests).cast("Q"), offers, strict=True))
 
 
 def read_offers(db: Database, query: str, params: Params = ()) -> list[Offer]:
@@ -74,8 +85,3 @@ def read_offers(db: Database, query: str, params: Params = ()) -> list[Offer]:
 def same(columns: Iterable[str], left: str, right: str) -> str:
     """A join condition under which null equals null."""
     return " AND ".join(f"{left}.{column} IS NOT DISTINCT FROM {right}.{column}" for column in columns)
-
-
-def _with_printable_text(offer: Offer) -> Offer:
-    texts = {name: printable(value) for name, value in msgspec.structs.asdict(offer).items() if isinstance(value, str)}
-    return msgspec.structs.replace(offer, **texts)

@@ -1,12 +1,13 @@
 """Recording collections: only what changed is written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 
+from msgspec.structs import replace
+
 from runfare.catalog.collection import Collection
-from runfare.catalog.offer import Offer
 from runfare.storage.database import Database
-from runfare.storage.offer_rows import OFFER_COLUMNS, PARSED_LINE, SPAN_TERMS, json_lines
+from runfare.storage.offer_rows import OFFER_COLUMNS, SPAN_TERMS, by_fingerprint, stage_offers
 from runfare.storage.rollup import day_of, note_new_prices, revise_days, roll_up
 from runfare.storage.sources import (
     SourceRow,
@@ -16,9 +17,7 @@ from runfare.storage.sources import (
     save_source,
     source_rows,
 )
-from runfare.storage.spans import append_ended, delist
-
-_INSTANT = timedelta(microseconds=1)
+from runfare.storage.spans import INSTANT, append_ended, delist, last_end
 
 
 def record_collection(db: Database, collection: Collection, *, now: datetime, max_age: timedelta) -> None:
@@ -57,14 +56,13 @@ def _collected_source(db: Database, collection: Collection) -> SourceRow:
     if row and row.origin == "collected":
         return row
     if row and row.origin == "export":  # the same history, carried on here
+        if collection.outcome == "ok" and row.known_until and not row.down:
+            return replace(row, origin="collected", down=collection.at > row.known_until)
         _end_listing(db, row, collection.at)
     elif row:
         make_way_for_collection(db, collection.source)
-    ended = (
-        "SELECT max(valid_to) FROM internal.ended SEMI JOIN (FROM internal.offers WHERE source = ?) USING (offer_id)"
-    )
-    last_end = db.value(ended, [collection.source])
-    return SourceRow(collection.source, latest=last_end and last_end - _INSTANT)
+    ended_before = last_end(db, collection.source)
+    return SourceRow(collection.source, latest=ended_before and ended_before - INSTANT)
 
 
 def _apply_max_age(db: Database, row: SourceRow, max_age: timedelta, now: datetime) -> bool:
@@ -72,7 +70,7 @@ def _apply_max_age(db: Database, row: SourceRow, max_age: timedelta, now: dateti
     if row.down or not (row.last_ok and row.latest and row.known_until):
         return False
     before = row.known_until
-    row.known_until = max(row.last_ok + max_age, row.latest + _INSTANT)
+    row.known_until = max(row.last_ok + max_age, row.latest + INSTANT)
     row.down = now > row.known_until
     if row.known_until != before:  # max_age was edited
         save_source(db, row)
@@ -83,7 +81,7 @@ def _apply_max_age(db: Database, row: SourceRow, max_age: timedelta, now: dateti
 def _end_listing(db: Database, row: SourceRow, at: datetime) -> None:
     if not (row.latest and row.known_until):
         return
-    end = min(max(at, row.latest + _INSTANT), row.known_until)
+    end = min(max(at, row.latest + INSTANT), row.known_until)
     delist(db, row.source, end)
     if end < row.known_until:
         revise_days(db, day_of(end), date.max)
@@ -91,65 +89,40 @@ def _end_listing(db: Database, row: SourceRow, at: datetime) -> None:
 
 def _record_listing(db: Database, row: SourceRow, collection: Collection, max_age: timedelta) -> int:
     """Returns the number of spans begun."""
-    at = max(collection.at, row.latest + _INSTANT) if row.latest else collection.at
+    at = max(collection.at, row.latest + INSTANT) if row.latest else collection.at
     if row.down:
         _end_listing(db, row, at)
-    differs = _compare(db, row.source, collection.offers)
-    changed = _apply_differences(db, row.source, at) if differs else 0
-    row.latest, row.known_until, row.down = at, max(collection.at + max_age, at + _INSTANT), False
-    if differs:
-        save_source(db, row)
-        note_new_prices(db, "arrived", at)
-    db.execute("DROP TABLE incoming; DROP TABLE arrived; DROP TABLE departed")
-    return changed
+    row.latest, row.known_until, row.down = at, max(collection.at + max_age, at + INSTANT), False
+
+    # Comparing digests here means that only the offers that differ cross into DuckDB.
+    offers = by_fingerprint(collection.offers)
+    stored = set(db.value("SELECT list(fingerprint) FROM internal.listed WHERE source = ?", [row.source]) or ())
+    if stored == offers.keys():
+        return 0
+    arrived = {fingerprint: offer for fingerprint, offer in offers.items() if fingerprint not in stored}
+    stage_offers(db, "arrived", list(arrived.values()), fingerprint=("UBIGINT", list(arrived)))
+    db.execute("UPDATE arrived SET source = $source WHERE source <> $source", {"source": row.source})
+    _replace_listed(db, row.source, list(stored - offers.keys()), at)
+    save_source(db, row)
+    note_new_prices(db, "arrived", at)
+    db.execute("DROP TABLE arrived")
+    return int(db.value("SELECT count(*) FROM internal.listed WHERE source = ? AND valid_from = ?", [row.source, at]))
 
 
-def _compare(db: Database, source: str, offers: Sequence[Offer]) -> bool:
-    """Fill `arrived` and `departed` with the offers that differ in any way. Only those are parsed.
-
-    Should DuckDB change its hash, every offer differs once and keeps its span.
-    """
-    db.execute(
-        """
-        CREATE TEMP TABLE incoming AS
-        SELECT hash(line) AS fingerprint, CASE WHEN listed.fingerprint IS NULL THEN line END AS line
-        FROM (SELECT unnest(string_split($lines, chr(10))) AS line)
-        LEFT JOIN (SELECT fingerprint FROM internal.listed WHERE source = $source) AS listed
-            ON listed.fingerprint = hash(line)
-        WHERE line <> ''
-        """,
-        {"lines": json_lines(offers), "source": source},
-    )
-    arrived = db.value(
-        f"""
-        CREATE TEMP TABLE arrived AS
-        SELECT * REPLACE (? AS source) FROM (SELECT {PARSED_LINE}, fingerprint FROM incoming WHERE line IS NOT NULL)
-        """,
-        [source],
-    )
-    departed = db.value(
-        "CREATE TEMP TABLE departed AS FROM internal.listed ANTI JOIN incoming USING (fingerprint) WHERE source = ?",
-        [source],
-    )
-    return bool(arrived or departed)
-
-
-def _apply_differences(db: Database, source: str, at: datetime) -> int:
-    ended = f"""
-        SELECT *, ? AS valid_to FROM (SELECT *, {SPAN_TERMS} AS terms FROM departed)
-        ANTI JOIN (SELECT {SPAN_TERMS} AS terms FROM arrived) USING (terms)
-    """
-    append_ended(db, ended, [at])
-    db.execute(
-        "DELETE FROM internal.listed WHERE source = ? AND fingerprint IN (SELECT fingerprint FROM departed)", [source]
-    )
+def _replace_listed(db: Database, source: str, departed: list[int], at: datetime) -> None:
+    """Swap the offers with these fingerprints for those in `arrived`. One whose terms are the same keeps its span."""
+    gone = "internal.listed WHERE source = ? AND fingerprint IN (SELECT unnest(?::UBIGINT[]))"
+    db.execute(f"CREATE TEMP TABLE departed AS SELECT *, {SPAN_TERMS} AS terms FROM {gone}", [source, departed])
+    new = f"(SELECT *, {SPAN_TERMS} AS terms FROM arrived)"
+    if departed:
+        db.execute(f"DELETE FROM {gone}", [source, departed])
+        append_ended(db, f"SELECT *, ? AS valid_to FROM departed ANTI JOIN {new} USING (terms)", [at])
     db.execute(
         f"""
         INSERT INTO internal.listed
         SELECT {OFFER_COLUMNS}, coalesce(valid_from, ?), fingerprint
-        FROM (SELECT *, {SPAN_TERMS} AS terms FROM arrived)
-        LEFT JOIN (SELECT valid_from, {SPAN_TERMS} AS terms FROM departed) USING (terms)
+        FROM {new} LEFT JOIN (SELECT terms, valid_from FROM departed) USING (terms)
         """,
         [at],
     )
-    return int(db.value("SELECT count(*) FROM internal.listed WHERE source = ? AND valid_from = ?", [source, at]))
+    db.execute("DROP TABLE departed")

@@ -1,5 +1,6 @@
 """What is remembered about each source, and the log of its collections."""
 
+from collections.abc import Container, Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -87,6 +88,29 @@ def make_way_for_collection(db: Database, source: str) -> None:
         name = IMPORT_PREFIX + name
     for table in ("sources", "offers", "listed", "lows", "imported_times"):
         db.execute(f"UPDATE internal.{table} SET source = ? WHERE source = ?", [name, source])
+
+
+def import_name(db: Database, wanted: str, reserved: Container[str] = ()) -> str:
+    """The source under which an imported file is kept: its own name, unless that is a collected source's."""
+    files = {name for name, row in source_rows(db).items() if row.origin == "file"}
+    if IMPORT_PREFIX + wanted in files:
+        return IMPORT_PREFIX + wanted
+    if wanted in files:
+        return wanted
+    used = "SELECT $name IN (SELECT source FROM internal.sources UNION ALL SELECT source FROM internal.offers)"
+    if wanted in reserved or db.value(used, {"name": wanted}):
+        return import_name(db, IMPORT_PREFIX + wanted, reserved)
+    return wanted
+
+
+def imported_times(db: Database, source: str) -> list[datetime]:
+    rows = db.rows("SELECT observed_at FROM internal.imported_times WHERE source = ? ORDER BY ALL", [source])
+    return [time for (time,) in rows]
+
+
+def save_imported_times(db: Database, source: str, times: Iterable[datetime]) -> None:
+    db.execute("DELETE FROM internal.imported_times WHERE source = ?", [source])
+    db.execute("INSERT INTO internal.imported_times SELECT ?, unnest(?::TIMESTAMPTZ[])", [source, sorted(times)])
 
 
 def log_collection(db: Database, collection: Collection, changed: int) -> None:

@@ -12,10 +12,10 @@ import duckdb
 from runfare.catalog.errors import RunfareError
 from runfare.storage import generations
 from runfare.storage.database import Database, first_line
+from runfare.storage.locking import WAIT_SECONDS, locked
 from runfare.storage.schema import create_schema, migrate, pending_migrations
 
 STORE_NAME = "store.duckdb"
-LOCK_WAIT_SECONDS = 300.0
 _DISK_ERRORS = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, duckdb.SerializationException)
 
 
@@ -37,12 +37,12 @@ class Store:
 
 
 @contextmanager
-def open_store(data_dir: Path, *, wait_seconds: float = LOCK_WAIT_SECONDS) -> Iterator[Store]:
+def open_store(data_dir: Path, *, wait_seconds: float = WAIT_SECONDS) -> Iterator[Store]:
     """The store, created or migrated as needed, with every other writer kept waiting."""
     with ExitStack() as stack:
         with _explained(data_dir):
             data_dir.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_locked(data_dir, wait_seconds))
+            stack.enter_context(locked(data_dir / "store.lock", wait_seconds))
             spill_dir = data_dir / "store.tmp"
             shutil.rmtree(spill_dir, ignore_errors=True)
             db = stack.enter_context(closing(Database(spill_dir)))
@@ -82,24 +82,6 @@ def _reader() -> Iterator[Database]:
 
 
 @contextmanager
-def _locked(data_dir: Path, wait_seconds: float) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(data_dir / "store.lock", timeout=wait_seconds)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise RunfareError(
-            f"another runfare process is still writing to {data_dir} after {wait_seconds:g} seconds; "
-            "try again when it has finished"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
 def _explained(data_dir: Path, kinds: tuple[type[Exception], ...] = (duckdb.Error, OSError)) -> Iterator[None]:
     try:
         yield
@@ -116,8 +98,14 @@ def _attach_store(db: Database, data_dir: Path) -> None:
     path = data_dir / STORE_NAME
     if not path.exists():
         _create_store(db, path)
-    db.attach(path, read_only=True)  # so that a newer store is refused untouched
-    pending = pending_migrations(db, path)
+    try:
+        db.attach(path, read_only=True)  # so that a newer store is refused untouched
+        pending = pending_migrations(db, path)
+    except duckdb.Error as error:
+        advice = f"If it is damaged, move {STORE_NAME} away: runfare then carries on from the newest snapshot"
+        if "Conflicting lock" in str(error):
+            advice = f"Close it there, and open {generations.LINK_NAME} instead"
+        raise RunfareError(f"cannot open {path}: {first_line(error).rstrip('.')}. {advice}") from error
     db.detach()
     db.attach(path)
     migrate(db, pending)

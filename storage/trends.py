@@ -5,6 +5,7 @@ from datetime import date, datetime
 
 import msgspec
 
+from runfare.catalog.offer import Tier
 from runfare.recommender.plan import DailyCost, RunShape
 from runfare.recommender.workload import Workload
 from runfare.storage.database import Database
@@ -13,6 +14,37 @@ from runfare.storage.rollup import LOWS_KEPT, day_of, day_parts, open_day
 
 _SHAPE = """{"gpu": "VARCHAR", "instance_gpus": "INTEGER", "nodes": "INTEGER", "tier": "VARCHAR",
     "term_months": "DOUBLE", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE"}"""
+
+
+class DailyPrice(msgspec.Struct, frozen=True):
+    """A row of daily_prices."""
+
+    day: date
+    provider: str
+    gpu: str
+    tier: Tier
+    min_usd_per_gpu_hour: float
+    mean_usd_per_gpu_hour: float
+    max_usd_per_gpu_hour: float
+    in_stock_share: float | None
+
+
+def daily_prices(
+    db: Database, gpus: Sequence[str], *, providers: Sequence[str], tiers: Sequence[str], days: int
+) -> list[DailyPrice]:
+    """The last `days` up to the newest day that has a price, oldest first. An empty filter allows everything."""
+    rows = db.rows(
+        """
+        FROM daily_prices
+        WHERE list_contains($gpus::VARCHAR[], gpu)
+            AND (len($providers::VARCHAR[]) = 0 OR list_contains($providers::VARCHAR[], lower(provider)))
+            AND (len($tiers::VARCHAR[]) = 0 OR list_contains($tiers::VARCHAR[], tier))
+        QUALIFY max(day) OVER () - day < $days
+        ORDER BY day, gpu, provider, tier
+        """,
+        {"gpus": list(gpus), "providers": [name.lower() for name in providers], "tiers": list(tiers), "days": days},
+    )
+    return [DailyPrice(*row) for row in rows]
 
 
 def daily_run_costs(

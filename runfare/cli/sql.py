@@ -1,0 +1,103 @@
+"""`runfare sql`: read-only SQL over the newest snapshot."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from runfare.app import App
+from runfare.catalog.errors import InputError
+from runfare.cli import terminal
+from runfare.cli.options import json_option, pass_app
+
+if TYPE_CHECKING:
+    from runfare.storage.database import Database
+
+
+@click.command("sql")
+@click.argument("query", required=False)
+@click.option("--file", "-f", "query_file", type=click.Path(), help="Read the query from this file; - is stdin.")
+@click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), help="[default: table]")
+@json_option
+@pass_app
+def command(app: App, query: str | None, query_file: str | None, form: str | None, as_json: bool) -> None:
+    """Query the price history with read-only SQL.
+
+    QUERY is DuckDB SQL, or the name of a file that holds it; without one it
+    is read from stdin. Times are UTC. `show tables` lists the views.
+
+    \b
+    Examples:
+      runfare sql "from current_prices order by usd_per_gpu_hour limit 5"
+      runfare sql "from prices_at('2026-08-01')" --format csv > august.csv
+      runfare sql --file cheapest.sql --json
+    """
+    from runfare.catalog.tables import built_in_gpus
+    from runfare.storage.gpus import record_gpus
+    from runfare.storage.store import open_empty, open_snapshot
+
+    if as_json and form not in (None, "json"):
+        raise InputError(f"--json and --format {form} contradict each other")
+    text = _query_text(query, query_file)
+    with ExitStack() as stack:
+        db = stack.enter_context(open_snapshot(app.data_dir))
+        if db is None:
+            terminal.note("No prices are stored yet: run `runfare refresh` or `runfare import`.")
+            db = stack.enter_context(open_empty())
+            record_gpus(db, built_in_gpus().values())
+        {"table": _print_table, "csv": _print_csv, "json": _print_json}["json" if as_json else form or "table"](
+            db, text
+        )
+
+
+def _query_text(query: str | None, query_file: str | None) -> str:
+    if query is not None and query_file is not None:
+        raise InputError("give a query or --file, not both")
+    if query is not None and query != "-" and not _names_a_file(query):
+        return os.fsencode(query).decode(errors="replace")
+    from runfare.collector.files.decoding import decode_text
+
+    name = query or query_file or "-"
+    if name == "-":
+        if sys.stdin is None or (sys.stdin.isatty() and "-" not in (query, query_file)):
+            raise InputError('give a query, such as: runfare sql "from current_prices limit 5"')
+        return decode_text(sys.stdin.buffer.read())
+    try:
+        return decode_text(Path(name).read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
+
+
+def _names_a_file(query: str) -> bool:
+    """No query is a single word that ends in .sql."""
+    return os.path.isfile(query) or (query.endswith(".sql") and len(query.split()) == 1)  # noqa: PTH113 (Path raises on long text)
+
+
+def _print_table(db: "Database", text: str) -> None:
+    from runfare.storage.query import query_text
+
+    result = query_text(db, text, rounded=True)
+    if result.columns == ["explain_key", "explain_value"]:
+        for line in "\n".join(plan or "" for _, plan in result.rows).splitlines():
+            terminal.say(line)
+        return
+    rows = [["NULL" if cell is None else cell for cell in row] for row in result.rows]
+    terminal.print_table(result.columns, rows, right=result.numeric)
+
+
+def _print_csv(db: "Database", text: str) -> None:
+    from runfare.collector.files.writing import csv_text
+    from runfare.storage.query import query_text
+
+    result = query_text(db, text)
+    click.echo(csv_text(result.columns, result.rows).encode(), nl=False)
+
+
+def _print_json(db: "Database", text: str) -> None:
+    from runfare.storage.query import query_json
+
+    rows = query_json(db, text)
+    click.echo(("[\n" + ",\n".join(rows) + "\n]" if rows else "[]").encode())

@@ -1,0 +1,126 @@
+"""Writing price_history as Hive-partitioned Parquet, replacing only the partitions that differ."""
+
+import shutil
+from pathlib import Path
+
+import duckdb
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.errors import InputError, RunfareError
+from runfare.storage.database import Database, first_line, literal
+from runfare.storage.export_layout import (
+    PARTITION_COLUMN,
+    STILL_OPEN,
+    ExportedSource,
+    Manifest,
+    Partition,
+    days_on_disk,
+    partition_file,
+    read_manifest,
+    write_manifest,
+)
+from runfare.storage.generations import replace_durably
+from runfare.storage.locking import locked
+from runfare.storage.sources import IMPORT_PREFIX, imported_times, source_rows
+
+_ENDED_ON = f"coalesce(make_timestamp(epoch_us(valid_to))::DATE, DATE '{STILL_OPEN}')"
+
+
+class Exported(Struct, frozen=True, kw_only=True):
+    spans: int = 0
+    partitions: int = 0
+    written: int = 0
+    removed: int = 0
+
+
+def export_history(db: Database, folder: Path) -> Exported:
+    """Stopped at any point, it leaves only whole files, and the next export finishes the work."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; an export is a folder")
+    wanted = _describe(db)
+    if not wanted.partitions:
+        return Exported()
+    staging = folder / "_staging"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder / "_runfare.lock"):
+            try:
+                return _bring_up_to_date(db, folder, wanted, staging)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+    except (OSError, duckdb.IOException) as error:
+        raise RunfareError(f"cannot export to {folder}: {first_line(error)}") from error
+
+
+def _describe(db: Database) -> Manifest:
+    partitions = db.rows(
+        f"SELECT {_ENDED_ON} AS day, count(*), sum(hash(price_history)) FROM price_history GROUP BY day ORDER BY day"
+    )
+    starts = db.rows("SELECT source, min(valid_from), max(valid_from) FROM price_history GROUP BY ALL ORDER BY ALL")
+    rows = source_rows(db)
+    sources = {
+        name: ExportedSource(
+            first_start=first,
+            last_start=last,
+            last_seen=rows[name].latest if name in rows else None,
+            snapshot_times=imported_times(db, name),
+        )
+        for name, first, last in starts
+    }
+    by_day = {day.isoformat(): Partition(spans, f"{digest:x}") for day, spans, digest in partitions}
+    return Manifest(complete=True, partitions=by_day, sources=sources)
+
+
+def _bring_up_to_date(db: Database, folder: Path, wanted: Manifest, staging: Path) -> Exported:
+    before = read_manifest(folder)
+    _refuse_to_lose_history(folder, before, wanted)
+    kept = {
+        day: partition
+        for day, partition in (before.partitions if before else {}).items()
+        if wanted.partitions.get(day) == partition and partition_file(folder, day).exists()
+    }
+    to_write = [day for day in wanted.partitions if day not in kept]
+    to_remove = days_on_disk(folder) - wanted.partitions.keys()
+    if to_write or to_remove or before != wanted:
+        staging.mkdir(exist_ok=True)
+        for day in to_write:  # all before any is replaced, so that a full disk leaves the old export whole
+            _write_partition(db, day, staging / day)
+        write_manifest(folder, replace(wanted, complete=False, partitions=kept), staging)
+        for day in to_write:
+            partition_file(folder, day).parent.mkdir(exist_ok=True)
+            replace_durably(staging / day, partition_file(folder, day))
+        for day in to_remove:
+            shutil.rmtree(partition_file(folder, day).parent)
+        write_manifest(folder, wanted, staging)
+    spans = sum(partition.spans for partition in wanted.partitions.values())
+    return Exported(spans=spans, partitions=len(wanted.partitions), written=len(to_write), removed=len(to_remove))
+
+
+def _refuse_to_lose_history(folder: Path, before: Manifest | None, wanted: Manifest) -> None:
+    """The folder may be the only copy of another store. Imported files can be had again, so they may go."""
+    advice = f"Export to another folder, or first run `runfare import {folder}`"
+    if before is None and days_on_disk(folder):
+        raise InputError(f"{folder} has {PARTITION_COLUMN}= folders but no manifest. {advice}")
+    exported = before.sources if before else {}
+    ours = {name.removeprefix(IMPORT_PREFIX) for name in wanted.sources}
+    shares_a_source = any(name.removeprefix(IMPORT_PREFIX) in ours for name in exported)
+    for name, theirs in exported.items():
+        if theirs.snapshot_times and shares_a_source:
+            continue
+        here = wanted.sources.get(name)
+        if here is None or here.first_start > theirs.first_start or here.last_start < theirs.last_start:
+            raise InputError(f"{folder} holds history of {name!r} that this store lacks. {advice}")
+
+
+def _write_partition(db: Database, day: str, path: Path) -> None:
+    start = f"TIMESTAMPTZ '{day} 00:00:00+00'"
+    ended = (
+        "valid_to IS NULL" if day == STILL_OPEN else f"valid_to >= {start} AND valid_to < {start} + INTERVAL 24 HOURS"
+    )
+    db.execute(
+        f"""
+        COPY (FROM price_history WHERE {ended} ORDER BY source, provider, gpu, sku, valid_from)
+        TO {literal(str(path.absolute()))} (FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false)
+        """
+    )

@@ -1,0 +1,128 @@
+"""Running a user's SQL so that it can read the snapshot and touch nothing else."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+from msgspec import Struct
+
+from runfare.catalog.errors import InputError, RunfareError
+from runfare.storage.database import Database, literal
+
+# The statement's kind gives the clear refusal. The guarantee is _CONFINE, since a SELECT can hold a COPY.
+_READING = {"SELECT", "EXPLAIN", "PRAGMA", "CALL", "MULTI"}  # PIVOT is MULTI
+_CONFINE = """
+    SET temp_directory = ''; SET enable_external_access = false; SET disabled_filesystems = 'LocalFileSystem';
+    SET lock_configuration = true
+"""
+_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
+_ZONED = "TIMESTAMP WITH TIME ZONE"
+
+
+class TextResult(Struct, frozen=True):
+    columns: list[str]
+    numeric: list[str]  # those columns that hold numbers
+    rows: list[tuple[str | None, ...]]
+
+
+def query_text(db: Database, sql: str, *, rounded: bool = False) -> TextResult:
+    """DuckDB writes each cell, so every type has a form. `rounded` is for reading: 10 digits and whole seconds."""
+    with _as_bad_input(db):
+        result = _prepare(db, sql)
+        names, kinds = _unique(result.columns), [str(kind) for kind in result.types]
+        cells = [_as_text(f"#{place}", kind, rounded) for place, kind in enumerate(kinds, start=1)]
+        numeric = [name for name, kind in zip(names, kinds, strict=True) if _NUMERIC.fullmatch(kind)]
+        return TextResult(names, numeric, result.project(", ".join(cells)).fetchall())
+
+
+def query_json(db: Database, sql: str) -> list[str]:
+    """Each row as a JSON object."""
+    with _as_bad_input(db):
+        result = _prepare(db, sql)
+        members = [
+            f"{literal(name)}, {_iso_time(f'#{place}', str(kind)) or f'#{place}'}"
+            for place, (name, kind) in enumerate(zip(_unique(result.columns), result.types, strict=True), start=1)
+        ]
+        rows = result.project(f"json_object({', '.join(members)})::VARCHAR").fetchall()
+    return [_strict_json(row) if "NaN" in row or "Infinity" in row else row for (row,) in rows]
+
+
+def _prepare(db: Database, sql: str) -> Any:
+    statements = db.connection.extract_statements(sql)
+    if not statements:
+        raise InputError("the query is empty")
+    if refused := [each.type.name for each in statements if each.type.name not in _READING]:
+        raise InputError(f"runfare sql is read-only, and does not run {refused[0].replace('_', ' ')} statements")
+    if len(statements) > 1:
+        raise InputError(f"give one query at a time, not {len(statements)}")
+    if not db.value("SELECT current_setting('lock_configuration')"):
+        db.execute(_CONFINE)
+    result = db.connection.sql(_before_semicolon(statements[0].query))
+    if result is None:
+        raise InputError("runfare sql is read-only, and runs only queries that return rows")
+    return result
+
+
+def _before_semicolon(statement: str) -> str:
+    """DuckDB cannot build on a query that has a comment after its semicolon."""
+    if ";" not in statement:
+        return statement
+    text = statement.encode()
+    ends = (start for start, _kind in duckdb.tokenize(statement) if text.startswith(b";", start))
+    return text[: next(ends, None)].decode()
+
+
+@contextmanager
+def _as_bad_input(db: Database) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.PermissionException:
+        raise InputError(
+            "runfare sql is read-only, and opens no other file. Use --format csv to save a result, "
+            "or open prices.duckdb in any DuckDB client"
+        ) from None
+    except duckdb.CatalogException as error:
+        views = db.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal ORDER BY 1")
+        raise InputError(f"{error}\nThe views are {', '.join(name for (name,) in views)} and prices_at(t).") from None
+    except (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.InternalException) as error:
+        raise RunfareError(str(error)) from error
+    except duckdb.Error as error:
+        raise InputError(str(error)) from None
+
+
+def _as_text(cell: str, kind: str, rounded: bool) -> str:
+    if rounded and kind in ("DOUBLE", "FLOAT"):
+        digits = 10 if kind == "DOUBLE" else 7
+        return f"CASE WHEN abs({cell}) < 1e{digits} THEN printf('%.{digits}g', {cell}) ELSE {cell}::VARCHAR END"
+    if rounded and kind == _ZONED:
+        return f"date_trunc('second', timezone('UTC', {cell}))::VARCHAR"
+    return _iso_time(cell, kind) or f"{cell}::VARCHAR"
+
+
+def _iso_time(cell: str, kind: str) -> str | None:
+    if kind == _ZONED:
+        in_utc = f"make_timestamp(epoch_us({cell}))::VARCHAR"  # many times quicker than a time zone's calendar
+        return f"CASE WHEN isfinite({cell}) THEN replace({in_utc}, ' ', 'T') || 'Z' ELSE {cell}::VARCHAR END"
+    if re.fullmatch(r"TIMESTAMP(_\w+)?", kind):
+        return f"replace({cell}::VARCHAR, ' ', 'T')"
+    return None
+
+
+def _unique(names: list[str]) -> list[str]:
+    """A join may repeat a name, and a JSON object would keep only one."""
+    unique: list[str] = []
+    for name in names:
+        candidate, number = name, 0
+        while candidate in unique or (number and candidate in names):
+            number += 1
+            candidate = f"{name}_{number}"
+        unique.append(candidate)
+    return unique
+
+
+def _strict_json(row: str) -> str:
+    """JSON has no NaN or infinity: they become null."""
+    return json.dumps(json.loads(row, parse_constant=lambda _: None), ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,66 @@
+from runfare.storage.imports import import_snapshots
+from runfare.storage.market import candidate_offers, count_offers, market_prices, prices_as_of
+from tests.support.store import hour, offer, record
+
+
+def skus(offers):
+    return sorted(each.sku for each in offers)
+
+
+def test_only_the_cheapest_of_like_offers_is_a_candidate(db):
+    record(db, hour(0), offer("dear", 3.0), offer("tie", region="b"), offer("tie", region="a"), offer("tie-2"))
+    assert candidate_offers(db) == [offer("tie", region="a")]
+    assert count_offers(db) == 4
+
+
+def test_a_dearer_offer_stays_when_it_differs_in_anything_that_could_matter(db):
+    differences = {
+        "provider": "other",
+        "gpu": "B200",
+        "vram_gb": 94.0,
+        "gpu_count": 2,
+        "max_nodes": 4,
+        "tier": "spot",
+        "term_months": 12.0,
+        "available": True,
+        "suspect": "too low",
+        "second_hand": True,
+        "billing_seconds": 3600,
+        "minimum_seconds": 600,
+        "disk_usd_per_gb_month": 0.1,
+        "included_disk_gb": 500.0,
+        "rentable_until": hour(9),
+    }
+    offers = [offer(name, 3.0, **{name: value}) for name, value in differences.items()]
+    offers += [offer("cheapest"), offer("zx1", gpu=None, label="ZX1"), offer("zx2", gpu=None, label="ZX2")]
+    record(db, hour(0), *offers)
+    assert set(candidate_offers(db)) == set(offers)
+
+
+def test_regions_filter_before_pruning(db):
+    regions = {"unknown": None, "europe": "eu-west", "usable": "usable", "east": "US-East-1"}
+    record(db, hour(0), *(offer(sku, 1.0 + n, region=region) for n, (sku, region) in enumerate(regions.items())))
+    assert skus(candidate_offers(db, regions=["us"])) == ["east"]
+    assert skus(candidate_offers(db, regions=["us", "eu"], at=hour(1))) == ["europe"]
+    assert candidate_offers(db, regions=["mars"]) == []
+
+
+def test_imports_count_only_in_the_past(db):
+    import_snapshots(db, "old", [(hour(0), [offer("imported", source="old")])], hour(1))
+    assert (candidate_offers(db), count_offers(db), prices_as_of(db), market_prices(db)) == ([], 0, None, {})
+    record(db, hour(1), offer("collected"))
+    record(db, hour(2), offer("collected"))
+    assert skus(candidate_offers(db, at=hour(3))) == ["collected", "imported"]
+    assert [prices_as_of(db, at) for at in (hour(-1), hour(0.5), hour(3), None)] == [None, hour(0), hour(2), hour(2)]
+
+
+def test_an_import_outlasts_its_last_day_only_where_nothing_else_is_known(db):
+    import_snapshots(db, "old", [(hour(0), [offer("imported", source="old")])], hour(1))
+    record(db, hour(100), offer("collected"))
+    assert (skus(candidate_offers(db, at=hour(99))), prices_as_of(db, hour(99))) == (["imported"], hour(0))
+    assert skus(candidate_offers(db, at=hour(100))) == ["collected"]
+
+
+def test_market_prices_give_each_seller_one_voice(db):
+    record(db, hour(0), offer("a", 1.0), offer("b", 4.0, gpu_count=2), offer("c", 9.0), offer("d", gpu=None))
+    assert market_prices(db) == {("H100-SXM", "on-demand"): [("acme", "acme", 2.0)]}

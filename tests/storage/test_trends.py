@@ -1,0 +1,91 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runfare.recommender.plan import RunShape
+from runfare.recommender.workload import Workload
+from runfare.storage.imports import import_snapshots
+from runfare.storage.rollup import roll_up
+from runfare.storage.store import open_empty
+from runfare.storage.trends import daily_prices, daily_run_costs
+from tests.support.store import hour, offer, record
+
+DAY = timedelta(hours=24)
+
+
+def shape(**fields):
+    usual = {"gpu": "H100-SXM", "instance_gpus": 1, "nodes": 1, "tier": "on-demand", "gpu_hours": 100, "fixed_usd": 7}
+    return RunShape(**usual | fields)
+
+
+def costs(db, shapes=None, discounts=None, **workload):
+    days = daily_run_costs(
+        db,
+        shapes or [shape()],
+        Workload(name="w", **workload),
+        discounts=discounts or {},
+        since=hour(0),
+        until=hour(47),
+    )
+    return [(pytest.approx(day.total_usd), day.provider) for day in days]
+
+
+def test_a_day_is_weighted_by_time_and_leaves_out_doubtful_prices(db):
+    doubtful = [offer("placeholder", 0.1, suspect="a placeholder"), offer("unknown", 0.2, gpu=None)]
+    record(db, hour(0), offer("a", 16.0, gpu_count=8, available=True), *doubtful, max_age=DAY)
+    record(db, hour(6), offer("a", 32.0, gpu_count=8, available=False), *doubtful, max_age=DAY)
+    expected = [
+        (hour(0).date(), "acme", "H100-SXM", "on-demand", 2.0, 3.5, 4.0, 0.25),
+        (hour(24).date(), "acme", "H100-SXM", "on-demand", 4.0, 4.0, 4.0, 0.0),
+    ]
+    assert db.rows("FROM daily_prices ORDER BY day") == expected
+    roll_up(db, hour(100))
+    assert db.rows("FROM daily_prices ORDER BY day") == expected
+    assert [day.day for day in daily_prices(db, ["H100-SXM"], providers=["ACME"], tiers=[], days=1)] == [
+        hour(24).date()
+    ]
+
+
+def test_today_counts_up_to_now_and_no_further(db):
+    now = datetime.now(UTC)
+    record(db, now - timedelta(seconds=1), offer(), max_age=3 * DAY)
+    assert db.value("SELECT max(day) FROM daily_prices") == db.value("SELECT current_date")
+
+
+@pytest.fixture(scope="module", params=["from the rollup", "from the spans"])
+def market(request):
+    always = [
+        offer("sold-out", 0.1, available=False),
+        offer("suspect", 0.1, suspect="too low", available=True),
+        offer("spot", 0.5, tier="spot"),
+        offer("year", 0.6, tier="reserved", term_months=12.0),
+        offer("month", 0.9, tier="reserved", term_months=1.0),
+        offer("cluster", 12.0, provider="big", gpu_count=8, min_nodes=2, max_nodes=4),
+        offer("sure", 4.0, provider="Sure", available=True, region="eu-west"),
+    ]
+    with open_empty() as db:
+        for number, usd in ((0, 2.0), (12, 1.0), (13, 3.0), (30, 3.0)):
+            record(db, hour(number), offer("moving", usd), *always, max_age=DAY)
+        import_snapshots(db, "old", [(hour(24), [offer("past", 2.5, source="old", provider="past")])], hour(30))
+        if request.param == "from the spans":
+            roll_up(db, hour(0) + 500 * DAY)
+        yield db
+
+
+def test_each_day_has_its_cheapest_rentable_run(market):
+    assert costs(market) == [(107, "acme"), (257, "past")]
+    assert costs(market, discounts={"acme": 0.5}) == [(57, "acme"), (157, "acme")]
+
+
+@pytest.mark.parametrize(
+    "only_sure",
+    [{"stock": "confirmed"}, {"providers": ("sure",)}, {"exclude_providers": ("ACME", "past")}, {"regions": ("eu",)}],
+)
+def test_a_workloads_filters_apply_to_the_past(market, only_sure):
+    assert costs(market, **only_sure) == [(407, "Sure")] * 2
+
+
+def test_a_shape_is_priced_only_by_offers_of_its_term_and_node_limits(market):
+    assert costs(market, [shape(tier="reserved", term_months=1.0)]) == [(97, "acme")] * 2
+    assert costs(market, [shape(instance_gpus=8, nodes=2)]) == [(157, "big")] * 2
+    assert costs(market, [shape(instance_gpus=8, nodes=1), shape(instance_gpus=8, nodes=5)]) == []
