@@ -2,7 +2,7 @@
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.belief import with_known_regions
+from runfare.collector.belief import still_sold_out, with_known_regions
 from runfare.collector.documents import is_json, load_json
 from runfare.collector.parsing import dig
 from runfare.collector.source import Context, Route, Source, SourceError
@@ -76,7 +76,8 @@ def _add_stock(quote: Quote, answer: Quote | None, size: int) -> None:
 async def _from_graphql(context: Context) -> Listing:
     listing = Listing()
     document = load_json(await context.http.post(GRAPHQL_URL, json={"query": graphql_query()}))
-    return _completed(listing, graphql_quotes(document, listing), context, shows_regions=False)
+    listing = _completed(listing, graphql_quotes(document, listing), context, shows_regions=False)
+    return Listing(still_sold_out(listing.offers, (old for old in context.known() if old.region)), listing.rejected)
 
 
 async def _from_page(context: Context) -> Listing:

@@ -1,0 +1,174 @@
+import json
+import threading
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runfare.collector.folder import SourceFolder
+from runfare.collector.source import SourceError
+from tests.support.expected import assert_reproduces, assert_survives_fuzzing, fixture, parse
+from tests.support.loopback import Reply
+from tests.support.providers import A100, H100, KEY, RunPod
+
+PAGES = ["page.html", "page-cards.html", "page-rows.html"]
+GONE = Reply(b"", 410)
+
+
+@pytest.fixture
+def runpod(serve):
+    return RunPod(serve)
+
+
+def stock(offers, sku, tier="on-demand", region=None):
+    return {o.gpu_count: o.available for o in offers if (o.sku, o.tier, o.region) == (sku, tier, region)}
+
+
+def prices(offers):
+    return {offer.key: (offer.usd_per_hour, offer.gpu, offer.vram_gb, offer.max_nodes) for offer in offers}
+
+
+@pytest.mark.parametrize(
+    "recording",
+    [f"api-{day}.json" for day in ("2026-07-18", "2026-08-22", "2026-10-23", "2026-11", "v2-2026-10")]
+    + ["page-2026-08-10.html"],
+)
+def test_recordings(recording):
+    assert_reproduces("runpod", recording)
+
+
+@pytest.mark.parametrize("name", ["graphql.json", "rest.json", *PAGES])
+def test_fuzzing(name):
+    assert_survives_fuzzing("runpod", fixture("runpod", name), rounds=100)
+
+
+def test_each_pod_size_has_its_own_price_and_stock():
+    offers = parse("runpod", fixture("runpod", "graphql.json")).offers
+    assert stock(offers, H100) == {size: size <= 4 for size in range(1, 9)}
+    assert stock(offers, H100, "community") == {1: False, 2: False}
+    assert stock(offers, "NVIDIA H200 NVL") == {1: True, 2: False}
+    [cluster] = [offer for offer in offers if offer.max_nodes > 1]
+    assert (cluster.gpu, cluster.gpu_count, cluster.tier, cluster.usd_per_hour) == ("H100-SXM", 8, "on-demand", 24.8)
+
+
+def test_placeholders_dead_spot_and_mig_slices_give_no_offer():
+    listing = parse("runpod", fixture("runpod", "graphql.json"))
+    assert {(offer.gpu, offer.tier, offer.usd_per_gpu_hour) for offer in listing.offers if offer.gpu_count == 1} == {
+        ("H100-SXM", "on-demand", 3.1),
+        ("H100-SXM", "community", 2.6),
+        ("H200-NVL", "on-demand", 4),
+        ("RTX-3090", "on-demand", 0.5),
+    }
+    assert [rejection.reason for rejection in listing.rejected] == ["a MIG slice is not a whole GPU"]
+
+
+def test_a_saved_rest_reply_gives_the_stock_of_one_secure_gpu():
+    offers = parse("runpod", fixture("runpod", "rest.json")).offers
+    assert stock(offers, "NVIDIA H200", region="XX-1") == {1: True, 2: None}
+    assert stock(offers, "NVIDIA H200", region="XX-2") == {1: False, 2: False}
+    assert stock(offers, "NVIDIA H200", "community") == {1: None}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_every_page_layout_gives_api_ids_and_suspects_the_community_price(name):
+    listing = parse("runpod", fixture("runpod", name))
+    assert {
+        (offer.sku, offer.gpu, offer.tier, offer.usd_per_hour, bool(offer.suspect)) for offer in listing.offers
+    } == {
+        (A100, "A100-SXM-80GB", "on-demand", 1.75, False),
+        (A100, "A100-SXM-80GB", "community", 1.25, True),
+        ("NVIDIA H200", "H200-SXM", "on-demand", 4.1, False),
+    }
+    assert listing.rejected == []
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b'{"errors": [{"message": "Deprecated"}], "data": {"gpuTypes": []}}', "Deprecated"),
+        (b'{"data": null}', "no list of gpuTypes"),
+        (b"<title>Just a moment</title>", "no GPU prices in the page titled 'Just a moment'"),
+    ],
+)
+def test_a_reply_without_prices_fails(body, message):
+    with pytest.raises(SourceError, match=message):
+        parse("runpod", body)
+
+
+def test_fault_2_zero_and_negative_prices_are_rejected_with_reasons():
+    entries = [
+        {"id": gpu, "secureCloud": True, "communityCloud": False, "securePrice": usd}
+        for gpu, usd in ((A100, 0), ("NVIDIA L4", -1), (H100, 21.6))
+    ]
+    listing = parse("runpod", json.dumps({"data": {"gpuTypes": entries}}).encode())
+    assert [offer.usd_per_hour for offer in listing.offers] == [21.6]
+    assert ["above zero" in rejection.reason for rejection in listing.rejected] == [True, True]
+
+
+@pytest.mark.parametrize(("key", "route"), [(KEY, "rest"), (None, "graphql")])
+@pytest.mark.parametrize("free", [0, 3, 5, 6, 7, 8])
+def test_both_apis_settle_the_stock_of_every_cloud_and_size(runpod, collector, key, route, free):
+    runpod.gpus[A100].free["secure"] = free
+    collection = collector("runpod", base_url=runpod.url, api_key=key)()
+    assert collection.route == route
+    assert stock(collection.offers, A100) == {size: size <= free for size in range(1, 9)}
+    assert stock(collection.offers, A100, "community") == {size: size <= 2 for size in range(1, 9)}
+
+
+def test_a_data_centre_that_sells_out_keeps_its_offers(runpod, collector):
+    collect = collector("runpod", base_url=runpod.url, api_key=KEY)
+    assert stock(collect().offers, H100, region="EU-1") == {size: size <= 2 for size in range(1, 9)}
+    runpod.gpus[H100].centres["EU-1"] = 0
+    assert stock(collect().offers, H100, region="EU-1") == dict.fromkeys(range(1, 9), False)
+
+
+def test_every_route_gives_the_same_offers_and_none_revives_a_sold_out_one(runpod, collector):
+    collect = collector("runpod", base_url=runpod.url, api_key=KEY)
+    rest = collect()
+    runpod.outage["/v2/catalog/gpus"] = GONE
+    graphql = collect()
+    runpod.outage["/graphql"] = GONE
+    page = collect(stale=True)
+    assert [each.route for each in (rest, graphql, page)] == ["rest", "graphql", "page"]
+    assert "rest: 127.0.0.1 answered HTTP 410" in graphql.error
+    assert prices(rest.offers) == prices(graphql.offers) == prices(page.offers)
+    sold_out = [{offer.key for offer in each.offers if offer.available is False} for each in (rest, graphql, page)]
+    assert sold_out[0] == sold_out[1] == sold_out[2]
+    assert not any(offer.suspect or offer.available for offer in page.offers)
+
+
+def test_the_page_waits_for_max_age_then_stays_until_an_api_is_back(runpod, collector):
+    collect = collector("runpod", base_url=runpod.url)
+    collect()
+    before = collect.stored()
+    runpod.outage["/graphql"] = GONE
+    assert collect().outcome == "failed"
+    assert collect.stored() == before
+    assert "/pricing" not in [request.path for request in runpod.server.requests]
+    assert [collect(stale=True).route, collect().route] == ["page", "page"]
+    runpod.outage.clear()
+    assert collect().route == "graphql"
+
+
+def test_the_page_forgets_what_was_sold_out_after_a_week(runpod, collector, tmp_path):
+    collect = collector("runpod", base_url=runpod.url)
+    collect()
+    runpod.outage["/graphql"] = GONE
+    SourceFolder(tmp_path, "runpod").note_served("stock", datetime.now(UTC) - timedelta(days=8))
+    assert {offer.available for offer in collect(stale=True).offers} == {None}
+
+
+def test_with_only_the_page_ever_seen_community_prices_stay_suspect(runpod, collector):
+    runpod.outage["/graphql"] = GONE
+    collect = collector("runpod", base_url=runpod.url)
+    first, second = collect(), collect()
+    assert first.offers == second.offers
+    assert all(bool(offer.suspect) == (offer.tier == "community") for offer in first.offers)
+    assert stock(first.offers, H100) == dict.fromkeys(range(1, 9))
+
+
+def test_a_route_that_hangs_leaves_time_for_the_next(runpod, collector):
+    released = threading.Event()
+    runpod.outage["/graphql"] = lambda _: released.wait(30) and b""
+    collection = collector("runpod", base_url=runpod.url, timeout=timedelta(seconds=3))()
+    released.set()
+    assert collection.route == "page" and "graphql: timed out" in collection.error
