@@ -6,7 +6,7 @@ from bs4 import Tag
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
-from runfare.catalog.offer import Tier
+from runfare.catalog.offer import Offer, Tier
 from runfare.collector.documents import load_html, page_title
 from runfare.collector.machines import Cloud, Machine
 from runfare.collector.parsing import dollars, row, whole
@@ -45,7 +45,7 @@ ON_DEMAND: Terms = ("on-demand", None)
 # DWS columns are queued capacity, and flexible commitments cost more than resource ones: neither is read.
 _PRICE_HEADERS: dict[str, Terms] = {
     r"price|on[- ]demand|default": ON_DEMAND,
-    r"(current )?spot": ("spot", None),
+    r"(current )?(spot|preemptible)": ("spot", None),
     r"(compute )?resource cuds?\W+1\W*year": ("reserved", 12),
     r"(compute )?resource cuds?\W+3\W*year": ("reserved", 36),
 }
@@ -86,25 +86,23 @@ def _read_table(headers: list[str], rows: list[list[str]], gpus: GpuCatalog, lis
         if not any("$" in cell for cell in cells):
             continue  # a family's heading
         named = dict(zip(headers, cells, strict=False))
-        sku = named.get("machine type", "")
-        for header, (tier, months) in columns.items():
-            with row(listing, f"{sku} ({tier})"):
-                if len(cells) != len(headers) or not _MACHINE_NAME.fullmatch(sku):
+        for header, terms in columns.items():
+            with row(listing, f"{named.get('machine type')} ({terms[0]})"):
+                if len(cells) != len(headers) or not _MACHINE_NAME.fullmatch(named["machine type"]):
                     raise ValueError("the row's cells do not line up with the headers")
-                if (machine := _machine(sku, named, gpus)) and (price := _hourly(named[header])) is not None:
-                    label = sku if gpu_of(sku) else named.get("gpu")
-                    listing.offers.append(
-                        GCP.offer(
-                            sku,
-                            machine,
-                            gpus,
-                            usd_per_hour=price,
-                            label=label,
-                            tier=tier,
-                            term_months=months,
-                            region=REGION,
-                        )
-                    )
+                listing.offers += _offers(named, named[header], terms, gpus)
+
+
+def _offers(named: dict[str, str], cell: str, terms: Terms, gpus: GpuCatalog) -> list[Offer]:
+    sku = named["machine type"]
+    machine, price = _machine(sku, named, gpus), _hourly(cell)
+    if machine is None or price is None:
+        return []
+    tier, months = terms
+    label = sku if gpu_of(sku) else named.get("gpu")
+    return [
+        GCP.offer(sku, machine, gpus, usd_per_hour=price, label=label, tier=tier, term_months=months, region=REGION)
+    ]
 
 
 def _price_columns(headers: list[str]) -> dict[str, Terms]:
