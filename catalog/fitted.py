@@ -20,6 +20,7 @@ class Constants(Struct, frozen=True, kw_only=True, cache_hash=True):
     attention_cost: float
     attention_cost_tuned: float
     portable_attention_cost: float
+    vector_flops_per_byte: float
     traffic_eager: float
     traffic_fused: float
     traffic_tuned: float
@@ -39,7 +40,6 @@ class Constants(Struct, frozen=True, kw_only=True, cache_hash=True):
     speed_spread: float
     unknown_framework_spread: float
     ratio_spread: float
-    close_call_spread: float
 
 
 class Constant(Struct, frozen=True):

@@ -19,6 +19,7 @@ SPEED = {
     "attention_cost": Prior(2, "Attention's time over that of a matmul with its FLOPs"),
     "attention_cost_tuned": Prior(1.5, "The same in tuned frameworks"),
     "portable_attention_cost": Prior(1.5, "Further factor where untuned attention was not written for the chip"),
+    "vector_flops_per_byte": Prior(2, "FP32 arithmetic that kernels outside the matmuls do for each byte moved"),
     "traffic_eager": Prior(5, "Trips through memory of each activation in each pass, in eager frameworks"),
     "traffic_fused": Prior(2.5, "The same in fused frameworks"),
     "traffic_tuned": Prior(1.5, "The same in tuned frameworks"),
@@ -40,6 +41,5 @@ RANGES = {
     "speed_spread": Prior(1, "The 80% range is this factor raised to 1 (a step of pure matmuls) to 3 (none)"),
     "unknown_framework_spread": Prior(1, "The same for a framework that is not named or that the fit has no run of"),
     "ratio_spread": Prior(1, "Factor that bounds 80% of the errors in the speed ratio of two GPUs"),
-    "close_call_spread": Prior(1, "Factor that bounds half of them"),
 }
 PRIORS = SPEED | MEMORY | RANGES

@@ -55,7 +55,6 @@ def _with_ranges(constants: Constants, named: Sequence[Outcome], anonymous: Sequ
         speed_spread=speed_spread(named),
         unknown_framework_spread=speed_spread(anonymous),
         ratio_spread=math.exp(quantile(misses, by_source(sources, weights), COVERAGE)),
-        close_call_spread=math.exp(quantile(misses, by_source(sources, weights), 0.5)),
     )
 
 

@@ -2,9 +2,9 @@
 
 from runfare.recommender.performance.run import Run
 from runfare.recommender.performance.setup import RECOMPUTED, Setup
-from runfare.recommender.performance.work import HALF
+from runfare.recommender.performance.work import HALF, WITHOUT_MASTER_WEIGHTS
 
-TENSOR_EXPOSED = 0.5  # the next matmul needs the result, so at best half of a tensor-parallel exchange is hidden
+IN_LAYER_EXPOSED = 0.5  # the next matmul needs the result, so at best half of an exchange within a layer is hidden
 PIPELINE_STAGE_CHUNKS = 3  # interleaving, which divides the pipeline's idle time
 
 
@@ -13,9 +13,10 @@ def waiting_seconds(run: Run, setup: Setup, computing: float) -> float:
     layout, repeats = setup.layout, setup.accumulation
     if run.gpus == 1 and not layout.stream_weights:
         return 0.0
-    each, once = _data_parallel_seconds(run, setup)
+    each, last, after = _data_parallel_seconds(run, setup)
     exposed = run.software.exposed
-    waiting = (repeats - 1) * _unhidden(each, computing, exposed) + _unhidden(each + once, computing, exposed)
+    waiting = (repeats - 1) * _unhidden(each, computing, exposed) + _unhidden(each + last, computing, exposed)
+    waiting += after
     if layout.replica_gpus > 1 or layout.expert > 1:
         waiting += repeats * _model_parallel_seconds(run, setup)
         waiting += computing * (layout.pipeline - 1) / PIPELINE_STAGE_CHUNKS
@@ -26,21 +27,23 @@ def _unhidden(sending: float, computing: float, exposed: float) -> float:
     return sending - (1 - exposed) * min(sending, computing)
 
 
-def _data_parallel_seconds(run: Run, setup: Setup) -> tuple[float, float]:
-    """Sending in every micro-batch, and once more in each step. An all-reduce is a scatter and then a gather."""
+def _data_parallel_seconds(run: Run, setup: Setup) -> tuple[float, float, float]:
+    """Sending during every micro-batch, during the last one alone, and after the optimizer, when nothing hides it."""
     work, layout = run.work, setup.layout
     held = work.held_share(layout.expert) / layout.slices
-    gradients, weights = work.gradient_bytes * held, work.weight_bytes * held
-    per_byte = (1 - layout.slices / run.gpus) / run.links.ring
+    per_byte = held * (1 - layout.slices / run.gpus) / run.links.ring
+    gradients = work.gradient_bytes * per_byte
+    each = last = after = 0.0
     if layout.sharding == "fsdp":  # the weights are gathered for the forward pass and again for the backward pass
-        each, once = (2 * weights + gradients) * per_byte, 0.0
-    elif layout.sharding == "zero2":
-        each = once = gradients * per_byte
-    else:
-        each, once = 0.0, 2 * gradients * per_byte
+        each = 2 * work.weight_bytes * per_byte + gradients
+    elif layout.sharding == "ddp":  # an all-reduce sends everything twice, in 32 bits if the master weights are
+        last = 2 * gradients * (1 if run.job.optimizer in WITHOUT_MASTER_WEIGHTS else 2)
+    else:  # the gradients are scattered, and the updated weights gathered; tuned stacks do that in the next step
+        each, last = (gradients, 0.0) if layout.sharding == "zero2" else (0.0, gradients)
+        last, after = (last + gradients, 0.0) if run.software.kind == "tuned" else (last, gradients)
     if layout.stream_weights:
-        each += 2 * (work.weight_bytes / run.gpus if layout.sharding == "fsdp" else weights) / run.links.host
-    return each, once
+        each += 2 * work.weight_bytes * (1 / run.gpus if layout.sharding == "fsdp" else held) / run.links.host
+    return each, last, after
 
 
 def _model_parallel_seconds(run: Run, setup: Setup) -> float:
@@ -51,7 +54,7 @@ def _model_parallel_seconds(run: Run, setup: Setup) -> float:
     activations = exchanges * tokens * model.hidden * HALF
     per_node = run.cluster.gpus_per_node
     tensor_link = links.local if layout.tensor <= per_node else links.ring
-    reducing = 2 * activations * (1 - 1 / layout.tensor) / tensor_link * TENSOR_EXPOSED
+    reducing = 2 * activations * (1 - 1 / layout.tensor) / tensor_link * IN_LAYER_EXPOSED
     routed = activations / layout.tensor * model.active_experts * (1 - 1 / layout.expert)
     leaving = max(1 - per_node / layout.expert, 0)
-    return reducing + routed * max((1 - leaving) / links.local, leaving / links.remote * TENSOR_EXPOSED)
+    return reducing + routed * max((1 - leaving) / links.local, leaving / links.remote * IN_LAYER_EXPOSED)

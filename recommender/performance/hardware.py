@@ -1,4 +1,4 @@
-"""The matrix-multiplication rate that a GPU holds for hours."""
+"""The rates that a GPU holds for hours."""
 
 import math
 from functools import lru_cache
@@ -16,6 +16,12 @@ def matmul_flops(gpu: Gpu, constants: Constants) -> float:
     burst = gpu.measured_matmul_tflops or _likely_burst_tflops(gpu, constants.power_exponent)
     derating = math.pow(_tflops_per_watt(gpu), -constants.power_exponent)
     return min(burst * constants.matmul_efficiency * derating, gpu.half_tflops) * 1e12
+
+
+def streaming_bandwidth(gpu: Gpu, constants: Constants) -> float:
+    """Bytes a second through norms, activations and casts, which also do a little arithmetic on the FP32 units."""
+    vector_tflops = gpu.fp32_tflops or gpu.half_tflops / 8  # between the catalog's graphics and compute chips
+    return 1 / (1 / (gpu.mem_bw_gbs * 1e9) + constants.vector_flops_per_byte / (vector_tflops * 1e12))
 
 
 def fp8_speedup(gpu: Gpu) -> float:

@@ -29,6 +29,18 @@ class Memory(Struct, frozen=True, gc=False):
     def total(self, micro_batch: int) -> float:
         return self.tensors(micro_batch) * (1 + self.slack) + self.runtime
 
+    def parts(self, micro_batch: int) -> dict[str, float]:
+        """These add up to the total."""
+        return {
+            "weights": self.weights,
+            "gradients": self.gradients,
+            "optimizer": self.optimizer,
+            "gathered": self.gathered,
+            "activations": micro_batch * self.activations,
+            "transient": micro_batch * self.transient,
+            "overhead": self.total(micro_batch) - self.tensors(micro_batch),
+        }
+
     def most_sequences(self, vram_gb: float) -> float:
         """How many fit in one micro-batch, with headroom. The margin lets a job fit in exactly what it needs."""
         usable = (vram_gb + 1e-9 - HEADROOM_GB) / (1 + HEADROOM_SHARE)

@@ -26,8 +26,8 @@ def ratio_spread() -> float:
 
 
 def close_call_spread() -> float:
-    """The factor that bounds half of them: a smaller difference between two plans is a coin toss."""
-    return fitted_constants().close_call_spread
+    """The factor that bounds half of them, as their tail is about exponential. A smaller gap is a coin toss."""
+    return math.pow(ratio_spread(), math.log(1 - 0.5) / math.log(1 - 0.8))
 
 
 def class_spread(name: str) -> float:

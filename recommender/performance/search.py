@@ -18,11 +18,12 @@ from runfare.recommender.performance.speed import StepTime, peak_speed, step_tim
 # Tokens in one optimizer step, as people train. A larger batch would hide communication, but change what is learnt.
 FINE_TUNING_BATCH = 2**17
 PRE_TRAINING_BATCH = 2**19
+PRE_TRAINED_BELOW_B = 1  # full training of a smaller model is taken to be pre-training
 LARGEST_BATCH = 2**22
 REPLICA_BATCH = 2**14  # on many GPUs the batch grows, up to the largest, so that each replica has this much
 # Beyond this many tokens a micro-batch gains little speed and risks memory. Small models need more to fill a GPU.
 MICRO_BATCH_TOKENS = 2**14
-SMALL_MODEL_B, SMALL_MODEL_MICRO_BATCH_TOKENS = 1, 2**16
+MICRO_BATCH_FULL_AT_B = 0.5
 # Tensor parallelism is harder to launch, so it is tried only for long sequences, or large models on several nodes.
 LONG_SEQUENCE, LARGE_MODEL_B = 2**14, 60
 
@@ -79,7 +80,7 @@ def launch_of(run: Run, setup: Setup) -> Launch:
 
 
 def usual_shardings(run: Run) -> tuple[Sharding, ...]:
-    """From the least communication to the most. ZeRO-1 sends no more than DDP, so full training starts there."""
+    """ZeRO-1 sends and holds less than DDP, so full training starts there. Adapters are too small to shard."""
     if run.gpus == 1:
         return ("ddp",)
     return ("zero1", "zero2", "fsdp") if run.job.method == "full" else ("ddp", "fsdp")
@@ -89,8 +90,8 @@ def usual_layouts(run: Run) -> list[Layout]:
     """These do not depend on the card's memory, so that more memory can only add to the setups that fit."""
     job, cluster = run.job, run.cluster
     layouts = [Layout(sharding) for sharding in usual_shardings(run)]
-    large = job.model.params_b >= LARGE_MODEL_B and cluster.nodes > 1 and has_fabric(cluster.gpu)
-    if large or job.seq_len >= LONG_SEQUENCE:
+    large = job.method == "full" and job.model.params_b >= LARGE_MODEL_B
+    if job.seq_len >= LONG_SEQUENCE or (large and cluster.nodes > 1 and has_fabric(cluster.gpu)):
         divisible = math.gcd(cluster.gpus_per_node, job.model.heads, job.model.kv_heads)
         layouts += [Layout("fsdp", tensor) for tensor in (2, 4, 8) if divisible % tensor == 0]
     return layouts
@@ -106,35 +107,26 @@ def fastest(
 ) -> Estimate:
     """The fastest setup that fits with headroom, or else the one that needs the least memory.
 
-    A larger micro-batch is never slower, so only the largest that fits is tried. Both lists run from fast to lean,
-    so a later entry is worth timing only if it allows a larger micro-batch than the earlier ones did.
+    A larger micro-batch is never slower, so only the largest that fits is timed. `recomputes` runs from least to
+    most, and more recomputation is timed only if it makes room for a larger micro-batch.
     """
     best: Estimate | None = None
-    tensor, reached = 0, []
     for layout in layouts:
-        if layout.tensor != tensor:
-            tensor, reached = layout.tensor, [0] * len(recomputes)
-            sequences = _sequences_per_step(run, layout)
-            most = micro_batch or min(sequences, _largest_micro_batch(run.job, layout))
-        for rank, recompute in enumerate(recomputes):
-            to_beat = max(reached[: rank + 1])
-            if to_beat == most:
-                break
+        sequences = _sequences_per_step(run, layout)
+        most, reached = micro_batch or min(sequences, _largest_micro_batch(run.job, layout)), 0
+        for recompute in recomputes:
             memory = memory_of(run, layout, recompute)
             room = memory.most_sequences(vram_gb)
             batch = most if room >= most else 0 if micro_batch else _power_of_two(room)
-            if batch > to_beat:
-                reached[rank] = batch
+            if batch > reached:
+                reached = batch
                 setup = Setup(layout, recompute, batch, accumulation or math.ceil(sequences / batch))
-                found = estimate_setup(run, setup, memory, fits=True)
+                found = _estimate(run, setup, memory, fits=True)
                 if best is None or found.tokens_per_s_per_gpu > best.tokens_per_s_per_gpu:
                     best = found
+            if reached == most:
+                break
     return best or _leanest(run, layouts, recomputes[-1], micro_batch or 1, accumulation)
-
-
-def estimate_setup(run: Run, setup: Setup, memory: Memory, *, fits: bool) -> Estimate:
-    step = step_time(run, setup)
-    return Estimate(setup, step, memory, step_tokens(run, setup) / step.total, fits)
 
 
 def _leanest(
@@ -143,13 +135,18 @@ def _leanest(
     needs = [(memory_of(run, layout, recompute), layout) for layout in layouts]
     memory, layout = min(needs, key=lambda need: need[0].total(batch))
     setup = Setup(layout, recompute, batch, accumulation or math.ceil(_sequences_per_step(run, layout) / batch))
-    return estimate_setup(run, setup, memory, fits=False)
+    return _estimate(run, setup, memory, fits=False)
+
+
+def _estimate(run: Run, setup: Setup, memory: Memory, *, fits: bool) -> Estimate:
+    step = step_time(run, setup)
+    return Estimate(setup, step, memory, step_tokens(run, setup) / step.total, fits)
 
 
 def _sequences_per_step(run: Run, layout: Layout) -> int:
     """For one replica: a power of two, so that every micro-batch tried divides it."""
     job, replicas = run.job, run.gpus / layout.replica_gpus
-    pre_training = job.method == "full" and (run.software.kind == "tuned" or job.model.params_b < SMALL_MODEL_B)
+    pre_training = job.method == "full" and (run.software.kind == "tuned" or job.model.params_b < PRE_TRAINED_BELOW_B)
     usual = PRE_TRAINING_BATCH if pre_training else FINE_TUNING_BATCH
     tokens = min(max(usual / replicas, REPLICA_BATCH * layout.replica_gpus), LARGEST_BATCH / replicas)
     to_fill_pipeline = 4 * layout.pipeline if layout.pipeline > 1 else 1
@@ -159,7 +156,7 @@ def _sequences_per_step(run: Run, layout: Layout) -> int:
 def _largest_micro_batch(job: Job, layout: Layout) -> int:
     if layout.pipeline > 1:
         return 1  # a pipeline is idle less with many small micro-batches
-    tokens = SMALL_MODEL_MICRO_BATCH_TOKENS if job.model.params_b < SMALL_MODEL_B else MICRO_BATCH_TOKENS
+    tokens = MICRO_BATCH_TOKENS * max(MICRO_BATCH_FULL_AT_B / job.model.params_b, 1)
     return _power_of_two(max(tokens * layout.replica_gpus / job.seq_len, 1))
 
 

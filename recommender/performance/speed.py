@@ -53,7 +53,7 @@ def step_time(run: Run, setup: Setup) -> StepTime:
     again = RECOMPUTED[setup.recompute] * run.constants.recompute_cost
     matmul = tokens * _matmul_seconds(run, setup, again)
     attention = tokens * _attention_seconds(run, again)
-    traffic = _bytes_moved(run, layout, tokens, again) / (run.cluster.gpu.mem_bw_gbs * 1e9)
+    traffic = _bytes_moved(run, layout, tokens, again) / run.bandwidth
     busy = matmul + attention + traffic
     computing = math.hypot(busy, _launch_seconds(run, layout, again))  # a maximum with a rounded corner
     return StepTime(
@@ -116,8 +116,8 @@ def _launch_seconds(run: Run, layout: Layout, again: float) -> float:
 
 def _optimizer_seconds(run: Run, layout: Layout) -> float:
     work = run.work
-    shares = run.gpus if layout.sharding != "ddp" and run.job.method == "full" else layout.slices
+    shares = layout.slices if layout.sharding == "ddp" else run.gpus
     if layout.offload:  # gradients go down to the host, and new weights come back
         transfer = 2 * work.gradient_bytes / run.links.host
         return (transfer + work.trained_params * run.cluster.gpus_per_node / HOST_UPDATES_PER_S) / shares
-    return 2 * (work.optimizer_bytes + work.gradient_bytes) / shares / (run.cluster.gpu.mem_bw_gbs * 1e9)
+    return 2 * (work.optimizer_bytes + work.gradient_bytes) / shares / run.bandwidth

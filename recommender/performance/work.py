@@ -17,6 +17,7 @@ OPTIMIZER_BYTES: dict[Optimizer, float] = {
     "adafactor": 4,  # a master weight; the factored moments are negligible
     "sgd": 8,  # a master weight and momentum
 }
+WITHOUT_MASTER_WEIGHTS = ("adamw-bf16", "adamw-8bit")
 
 
 class Work(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,134 @@
+"""`runfare estimate`: the speed and memory of one setup, or of a file of them, without prices."""
+
+from pathlib import Path
+from typing import get_args
+
+import click
+from msgspec.structs import replace
+
+from runfare.app import App
+from runfare.catalog.errors import InputError
+from runfare.catalog.gpu import Precision
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.units import parse_count
+from runfare.cli import terminal
+from runfare.cli.options import json_option, pass_app
+from runfare.questions import COLUMNS, question_of
+from runfare.recommender.job import Method, Optimizer
+from runfare.recommender.performance.search import LAUNCHABLE
+from runfare.report import figures
+from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
+
+EXAMPLES = """\b
+Examples:
+  runfare estimate --model llama-3.1-8b --method lora --gpu RTX-4090
+  runfare estimate --model 70B --gpu H100-SXM --gpu-count 32 --tokens 10B
+  runfare estimate --batch setups.csv --json
+"""
+_NO_ESTIMATE = dict.fromkeys(("tokens_per_s_per_gpu", "low", "high", "memory_gb", "fits"))
+
+
+def _one_of(choices: object) -> click.Choice[str]:
+    return click.Choice(get_args(choices), case_sensitive=False)
+
+
+@click.command("estimate", epilog=EXAMPLES)
+@click.option("--model", metavar="NAME", help="A catalog name, Hugging Face id, config.json or size such as 1.5B.")
+@click.option("--gpu", metavar="NAME", help="The GPU, such as H100-SXM.")
+@click.option("--gpu-count", metavar="N", help="GPUs in total. [default: 1]")
+@click.option("--nodes", metavar="N", help="Machines that hold them. [default: 8 GPUs in each]")
+@click.option("--method", type=_one_of(Method), help="[default: full]")
+@click.option("--precision", type=_one_of(Precision), help="[default: the GPU's 16-bit type]")
+@click.option("--seq-len", metavar="N", help="Tokens in a sequence. [default: 2048]")
+@click.option("--framework", metavar="NAME", help="The trainer, such as trl, torchtune or megatron.")
+@click.option("--optimizer", type=_one_of(Optimizer), help="[default: adamw]")
+@click.option("--lora-rank", metavar="N", help="[default: 16]")
+@click.option("--micro-batch", metavar="N", help="Sequences in one forward pass.")
+@click.option("--gradient-accumulation", metavar="N", help="Micro-batches in one step.")
+@click.option("--checkpointing/--no-checkpointing", "activation_checkpointing", default=None, help="Recompute layers.")
+@click.option(
+    "--sharding",
+    "--parallelism",
+    "parallelism",
+    metavar="KINDS",
+    help="ddp, zero1, zero2 or fsdp, and tpN, ppN, cpN or epN, joined by +.",
+)
+@click.option("--offload", is_flag=True, default=None, help="Keep the optimizer in host memory.")
+@click.option("--tokens", metavar="COUNT", help="Also say how long this many tokens take, such as 10B.")
+@click.option(
+    "--batch",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A CSV with one setup a row. The other flags fill its blank cells.",
+)
+@json_option
+@pass_app
+def command(app: App, tokens: str | None, batch: Path | None, as_json: bool, **flags: str | bool | None) -> None:
+    """Estimate the speed and memory of one training setup.
+
+    Sharding, micro-batch and checkpointing that you leave out are searched for the fastest setup that fits.
+    """
+    given = {column: str(value) for column, value in flags.items() if value is not None}
+    token_count = None if tokens is None else parse_count(tokens)
+    if token_count is not None and token_count < 1:
+        raise InputError(f"--tokens must be at least 1, not {tokens}")
+    if batch:
+        _estimate_file(batch, given, app.settings.gpus, token_count, as_json)
+    elif {"model", "gpu"} <= given.keys():
+        _estimate_one(given, app.settings.gpus, token_count, as_json)
+    else:
+        raise InputError("give --model and --gpu, or --batch FILE")
+
+
+def _estimate_one(given: dict[str, str], gpus: GpuCatalog, tokens: float | None, as_json: bool) -> None:
+    question = question_of(given, gpus, Path())
+    if "activation_checkpointing" not in given:
+        question = replace(question, recomputes=LAUNCHABLE)
+    report = report_of(question, tokens)
+    for warning in report.warnings:
+        terminal.warn(warning)
+    if as_json:
+        terminal.print_json(report)
+        return
+    for place, line in enumerate(summary(report)):
+        terminal.say(line, bold=place == 0, wrap=True, indent="  ")
+    terminal.say()
+    terminal.print_table(("One step", "Seconds", "Share"), step_rows(report), right=("Seconds", "Share"))
+    terminal.say()
+    terminal.print_table(("Memory of one GPU", "GB", "Share"), memory_rows(report), right=("GB", "Share"))
+
+
+def _estimate_file(path: Path, given: dict[str, str], gpus: GpuCatalog, tokens: float | None, as_json: bool) -> None:
+    from runfare.collector.files.table import read_records
+
+    rows = read_records(path, COLUMNS)
+    if rows and "gpu" not in rows[0] | given:
+        raise InputError(f"{path} has no gpu column; add one, or give --gpu")
+    results: list[Report | str] = []
+    for row in rows:
+        filled = {column: cell for column, cell in row.items() if cell}
+        try:
+            folder = path.parent if "model" in filled else Path()
+            results.append(report_of(question_of(given | filled, gpus, folder), tokens))
+        except InputError as error:
+            results.append(str(error))
+    if as_json:
+        terminal.print_json([_NO_ESTIMATE | {"error": one} if isinstance(one, str) else one for one in results])
+    else:
+        _print_rows(results)
+
+
+def _print_rows(results: list[Report | str]) -> None:
+    rows = []
+    for number, result in enumerate(results, 1):
+        if isinstance(result, str):
+            terminal.warn(f"row {number}: {result}")
+            rows.append((str(number), "no estimate"))
+            continue
+        speed = figures.count(result.tokens_per_s_per_gpu)
+        span = f"{figures.count(result.low)}–{figures.count(result.high)}"
+        hardware = f"{result.gpu_count} × {result.gpu}"
+        memory = f"{result.memory_gb:,.1f}"
+        rows.append((str(number), result.model, hardware, speed, span, memory, "yes" if result.fits else "no"))
+    headers = ("Row", "Model", "GPUs", "Tok/s/GPU", "80% range", "GB", "Fits")
+    terminal.print_table(headers, rows, right=("Row", "Tok/s/GPU", "80% range", "GB"))

@@ -1,0 +1,190 @@
+"""One setup's estimate, as JSON and in words."""
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from runfare.catalog.fitted import fitted_constants
+from runfare.catalog.gpu import Precision
+from runfare.recommender.job import Method, Optimizer
+from runfare.recommender.performance.frameworks import FrameworkClass, framework_class
+from runfare.recommender.performance.memory import with_headroom
+from runfare.recommender.performance.question import Question, answer
+from runfare.recommender.performance.ranges import speed_range
+from runfare.recommender.performance.run import Run
+from runfare.recommender.performance.search import Estimate, launch_of
+from runfare.recommender.performance.setup import Recompute
+from runfare.recommender.performance.speed import peak_speed, step_tokens
+from runfare.report import figures
+
+_METHODS = {"full": "full training", "lora": "LoRA", "qlora": "QLoRA"}
+_CHECKPOINTING = {"none": "no checkpointing", "selective": "selective checkpointing", "full": "checkpointing"}
+_PARTS = {
+    "matmul": "Matrix multiplications",
+    "attention": "Attention",
+    "memory_traffic": "Memory traffic",
+    "host": "Waiting for the host",
+    "communication": "Communication",
+    "optimizer": "Optimizer",
+    "weights": "Weights",
+    "gradients": "Gradients",
+    "gathered": "Gathered layers",
+    "activations": "Kept activations",
+    "transient": "Logits or running layer",
+    "overhead": "Runtime and allocator",
+}
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """The JSON of `runfare estimate`."""
+
+    tokens_per_s_per_gpu: float
+    low: float  # low and high bound an 80% range, for one GPU
+    high: float
+    memory_gb: float
+    fits: bool
+    needed_gb: float  # with headroom
+    vram_gb: float
+    tokens_per_s: float
+    share_of_peak: float
+    tokens: float | None
+    train_hours: float | None
+
+    model: str
+    method: Method
+    seq_len: int
+    optimizer: Optimizer
+    framework_class: FrameworkClass
+    gpu: str
+    gpu_count: int
+    nodes: int
+    precision: Precision
+    parallelism: str
+    micro_batch: int
+    gradient_accumulation: int
+    checkpointing: Recompute
+    offload: bool
+    tokens_per_step: int
+
+    step_seconds: dict[str, float]
+    memory_parts_gb: dict[str, float]
+    warnings: list[str]
+
+
+def report_of(question: Question, tokens: float | None) -> Report:
+    run, estimate = answer(question, fitted_constants())
+    job, cluster, setup, speed = run.job, run.cluster, estimate.setup, estimate.tokens_per_s_per_gpu
+    low, high = speed_range(run, estimate.step, speed)
+    return Report(
+        tokens_per_s_per_gpu=speed,
+        low=low,
+        high=high,
+        memory_gb=estimate.memory_gb,
+        fits=estimate.fits,
+        needed_gb=with_headroom(estimate.memory_gb),
+        vram_gb=cluster.gpu.vram_gb,
+        tokens_per_s=speed * run.gpus,
+        share_of_peak=speed / peak_speed(job, cluster.gpu, cluster.precision),
+        tokens=tokens,
+        train_hours=None if tokens is None else tokens / (speed * run.gpus) / 3600,
+        model=job.model.model,
+        method=job.method,
+        seq_len=job.seq_len,
+        optimizer=job.optimizer,
+        framework_class=run.software.kind,
+        gpu=cluster.gpu.gpu,
+        gpu_count=run.gpus,
+        nodes=cluster.nodes,
+        precision=cluster.precision,
+        parallelism=_parallelism(run, estimate),
+        micro_batch=setup.micro_batch,
+        gradient_accumulation=setup.accumulation,
+        checkpointing=setup.recompute,
+        offload=setup.layout.offload,
+        tokens_per_step=round(step_tokens(run, setup) * run.gpus),
+        step_seconds=asdict(estimate.step),
+        memory_parts_gb=estimate.memory.parts(setup.micro_batch),
+        warnings=_warnings(question, estimate),
+    )
+
+
+def summary(report: Report) -> list[str]:
+    count, gpus = figures.count, report.gpu_count
+    hardware = f"{gpus} × {report.gpu}" + (f" in {report.nodes} nodes" if report.nodes > 1 else "")
+    speed = f"{count(report.tokens_per_s)} tokens/s"
+    verdict = speed if report.fits else "does not fit"
+    each = f"{count(report.tokens_per_s_per_gpu)} a GPU, " if gpus > 1 else ""
+    lines = [
+        f"{report.model} {_METHODS[report.method]} on {hardware}: {verdict}",
+        f"Speed{'' if report.fits else ', if it fitted'}: {speed} (80% range {count(report.low * gpus)} to "
+        f"{count(report.high * gpus)}), {each}{figures.percent(report.share_of_peak)} of the "
+        f"{report.precision.upper()} peak",
+        f"Memory: {report.memory_gb:,.1f} GB at its peak, {report.needed_gb:,.1f} GB with headroom, "
+        f"of {report.vram_gb:g} GB",
+        f"Setup: {_setup(report)}",
+        f"Assumes: sequences of {report.seq_len:,} tokens, {report.optimizer}, {report.framework_class} framework",
+    ]
+    if report.tokens and report.train_hours:
+        gpu_time = report.train_hours * report.tokens_per_s_per_gpu
+        span = f"{figures.duration(gpu_time / report.high)} to {figures.duration(gpu_time / report.low)}"
+        lines.insert(2, f"Time: {figures.duration(report.train_hours)} for {count(report.tokens)} tokens ({span})")
+    return lines
+
+
+def step_rows(report: Report) -> list[tuple[str, str, str]]:
+    return _rows(report.step_seconds, ",.3f")
+
+
+def memory_rows(report: Report) -> list[tuple[str, str, str]]:
+    return _rows(report.memory_parts_gb, ",.1f")
+
+
+def _rows(parts: dict[str, float], digits: str) -> list[tuple[str, str, str]]:
+    total = sum(parts.values())
+    named = {_PARTS[part]: size for part, size in parts.items() if size} | {"Total": total}
+    return [(name, format(size, digits), f"{size / total:.0%}") for name, size in named.items()]
+
+
+def _setup(report: Report) -> str:
+    parts = [
+        "" if report.parallelism == "none" else report.parallelism,
+        f"micro-batch {report.micro_batch}",
+        f"gradient accumulation {report.gradient_accumulation}",
+        _CHECKPOINTING[report.checkpointing],
+        "offload" if report.offload else "",
+    ]
+    return f"{', '.join(filter(None, parts))} ({report.tokens_per_step:,} tokens a step)"
+
+
+def _parallelism(run: Run, estimate: Estimate) -> str:
+    """In the form that --sharding reads."""
+    layout, sharding = estimate.setup.layout, launch_of(run, estimate.setup).sharding
+    degrees = {"tp": layout.tensor, "pp": layout.pipeline, "cp": layout.context, "ep": layout.expert}
+    words = [sharding, *(f"{kind}{degree}" for kind, degree in degrees.items() if degree > 1)]
+    return "+".join(word for word in words if word != "none") or "none"
+
+
+def _warnings(question: Question, estimate: Estimate) -> list[str]:
+    job, gpu, warnings = question.job, question.cluster.gpu, []
+    if not estimate.fits:
+        warnings.append(
+            f"this does not fit: it needs {with_headroom(estimate.memory_gb):,.1f} GB on each GPU with headroom, and "
+            f"the {gpu.gpu} has {gpu.vram_gb:g} GB. Try {', '.join(_remedies(question, estimate))} or a larger GPU"
+        )
+    if job.framework and framework_class(job.framework) is None:
+        warnings.append(f"the framework {job.framework!r} is not known, so it is taken as typical, with a wide range")
+    return warnings
+
+
+def _remedies(question: Question, estimate: Estimate) -> list[str]:
+    job, setup = question.job, estimate.setup
+    helps = {
+        "a smaller micro-batch": setup.micro_batch > 1,
+        "checkpointing": setup.recompute != "full",
+        "fsdp": question.cluster.size > 1 and setup.layout.sharding != "fsdp",
+        "shorter sequences": estimate.memory_gb > 2 * estimate.memory.total(0),
+        "adamw-8bit": job.method == "full" and job.optimizer != "adamw-8bit",
+        "LoRA": job.method == "full",
+        "QLoRA": job.method == "lora",
+        "more GPUs": True,
+    }
+    return [remedy for remedy, applies in helps.items() if applies]
