@@ -45,8 +45,8 @@ _LIKE_A_MODEL = re.compile(r"(?:[abhlpv]|mi|g[bh])\d{2,4}[a-z]?")
 _RESPELLINGS = (
     (re.compile(r"max[\W_]?q"), " maxq "),
     (re.compile(r"pci[\W_]?e(?:xpress)?(?![a-z])"), "pcie"),
-    (re.compile(r"pcie ?(?:gen ?)?[3-6](?:\.0)?(?: ?x ?(?:16|8))?(?![\da-z])"), "pcie"),
-    (re.compile(r"(?<![a-z])sxm[ -][2-7](?![\da-z])"), "sxm"),
+    (re.compile(r"pcie ?(?:gen ?)?[3-6](?:\.0)?(?: ?x ?(?:16|8))?(?![\da-z]| gpus)"), "pcie"),
+    (re.compile(r"(?<![a-z])sxm[ -][2-7](?![\da-z]| gpus)"), "sxm"),
     (re.compile(r"blackwell ultra"), "blackwell"),
     (re.compile(r"radeon instinct"), "instinct"),
     (re.compile(r"^(\d\d?) (?=[a-z]+ ?\d|nvidia|amd)|(?<![a-z\d.])(\d\d?)[ -]?gpus?\b"), r" \1\2x "),

@@ -123,8 +123,7 @@ def _candidates(label: str) -> Sequence[Gpu]:
     reading = read_label(label, _models())
     if reading is None:
         return ()
-    gpus = [gpu for gpu, own in _variants(reading.model) if _agrees(reading, own, gpu)]
-    gpus = _with_stated_memory(gpus, reading)
+    gpus = _with_stated_memory([gpu for gpu, own in _variants(reading.model) if _agrees(reading, own, gpu)], reading)
     # NVL cards are PCIe cards too, but "H100 PCIe" is the name of another.
     if reading.forms == {"PCIE"} and any("-PCIE" in gpu.gpu for gpu in gpus):
         return [gpu for gpu in gpus if "-PCIE" in gpu.gpu]

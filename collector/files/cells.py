@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from typing import TypeGuard
 
 from runfare.catalog.label_reading import folded
 from runfare.catalog.offer import TIERS, Tier
@@ -48,9 +50,19 @@ def read_text(cell: Cell) -> str | None:
     return None if text.lower() in _BLANKS else text
 
 
+def are_tidy(cells: Sequence[Cell]) -> TypeGuard[Sequence[str]]:
+    """Whether `read_text` would give every cell back as it is."""
+    try:
+        text = f"|{'|'.join(cells)}|"  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    untidy = not (text.isascii() and text.isprintable()) or any(gap in text for gap in ("  ", " |", "| "))
+    return not untidy and _BLANKS.isdisjoint(text[1:-1].lower().split("|"))
+
+
 def read_provider(cell: Cell) -> str:
     if name := read_text(cell):
-        return name.lower()
+        return unicodedata.normalize("NFKC", name).lower().rstrip(".") or name
     raise ValueError("is empty")
 
 

@@ -9,7 +9,7 @@ from runfare.catalog.errors import InputError
 from runfare.collector.files.grid import Cell, Grid
 from runfare.collector.files.money import CURRENCIES, SIGNS
 
-PER_GPU, PER_INSTANCE = "usd_per_gpu_hour", "usd_per_hour"
+PER_GPU, PER_INSTANCE, DISK = "usd_per_gpu_hour", "usd_per_hour", "disk_usd_per_gb_month"
 # Each column, and other names that can mean nothing else. Those count only where the proper name is absent.
 COLUMNS: dict[str, tuple[str, ...]] = {
     "provider": ("cloud", "cloud_provider", "provider_name"),
@@ -28,7 +28,7 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     "sku": (),
     "source_label": (),
     "flag": (),
-    "disk_usd_per_gb_month": (),
+    DISK: (),
     "included_disk_gb": (),
     "billing_seconds": (),
     "minimum_seconds": (),
@@ -58,6 +58,9 @@ def price_columns(grid: Grid) -> Columns:
         if name := _meaning(header):
             claims.setdefault(name, []).append(position)
     _require(claims, grid.headers)
+    if proper := {_PROPER.get(header.replace("_", "")) for header in grid.headers} & {PER_GPU, PER_INSTANCE}:
+        for name in {PER_GPU, PER_INSTANCE} - proper:  # a "cost per hour" beside it may be the cost of anything
+            claims.pop(name, None)
     columns = Columns({}, {})
     for name, positions in claims.items():
         first, *rest = [at for at in positions if grid.headers[at].replace("_", "") in _PROPER] or positions

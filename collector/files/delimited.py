@@ -19,8 +19,7 @@ def read_delimited(text: str, is_known: IsKnown) -> Grid:
     else:
         delimiter = max(_DELIMITERS, key=lambda delimiter: _header_score(lines, delimiter, is_known))
     rows, numbers = _records(lines, delimiter)
-    grid = grid_under_header(rows, numbers, is_known, "line")
-    grid.delimiter = delimiter
+    grid = grid_under_header(rows, numbers, is_known, "line", delimiter)
     if grid.rows and grid.numbers[-1] == len(lines) and _is_cut_short(rows, lines):
         grid.broken.append(Rejection(grid.place(-1), "the file ends in the middle of this row"))
         grid.rows, grid.numbers = grid.rows[:-1], grid.numbers[:-1]

@@ -60,20 +60,22 @@ def find_header(rows: Sequence[Sequence[Cell]], is_known: IsKnown) -> tuple[tupl
     return best, index
 
 
-def grid_under_header(rows: Sequence[Sequence[Cell]], numbers: Sequence[int], is_known: IsKnown, unit: str) -> Grid:
+def grid_under_header(
+    rows: Sequence[Sequence[Cell]], numbers: Sequence[int], is_known: IsKnown, unit: str, delimiter: str | None = None
+) -> Grid:
     """Leaves out titles, empty rows, rules and repeats of the header."""
     _, start = find_header(rows, is_known)
     header = rows[start] if rows else []
     headers = list(map(header_name, header))
     width = len(headers)
+    named_width = max((position for position, name in enumerate(headers, 1) if name), default=0)
     kept: list[int] = []
-    grid = Grid(headers=headers, rows=[], numbers=kept, unit=unit)
+    grid = Grid(headers=headers, rows=[], numbers=kept, unit=unit, delimiter=delimiter)
     for row, number in zip(rows[start + 1 :], numbers[start + 1 :], strict=True):
-        if len(row) != width:
-            if _is_filled(row[width:]):
-                reason = (
-                    f"it has {len(row)} cells under {width} headers; put quotes round a cell that holds a separator"
-                )
+        if not len(row) == width == named_width:
+            spills = len(row) > width or _is_filled(row[named_width:])
+            if _is_filled(row[width:]) or (spills and delimiter == "," and _may_hold_split_decimal(row)):
+                reason = f"it has more cells than the {named_width} headers; quote any cell that holds a separator"
                 grid.broken.append(Rejection(f"{unit} {number}", reason))
                 continue
             row = [*row[:width], *[""] * (width - len(row))]
@@ -81,6 +83,12 @@ def grid_under_header(rows: Sequence[Sequence[Cell]], numbers: Sequence[int], is
             grid.rows.append(row)
             kept.append(number)
     return grid
+
+
+def _may_hold_split_decimal(row: Sequence[Cell]) -> bool:
+    """An unquoted 2,49 moves each later cell one column on, which an empty last cell would hide."""
+    line = f",{','.join(map(str, row))},"
+    return re.search(r",[^\w,]?\d+,\d+[^\w,]{0,2},", line) is not None and re.search(r"\d\.\d", line) is None
 
 
 def _is_filled(row: Sequence[Cell]) -> bool:

@@ -10,7 +10,7 @@ from runfare.catalog.collection import Rejection
 from runfare.catalog.errors import InputError
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
-from runfare.collector.files.snapshots import read_price_rows
+from runfare.collector.files.snapshots import cycle_collection_paused, read_price_rows
 
 
 class PriceHistory(Struct, frozen=True):
@@ -18,6 +18,7 @@ class PriceHistory(Struct, frozen=True):
     rejected: list[Rejection]
 
 
+@cycle_collection_paused()
 def read_price_history(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceHistory:
     """Raises InputError when the file as a whole is unusable, or has no times."""
     table = read_price_rows(path, source, gpus, usd_rates)

@@ -2,24 +2,42 @@
 
 import json
 import math
+import re
 
 from runfare.catalog.collection import Rejection
 from runfare.catalog.errors import InputError
 from runfare.collector.files.grid import Cell, Grid, IsKnown, grid_under_header, header_name
 
 _LIST_KEYS = ("offers", "prices", "rows", "data")
+_STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|(?://|#).*|/\*(?s:.*?)(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
+
+
+def is_json(text: str) -> bool:
+    return re.match(r"(?:\s++|(?://|#).*+|/\*(?s:.*?)\*/)*+(?:\{|\[\s*[\[{\]])", text) is not None
 
 
 def read_json(text: str, is_known: IsKnown) -> Grid:
     try:
         document = _loads(text)
-    except json.JSONDecodeError as error:
-        return _read_lines(text, error)
+    except json.JSONDecodeError:
+        text = _without_comments_and_trailing_commas(text)
+        try:
+            document = _loads(text)
+        except json.JSONDecodeError as error:
+            return _read_lines(text, error)
     items = _items(document)
     if items and all(isinstance(item, list) for item in items):
         rows = [[_cell(value) for value in item] for item in items if isinstance(item, list)]
         return grid_under_header(rows, range(1, len(rows) + 1), is_known, "item")
     return _grid(dict(enumerate(items, 1)), "item")
+
+
+def _without_comments_and_trailing_commas(text: str) -> str:
+    """People add both when they edit JSON. Strings and line numbers stay as they are."""
+    text = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    return _TRAILING_COMMA.sub(lambda found: found[1] or "", text)
 
 
 def _loads(text: str) -> object:
@@ -43,7 +61,7 @@ def _record(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 
 def _read_lines(text: str, error: json.JSONDecodeError) -> Grid:
-    lines = {number: line.strip(" \t\x1e") for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    lines = {number: line.strip(" \t,") for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     items = {number: _object_or_none(line) for number, line in lines.items()}
     if not text.lstrip().startswith("{") or 2 * sum(item is not None for item in items.values()) < len(items):
         raise InputError(f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}")
@@ -82,7 +100,9 @@ def _grid(items: dict[int, object], unit: str) -> Grid:
         rows=[[_cell(record.get(header)) for header in headers] for record in records.values()],
         numbers=list(records),
         unit=unit,
-        broken=[Rejection(f"{unit} {number}", "it is not a JSON object") for number in items if number not in records],
+        broken=[
+            Rejection(f"{unit} {number}", "it is not a valid JSON object") for number in items if number not in records
+        ],
     )
 
 

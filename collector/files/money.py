@@ -25,9 +25,8 @@ SIGNS: dict[str, tuple[str, ...]] = {
 }
 CURRENCIES = frozenset({"CHF", "AED", "SAR", "ZAR", "HUF", "RON"}.union(*SIGNS.values()))
 
-_PER = r"(?:/|\bper\b|\ban?\b|-)?\s*"
-_HOURLY = re.compile(rf"(?:{_PER}(?:(gpu)|instance|node)\s*|{_PER}(?:hourly|hours?|hrs?|h)\b\.?\s*)+$", re.IGNORECASE)
-_GB_MONTHLY = re.compile(rf"(?:{_PER}(?:gi?b|month|mo)\b\s*)+$", re.IGNORECASE)
+_HOURLY = frozenset({"PER", "A", "AN", "H", "HR", "HRS", "HOUR", "HOURS", "HOURLY", "GPU", "INSTANCE", "NODE"})
+_GB_MONTHLY = frozenset({"PER", "A", "GB", "GIB", "MO", "MONTH", "MONTHLY"})
 _PLAIN = re.compile(r"\d{1,9}(?:\.\d+)?", re.ASCII)
 
 
@@ -38,20 +37,20 @@ class Price(Struct, frozen=True, gc=False):
     read_as_thousands: bool = False  # 1,234 in a file whose decimal mark is the point
 
 
-def read_hourly_price(cell: Cell, mark: Mark) -> Price | None:
+def read_hourly_price(mark: Mark, cell: Cell) -> Price | None:
     if isinstance(cell, str) and mark in (".", None) and _PLAIN.fullmatch(cell):
         return Price(float(cell))
     return _read_price(cell, mark, _HOURLY, "an hour")
 
 
-def read_disk_price(cell: Cell, mark: Mark) -> Price | None:
+def read_disk_price(mark: Mark, cell: Cell) -> Price | None:
     return None if plain(cell).lower() in ("free", "included") else _read_price(cell, mark, _GB_MONTHLY, "a GB-month")
 
 
 def read_currency(cell: Cell) -> str | None:
     if is_blank(cell):
         return None
-    if signs := _signs(plain(cell)):
+    if signs := _signs(plain(cell).upper()):
         return max(signs, key=len)
     raise ValueError(f"{shown(cell)} is not a currency code such as EUR")
 
@@ -73,7 +72,7 @@ def usd_rate(signs: tuple[str, ...], usd_rates: Mapping[str, float]) -> float:
     return rate
 
 
-def _read_price(cell: Cell, mark: Mark, unit: re.Pattern[str], period: str) -> Price | None:
+def _read_price(cell: Cell, mark: Mark, unit: frozenset[str], period: str) -> Price | None:
     if isinstance(cell, Priced):
         return Price(cell.amount, (cell.sign.upper(),))
     if isinstance(cell, int | float):
@@ -81,11 +80,11 @@ def _read_price(cell: Cell, mark: Mark, unit: re.Pattern[str], period: str) -> P
     if is_blank(cell):
         return None
     before, figure, after = split_figure(cell)
-    per = unit.search(after[:60])
-    signs = _signs(f"{before.lstrip('-')} {after[: per.start()] + after[60:] if per else after}")
-    if signs is None:
+    words = re.findall(r"[^\s/()-]+", f"{before} {after}")
+    signs = _signs(" ".join(word for word in words if word.upper().rstrip(".") not in unit))
+    if signs is None or before.startswith("(") or after.startswith("-"):  # accountants write negatives so
         raise ValueError(f"{shown(cell)} is not a price for {period}")
-    amount = figure_value(figure, mark) * (-1 if before.startswith("-") else 1)
+    amount = figure_value(figure, mark) * (-1 if "-" in before else 1)
     return Price(amount, signs, "gpu" in after.lower(), amount >= 1000 and reads_either_way(figure))
 
 
@@ -95,9 +94,5 @@ def _signs(text: str) -> tuple[str, ...] | None:
     if (whole := upper.replace(" ", "").replace(".", "")) in SIGNS:
         return (whole,)
     signs = tuple(re.findall(r"[A-Z]{3,}|[^\s()]+", upper))
-    is_code = re.compile("[A-Z]{3}").fullmatch
-    return (
-        signs
-        if all(sign in SIGNS or sign in CURRENCIES or (is_code(sign) and sign in text) for sign in signs)
-        else None
-    )
+    codes = CURRENCIES.union(re.findall(r"\b[A-Z]{3}\b", text))  # one that is not listed needs capitals
+    return signs if all(sign in SIGNS or sign in codes for sign in signs) else None

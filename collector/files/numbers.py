@@ -20,7 +20,7 @@ _SHOWS_COMMA = re.compile(r"(?<![\d.,])(?:\d*,(?:\d\d?|\d{4,})|0,\d+|\d[\d.]*\.\
 
 
 def decimal_mark(cells: Iterable[Cell], delimiter: str | None) -> Mark:
-    text = "\n".join(cell for cell in cells if isinstance(cell, str))
+    text = "\n".join([cell for cell in cells if isinstance(cell, str)])
     point, comma = "." in text and _SHOWS_POINT.search(text), "," in text and _SHOWS_COMMA.search(text)
     if point or comma:
         return "both" if point and comma else "." if point else ","
@@ -73,24 +73,24 @@ def read_number(cell: Cell, mark: Mark, units: dict[str, float]) -> float | None
     return figure_value(figure, mark) * units.get(unit, 1)
 
 
-def read_count(cell: Cell, mark: Mark) -> int | None:
+def read_count(mark: Mark, cell: Cell) -> int | None:
     count = read_number(cell, mark, dict.fromkeys(("x", "gpu", "gpus", "xgpu", "xgpus", "node", "nodes"), 1))
     return _whole(count, cell, least=1)
 
 
-def read_seconds(cell: Cell, mark: Mark) -> int | None:
+def read_seconds(mark: Mark, cell: Cell) -> int | None:
     seconds = read_number(cell, mark, {"s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600})
     return _whole(seconds, cell, least=0)
 
 
-def read_gigabytes(cell: Cell, mark: Mark) -> float | None:
+def read_gigabytes(mark: Mark, cell: Cell) -> float | None:
     size = read_number(cell, mark, {"gb": 1, "gib": 1, "g": 1, "go": 1, "mb": 1 / 1024, "mib": 1 / 1024, "tb": 1000})
     if size is not None and size < 0:
         raise ValueError(f"{shown(cell)} is below zero")
     return size or None
 
 
-def read_months(cell: Cell, mark: Mark) -> float | None:
+def read_months(mark: Mark, cell: Cell) -> float | None:
     if isinstance(cell, str) and re.fullmatch(r"[\d.,]+[ -]?[a-zA-Z]+", plain(cell)) and (months := months_in(cell)):
         return months
     return read_number(cell, mark, {}) or None

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.files.snapshots import read_price_rows
+from runfare.collector.files.snapshots import cycle_collection_paused, read_price_rows
 
 
+@cycle_collection_paused()
 def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> Listing:
     """The rows of the newest time, and those without one. Raises InputError when the file as a whole is unusable."""
     table = read_price_rows(path, source, gpus, usd_rates)

@@ -1,7 +1,9 @@
 """A price file as listings, one for each time in it."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -13,10 +15,11 @@ from runfare.catalog.collection import Rejection
 from runfare.catalog.errors import InputError
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, OfferKey
+from runfare.collector.files.column_reader import ColumnReader
 from runfare.collector.files.columns import is_price_column, price_columns
 from runfare.collector.files.duplicates import one_per_key
 from runfare.collector.files.grid import Grid
-from runfare.collector.files.rows import ColumnReader, read_offers
+from runfare.collector.files.rows import read_offers
 from runfare.collector.files.table import read_grid
 from runfare.collector.files.times import is_day_first, read_time
 
@@ -39,12 +42,24 @@ class PriceRows(Struct, frozen=True):
         return [*self.grid.broken, *(Rejection(self.grid.place(row), faults[row]) for row in sorted(faults))]
 
 
+@contextmanager
+def cycle_collection_paused() -> Iterator[None]:
+    """Rows form no reference cycles, and looking for them takes a third of the time of reading a large file."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceRows:
     grid = read_grid(path, is_price_column)
     try:
         if not grid.headers and not grid.broken:
             raise InputError("it has no rows of prices")
-        reader = ColumnReader(price_columns(grid))
+        reader = ColumnReader(price_columns(grid), len(grid.rows))
         if not grid.rows and not grid.broken:
             raise InputError("it has a header but no rows of prices")
         day_first = is_day_first(dict.fromkeys(reader.columns.cells.get("observed_at", ())))
@@ -53,7 +68,7 @@ def read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mappin
     by_time: dict[datetime, list[int]] = defaultdict(list)
     undated: list[int] = []
     times = reader.read("observed_at", partial(read_time, day_first=day_first))
-    for row, time in zip(range(len(grid.rows)), times, strict=False):
+    for row, time in enumerate(times):
         (by_time[time] if time else undated).append(row)
     offers = read_offers(reader, grid.delimiter, source, gpus, usd_rates)
     return PriceRows(grid, offers, reader.faults, by_time, undated)

@@ -8,7 +8,7 @@ from runfare.catalog.errors import InputError
 from runfare.collector.files.decoding import decode_text
 from runfare.collector.files.delimited import read_delimited
 from runfare.collector.files.grid import Grid, IsKnown
-from runfare.collector.files.json_rows import read_json
+from runfare.collector.files.json_rows import is_json, read_json
 
 MAX_FILE_BYTES = 512 * 2**20
 _UNREADABLE = {
@@ -54,7 +54,7 @@ def _parse(data: bytes, is_known: IsKnown) -> Grid:
     text = _without_code_fence(decode_text(data))
     if not text.strip():
         raise InputError("it is empty")
-    return read_json(text, is_known) if re.match(r"\s*(?:\{|\[\s*[\[{\]])", text) else read_delimited(text, is_known)
+    return read_json(text, is_known) if is_json(text) else read_delimited(text, is_known)
 
 
 def _without_code_fence(text: str) -> str:

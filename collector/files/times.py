@@ -75,6 +75,8 @@ def _date(text: str, day_first: bool) -> tuple[int, int, int]:
     if found := _YEAR_FIRST.fullmatch(re.sub("[年月]", "-", text).removesuffix("日")):
         return int(found[1]), int(found[2]), int(found[3])
     if found := _YEAR_LAST.fullmatch(text):
+        if found[2] == "-" and len(found[4]) == 2:
+            raise ValueError("the year may be at either end")
         first, second = int(found[1]), int(found[3])
         return (int(found[4]), second, first) if day_first else (int(found[4]), first, second)
     (month,) = (_MONTHS.index(word[:3]) + 1 for word in re.findall("[a-z]+", text) if word[:3] in _MONTHS)
