@@ -36,9 +36,9 @@ def doubt_about_size(offers: Sequence[Offer], route: str, state: SourceState) ->
 
 def still_sold_out(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offer]:
     """Unknown stock may win, so a route that shows none would make a winner of what was last seen sold out."""
-    sold_out = {offer.key for offer in known if offer.available is False}
+    sold_out = {_place(offer) for offer in known if offer.available is False}
     return [
-        replace(offer, available=False) if offer.available is None and offer.key in sold_out else offer
+        replace(offer, available=False) if offer.available is None and _place(offer) in sold_out else offer
         for offer in offers
     ]
 
@@ -49,11 +49,11 @@ def with_known_regions(offers: Sequence[Offer], known: Iterable[Offer], *, shows
     Where the route shows regions, a missing one has sold out. Where it does not, the region's stock is unknown.
     """
     listed = {_product(offer): offer for offer in offers}
-    places = {(_product(offer), offer.region) for offer in offers}
+    places = set(map(_place, offers))
     added = []
     for old in known:
         new = listed.get(_product(old))
-        if new and old.region and (_product(old), old.region) not in places:
+        if new and old.region and _place(old) not in places:
             sold_out = shows_regions or new.available is False
             added.append(replace(new, region=old.region, available=False if sold_out else None))
     return [*offers, *added]
@@ -67,3 +67,8 @@ def regional_where_possible(offers: Sequence[Offer]) -> list[Offer]:
 
 def _product(offer: Offer) -> Product:
     return (offer.provider, offer.sku, offer.gpu_count, offer.tier, offer.term_months)
+
+
+def _place(offer: Offer) -> tuple[Product, str | None]:
+    """The identity without the source, which is not stamped yet."""
+    return (_product(offer), offer.region)
