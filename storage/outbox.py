@@ -87,6 +87,12 @@ def postpone_entries(
     )
 
 
+def hold_channel(db: Database, channel: str, until: datetime) -> None:
+    db.execute(
+        "UPDATE internal.outbox SET next_attempt = greatest(next_attempt, ?) WHERE channel = ?", [until, channel]
+    )
+
+
 def reset_entries(db: Database, channel: str) -> None:
     """Forget a channel's failures, so that all its entries are tried afresh."""
     db.execute(

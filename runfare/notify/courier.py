@@ -43,12 +43,10 @@ class Courier:
 
     def _deliver(self, batch: Sequence[Entry]) -> bool:
         """Whether all of it arrived. Raises SendError if the channel is down, which ends the round."""
-        messages = self._compose(Parcel.of(batch))
         arrived = True
-        for place, (parcel, body) in enumerate(messages):
-            held_up = [entry for later, _ in messages[place + 1 :] for entry in later.entries]
+        for parcel, body in self._compose(Parcel.of(batch)):
             try:
-                self._send_patiently(parcel, body, held_up)
+                self._send_patiently(parcel, body)
             except SendError as error:
                 if not error.permanent:
                     raise
@@ -63,18 +61,18 @@ class Courier:
             self._ledger.failed(self._channel, parcel, error)
             raise
 
-    def _send_patiently(self, parcel: Parcel, body: bytes, held_up: Sequence[Entry]) -> None:
+    def _send_patiently(self, parcel: Parcel, body: bytes) -> None:
         try:
             self._send(parcel, body)
         except PartlySent as partly:
             self._ledger.sent(self._channel, parcel, partly)
         except SendError as error:
-            self._ledger.failed(self._channel, parcel, error, () if error.permanent else held_up)
+            self._ledger.failed(self._channel, parcel, error)
             if error.retry_after is None or error.retry_after > _SHORT_WAIT or not self._short_waits_left:
                 raise
             self._short_waits_left -= 1
             time.sleep(error.retry_after.total_seconds())
-            self._send_patiently(parcel, body, held_up)
+            self._send_patiently(parcel, body)
         else:
             self._ledger.sent(self._channel, parcel)
 

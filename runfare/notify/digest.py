@@ -8,7 +8,7 @@ from runfare.catalog.figures import duration, stock, usd
 from runfare.notify.payload import Digest, Winner
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
-from runfare.report.alert_wording import cost_move, plan_cautions
+from runfare.report.alert_wording import compared_usd, cost_move, plan_cautions
 from runfare.report.answer import Advice, Answer
 from runfare.report.links import web_url
 from runfare.report.wording import confidence, headline, plan_name
@@ -41,7 +41,8 @@ def _notices(answer: Answer) -> list[str]:
 
 def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
     name, ranking, plan = advice.workload.name, advice.ranking, advice.ranking.winner
-    moved = None if before is None else _moved(plan, before.get(name))
+    cost_usd = compared_usd(plan, serving=advice.workload.kind == "inference") if plan else 0.0
+    moved = None if before is None else _moved(plan, cost_usd, before.get(name))
     if plan is None:
         return Winner(workload=name, headline=headline(advice), lines=ranking.relax, moved=moved)
     return Winner(
@@ -54,7 +55,7 @@ def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
         provider=plan.provider,
         plan_name=plan_name(plan),
         pick=plan.pick,
-        total_usd=plan.total_usd,
+        cost_usd=cost_usd,
         table=_table(ranking.plans[:_PLANS_SHOWN], advice.workload),
         plan=msgspec.to_builtins(plan),
     )
@@ -75,16 +76,16 @@ def _table(plans: list[Plan], workload: Workload) -> list[list[str]]:
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def _moved(plan: Plan | None, before: Winner | None) -> str | None:
+def _moved(plan: Plan | None, cost_usd: float, before: Winner | None) -> str | None:
     if before is None:
         return "New workload."
-    if before.total_usd is None:
+    if before.cost_usd is None:
         return "Feasible again." if plan else None
     if plan is None:
-        return f"No longer feasible; it was {before.plan_name} for {usd(before.total_usd)}."
-    move = cost_move(before.total_usd, plan.total_usd)
+        return f"No longer feasible; it was {before.plan_name} for {usd(before.cost_usd)}."
+    move = cost_move(before.cost_usd, cost_usd)
     if plan.pick != before.pick:
-        return f"New winner, in place of {before.plan_name}; total {move}."
-    if abs(plan.total_usd - before.total_usd) > _SMALLEST_MOVE * before.total_usd:
-        return f"Same winner; total {move}."
+        return f"New winner, in place of {before.plan_name}; cost {move}."
+    if abs(cost_usd - before.cost_usd) > _SMALLEST_MOVE * before.cost_usd:
+        return f"Same winner; cost {move}."
     return None

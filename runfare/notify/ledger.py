@@ -49,10 +49,11 @@ class Ledger:
         if partly:
             self.problems.append(f"channel {channel.name}: {partly}")
 
-    def failed(self, channel: Channel, parcel: Parcel, error: SendError, held_up: Sequence[Entry] = ()) -> None:
-        """`held_up` are entries that were to follow, and now wait as long."""
+    def failed(self, channel: Channel, parcel: Parcel, error: SendError) -> None:
         with self._transaction():
-            self._postpone([*parcel.entries, *held_up], error, only_to=parcel.entries[0].only_to)
+            until = self._postpone(parcel.entries, error, only_to=parcel.entries[0].only_to)
+            if not error.permanent:  # the channel is down, so what was to follow waits as long
+                outbox.hold_channel(self._db, channel.name, until)
             self._log(parcel, "refused" if error.permanent else "failed", error, settings_mark(channel))
 
     def drop(self, parcel: Parcel, reason: str, mark: str = "") -> None:
@@ -70,11 +71,12 @@ class Ledger:
         with self._lock, self._db.transaction():
             yield
 
-    def _postpone(self, entries: Sequence[Entry], error: SendError, only_to: Sequence[str] | None) -> None:
+    def _postpone(self, entries: Sequence[Entry], error: SendError, only_to: Sequence[str] | None) -> datetime:
         until = self.now() + pause_after(error, entries)
         outbox.postpone_entries(
             self._db, entries, until=until, error=str(error), refused=error.permanent, only_to=only_to
         )
+        return until
 
     def _log(self, parcel: Parcel, outcome: Outcome, error: SendError | None, mark: str) -> None:
         now = self.now()

@@ -51,8 +51,8 @@ class Parcel(Struct, frozen=True, kw_only=True):
 
 
 def batches(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """The entries that may share a message: alerts before the digest, and mail for only some recipients last."""
+    """The entries that may share a message: the freshest news last, and then any mail for only some recipients."""
     groups: dict[tuple[tuple[str, ...], str], list[Entry]] = {}
     for entry in entries:
         groups.setdefault((tuple(entry.only_to or ()), entry.kind), []).append(entry)
-    return [groups[key] for key in sorted(groups)]
+    return sorted(groups.values(), key=lambda batch: (batch[0].only_to is not None, batch[-1].id))

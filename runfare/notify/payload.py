@@ -42,7 +42,7 @@ class Winner(Struct, frozen=True, kw_only=True):
     provider: str | None = None
     plan_name: str | None = None
     pick: tuple[str, ...] = ()
-    total_usd: float | None = None
+    cost_usd: float | None = None  # the total, or for serving the cost of a million tokens
     table: list[list[str]] = []  # the best plans, under a row of headings
     plan: dict[str, Any] | None = None  # as in the commands' JSON
 

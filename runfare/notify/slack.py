@@ -42,7 +42,10 @@ def compose(parcel: Parcel, channel: Channel, settings: Settings, now: datetime)
 
 
 def send(channel: Channel, parcel: Parcel, body: bytes) -> None:
-    if post_json(channel, body).lstrip("\ufeff \t\r\n").startswith("<"):
+    reply = post_json(channel, body).lstrip("\ufeff \t\r\n")
+    if re.search(r'"ok"\s*:\s*false', reply):  # Slack's Web API fails with status 200
+        raise SendError("the server answered that it did not post; the url must be an incoming webhook", permanent=True)
+    if reply.startswith("<"):
         raise SendError("the reply is a web page, not Slack's; check the url, or for a proxy that wants a login")
 
 

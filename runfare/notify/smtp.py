@@ -1,64 +1,22 @@
-"""Handing a mail to a server: verified TLS, login, and one deadline for the whole conversation."""
+"""Handing a mail to a server: TLS, login, and its refusals in words."""
 
 import re
 import smtplib
-import socket
-import ssl
-import threading
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 
 from runfare.catalog.text import printable, redact
 from runfare.config.settings import Channel
 from runfare.notify.failure import PartlySent, SendError
-from runfare.notify.network import connection_problem, trust
-
-DEADLINE_SECONDS = 20.0
+from runfare.notify.network import connection_problem
+from runfare.notify.smtp_client import Client
 
 Refusals = Mapping[str, tuple[int, bytes]]
 
 
-class _Client(smtplib.SMTP):
-    """smtplib times each read alone, so a server that drips could hold it for ever. This one can be cut off."""
-
-    def __init__(self, channel: Channel) -> None:
-        # Left to itself, smtplib would look this machine's name up in DNS.
-        super().__init__(local_hostname=socket.gethostname(), timeout=DEADLINE_SECONDS)
-        self._host = channel.host
-        self.tls = None if channel.security == "none" else trust(ssl.create_default_context(), channel)
-        self._tls_at_once = channel.security == "tls"
-        self._line: socket.socket | None = None
-        self.timed_out = False
-
-    def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
-        connection = socket.create_connection((host, port), timeout)
-        self._line = connection.dup()  # TLS takes the original over
-        if self.timed_out:
-            self._cut()
-        return self.tls.wrap_socket(connection, server_hostname=host) if self.tls and self._tls_at_once else connection
-
-    @contextmanager
-    def deadline(self) -> Iterator[None]:
-        timer = threading.Timer(DEADLINE_SECONDS, self._cut)
-        timer.start()
-        try:
-            with closing(self):
-                yield
-        finally:
-            timer.cancel()
-            if self._line:
-                self._line.close()
-
-    def _cut(self) -> None:
-        self.timed_out = True
-        if self._line:
-            with suppress(OSError):
-                self._line.shutdown(socket.SHUT_RDWR)
-
-
 def submit(channel: Channel, body: bytes) -> None:
-    client = _Client(channel)
+    client = Client(channel)
     try:
         with client.deadline():
             _open(client, channel)
@@ -66,9 +24,6 @@ def submit(channel: Channel, body: bytes) -> None:
             with suppress(OSError):  # the mail is accepted, however the server says goodbye
                 client.quit()
     except OSError as error:  # smtplib's errors are OSErrors too
-        if client.timed_out or isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
-            hint = '; port 465 needs security = "tls"' if channel.port == 465 and channel.security != "tls" else ""
-            raise SendError(f"the mail server did not finish within {DEADLINE_SECONDS:g} s{hint}") from None
         raise _explained(error, channel) from None
     except UnicodeError:
         raise SendError(
@@ -79,7 +34,7 @@ def submit(channel: Channel, body: bytes) -> None:
         raise PartlySent(f"sent, but not to {_listed(refusals, channel)}", retry_to)
 
 
-def _open(client: _Client, channel: Channel) -> None:
+def _open(client: Client, channel: Channel) -> None:
     code, greeting = client.connect(channel.host, channel.port)
     if code != 220:
         raise smtplib.SMTPConnectError(code, greeting)
@@ -93,7 +48,7 @@ def _open(client: _Client, channel: Channel) -> None:
         _log_in(client, channel)
 
 
-def _log_in(client: _Client, channel: Channel) -> None:
+def _log_in(client: Client, channel: Channel) -> None:
     """One mechanism, once: smtplib would try a wrong password with each, and cannot send one that is not ASCII."""
     username, password = channel.username or "", channel.password or ""
     offered = client.esmtp_features.get("auth", "").upper().split()

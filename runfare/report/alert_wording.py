@@ -22,7 +22,7 @@ def alert_lines(alert: Alert) -> list[str]:
     else:
         plans = {"Now": alert.plan, "Before": alert.previous, "If it sells out": alert.plan and alert.fallback}
         lines = [_why(alert), alert.detail or ""]
-        lines += [f"{label}: {_figures(plan)}" for label, plan in plans.items() if plan]
+        lines += [f"{label}: {_figures(plan, serving=alert.serving)}" for label, plan in plans.items() if plan]
     return [printable(line) for line in lines if line]
 
 
@@ -37,6 +37,11 @@ def plan_cautions(plan: Plan) -> list[str]:
     return [caution for caution, applies in cautions.items() if applies]
 
 
+def compared_usd(plan: Plan, *, serving: bool) -> float:
+    """The figure whose moves are reported."""
+    return (serving and plan.usd_per_million_tokens) or plan.total_usd
+
+
 def cost_move(before_usd: float, after_usd: float) -> str:
     """Such as "down 12% from $540.00"."""
     if usd(before_usd) == usd(after_usd) or before_usd <= 0:
@@ -45,22 +50,28 @@ def cost_move(before_usd: float, after_usd: float) -> str:
     return f"{direction} {percent(abs(after_usd / before_usd - 1))} from {usd(before_usd)}"
 
 
-def _figures(plan: Plan) -> str:
+def _cost(plan: Plan, *, serving: bool) -> str:
+    return usd(compared_usd(plan, serving=serving)) + (" per million tokens" if serving else "")
+
+
+def _figures(plan: Plan, *, serving: bool) -> str:
     waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
     offer = [plan_name(plan), plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_cautions(plan)]
-    return f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)} · {', '.join(filter(None, offer))}"
+    figures = _cost(plan, serving=True) if serving else f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)}"
+    return f"{figures} · {', '.join(filter(None, offer))}"
 
 
 def _news(alert: Alert) -> str:
     plan = alert.plan
     if plan is None:
         return "no plan is feasible"
-    cost = usd(plan.total_usd)
-    move = f", {cost_move(alert.previous.total_usd, plan.total_usd)}" if alert.previous else ""
+    cost, move = _cost(plan, serving=alert.serving), ""
+    if alert.previous:
+        move = ", " + cost_move(*(compared_usd(each, serving=alert.serving) for each in (alert.previous, plan)))
     if alert.kind == "winner":
         return f"switch to {plan_name(plan)} for {cost}{move}"
     if alert.kind == "cost":
-        return f"the run now costs {cost}{move}"
+        return f"{'serving' if alert.serving else 'the run'} now costs {cost}{move}"
     if alert.kind == "budget":
         budget = "budget" if alert.budget_usd is None else f"the {usd(alert.budget_usd)} budget"
         return f"the invoice of {usd(plan.invoice_usd)} is {'back within' if alert.recovered else 'over'} {budget}"

@@ -6,9 +6,10 @@ from runfare.config.settings import DigestSchedule
 from runfare.notify.queue import queue_digest, queue_due_digest
 from runfare.recommender.workload import Workload
 from runfare.report.wording import confidence, headline
+from runfare.storage.outbox import outbox_state
 from tests.support.loopback import Reply
 from tests.support.mail import MailServer, mail_part
-from tests.support.notify import answer, minute, plan
+from tests.support.notify import alert, answer, minute, plan
 
 DAY = 24 * 60
 
@@ -42,8 +43,8 @@ def test_it_says_what_moved_since_the_last_digest_that_arrived(office, slack):
     assert "moved" not in first
     for words in (
         "Since the digest of Mon 2 Mar 09:00 UTC, 5 of 6 moved.",
-        "Same winner; total down 25% from $400.00.",
-        "New winner, in place of 8 × H100-SXM on runpod; total up 10% from $400.00.",
+        "Same winner; cost down 25% from $400.00.",
+        "New winner, in place of 8 × H100-SXM on runpod; cost up 10% from $400.00.",
         "No longer feasible; it was 8 × H100-SXM on runpod for $400.00.",
         "Allow spot.",
         "Feasible again.",
@@ -88,3 +89,20 @@ def test_any_number_of_workloads_gives_one_message_within_limits(office, slack, 
     assert confidence(plan()) in mail_part(mail, "plain") or count > 3
     hidden = count - html.count(headline(advice))
     assert f"Workloads not shown: {hidden}." in html if count == 1000 else hidden == 0
+
+
+def test_a_delayed_digest_does_not_arrive_after_newer_alerts(office, slack):
+    slack.outage = Reply("", 500)
+    office.queue(alert())
+    send_digest(office, 1, {"llama": [plan()]})
+    slack.outage = None
+    office.send(alert(at=minute(60)))
+    assert ["runfare digest" in text for text in slack.texts] == [True, False]
+
+
+def test_a_digest_behind_failing_alerts_waits_with_them(office, slack):
+    slack.outage = Reply("", 500)
+    office.queue(alert())
+    assert [send_digest(office, 0, {"llama": [plan()]}).attempted, office.deliver(0.1).attempted] == [1, 0]
+    office.deliver(5)
+    assert outbox_state(office.db)[0].next_attempt > minute(5)  # the daemon wakes up for this

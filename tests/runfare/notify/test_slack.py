@@ -8,6 +8,7 @@ from runfare.notify import slack as transport
 from runfare.notify.parcel import Parcel
 from runfare.notify.payload import Notice
 from runfare.notify.slack import escape
+from tests.support.loopback import Reply
 from tests.support.notify import START, alert, plan, settings
 from tests.support.slack import broken_limits, live_markup
 
@@ -55,3 +56,9 @@ def test_any_one_alert_fits(unit, repeats, lines):
 def test_a_summary_still_says_when_stock_is_unknown(office, slack):
     office.send(*(alert(f"job-{number}", plan=plan(available=None)) for number in range(11)))
     assert "Why:" not in slack.texts[0] and slack.texts[0].count("stock unknown") == 11
+
+
+def test_a_web_api_failure_served_with_200_is_not_a_delivery(office, slack):
+    slack.outage = Reply({"ok": False, "error": "not_authed"})
+    assert "must be an incoming webhook" in office.send(alert()).problems[0]
+    assert office.pending() == {"slack": 1}

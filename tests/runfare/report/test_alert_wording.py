@@ -43,6 +43,13 @@ def test_each_kind_and_cause(changes, title, first_line):
     assert first_line in alert_lines(alert(**changes))[0]
 
 
+def test_serving_is_worded_per_million_tokens():
+    plans = {"plan": plan(usd_per_million_tokens=0.12), "previous": plan(usd=800.0, usd_per_million_tokens=0.24)}
+    news = alert(kind="cost", serving=True, fallback=None, **plans)
+    assert alert_title(news) == "llama: serving now costs $0.12 per million tokens, down 50% from $0.24"
+    assert alert_lines(news)[1] == "Now: $0.12 per million tokens · 8 × H100-SXM on runpod, $2.50/GPU-hour"
+
+
 def test_every_combination_is_clean_single_lines():
     for kind, cause, now, before in product(get_args(Kind), get_args(Cause), (plan(), None), (plan(), None)):
         news = alert("a\nb", kind=kind, cause=cause, plan=now, previous=before, source="x\x1b[0m", detail="c\rd")
