@@ -83,9 +83,9 @@ def _moved(plan: Plan | None, cost_usd: float, before: Winner | None) -> str | N
         return "Feasible again." if plan else None
     if plan is None:
         return f"No longer feasible; it was {before.plan_name} for {usd(before.cost_usd)}."
-    move = cost_move(before.cost_usd, cost_usd)
+    move = f"{usd(cost_usd)}{' with waiting' if plan.wait_usd else ''}, {cost_move(before.cost_usd, cost_usd)}"
     if plan.pick != before.pick:
-        return f"New winner, in place of {before.plan_name}; cost {move}."
+        return f"New winner, in place of {before.plan_name}; {move}."
     if abs(cost_usd - before.cost_usd) > _SMALLEST_MOVE * before.cost_usd:
-        return f"Same winner; cost {move}."
+        return f"Same winner; {move}."
     return None

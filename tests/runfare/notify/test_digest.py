@@ -36,15 +36,21 @@ def test_it_says_what_moved_since_the_last_digest_that_arrived(office, slack):
     slack.outage = Reply("", 500)
     send_digest(office, DAY, {"cheaper": [plan(usd=1.0)]})
     slack.outage = None
-    moved = {"cheaper": [plan(usd=300.0)], "swapped": [plan("vast", 440.0)], "lost": [], "found": same, "new": same}
+    moved = {
+        "cheaper": [plan(usd=300.0)],
+        "swapped": [plan("vast", wait_usd=40.0)],
+        "lost": [],
+        "found": same,
+        "new": same,
+    }
     send_digest(office, 2 * DAY, {"still": same} | moved)
 
     first, last = slack.texts
     assert "moved" not in first
     for words in (
         "Since the digest of Mon 2 Mar 09:00 UTC, 5 of 6 moved.",
-        "Same winner; cost down 25% from $400.00.",
-        "New winner, in place of 8 × H100-SXM on runpod; cost up 10% from $400.00.",
+        "Same winner; $300.00, down 25% from $400.00.",
+        "New winner, in place of 8 × H100-SXM on runpod; $440.00 with waiting, up 10% from $400.00.",
         "No longer feasible; it was 8 × H100-SXM on runpod for $400.00.",
         "Allow spot.",
         "Feasible again.",
