@@ -27,15 +27,15 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
     params: list[object] = []
     if regions:
         params.append(matching_regions(db, offers, regions))
-        offers = f"(FROM {offers} WHERE list_contains(?::VARCHAR[], region))"
-    return read_offers(
-        db,
-        f"""
-        FROM {offers} QUALIFY row_number() OVER (PARTITION BY {_ALIKE} ORDER BY usd_per_hour, sku, region) = 1
-        ORDER BY usd_per_hour, source, provider, sku, gpu_count, tier, term_months, region
-        """,
-        params,
-    )
+        offers = f"(FROM {offers} WHERE list_contains($1::VARCHAR[], region))"
+    # Grouping by a hash, and ranking only the cheapest, takes a third of the time of one window over every column.
+    cheapest = f"""
+        WITH offers AS NOT MATERIALIZED (SELECT *, hash({_ALIKE}) AS kind FROM {offers})
+        FROM offers
+        SEMI JOIN (SELECT kind, min(usd_per_hour) AS usd_per_hour FROM offers GROUP BY kind) USING (kind, usd_per_hour)
+        QUALIFY row_number() OVER (PARTITION BY kind ORDER BY sku, region) = 1
+    """
+    return sorted(read_offers(db, cheapest, params), key=_in_stable_order)
 
 
 def source_offers(db: Database, source: str) -> list[Offer]:
@@ -96,3 +96,8 @@ def _held_at(db: Database, at: datetime) -> str:
         FROM internal.listed
         SEMI JOIN (FROM internal.sources WHERE origin = 'file' AND last_ok <= {moment}) USING (source)
     )"""
+
+
+def _in_stable_order(offer: Offer) -> tuple[float, str, str, str, int, str, float, str]:
+    seller = (offer.usd_per_hour, offer.source, offer.provider, offer.sku)
+    return (*seller, offer.gpu_count, offer.tier, offer.term_months or 0, offer.region or "")

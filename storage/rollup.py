@@ -1,4 +1,4 @@
-"""Keeping the two daily rollups equal to what the spans say."""
+"""Keeping the daily rollups equal to what the spans say."""
 
 from datetime import UTC, date, datetime, timedelta
 
@@ -7,7 +7,8 @@ from runfare.storage.offer_rows import same
 
 LOWS_KEPT = timedelta(days=370)
 _DAY = timedelta(days=1)
-_KIND = ("day", "source", "provider", "gpu", "tier", "term_months", "gpu_count", "min_nodes", "max_nodes", "available")
+_INSTANCE = ("gpu", "tier", "term_months", "gpu_count", "min_nodes", "max_nodes", "available")
+_KIND = ("day", "source", "provider", *_INSTANCE)
 
 
 def day_of(moment: datetime) -> date:
@@ -30,7 +31,7 @@ def roll_up(db: Database, now: datetime) -> None:
     first, today = open_day(db), day_of(now)
     if first < today:
         db.execute("UPDATE internal.rolled SET open_day = ?", [today])
-        db.execute("DELETE FROM internal.lows WHERE day < ?", [today - LOWS_KEPT])
+        _delete_lows(db, date.min, today - LOWS_KEPT - _DAY)
         revise_days(db, first, today)
 
 
@@ -44,9 +45,17 @@ def revise_days(db: Database, first: date, last: date) -> None:
         bounds = f"{_microseconds(first)}, {_microseconds(last_whole + _DAY)}"
         db.execute(f"INSERT INTO internal.daily FROM internal.days({bounds}) ORDER BY day, gpu, provider, tier")
     if first_low <= last:
-        db.execute("DELETE FROM internal.lows WHERE day BETWEEN ? AND ?", [first_low, last])
+        _delete_lows(db, first_low, last)
         db.execute(
             f"INSERT INTO internal.lows {_lows_of(day_parts(first_low, last))} ORDER BY day, gpu, tier, gpu_count"
+        )
+        db.execute(
+            f"""
+            INSERT INTO internal.best_lows FROM internal.lows WHERE day BETWEEN ? AND ?
+            QUALIFY row_number() OVER (PARTITION BY day, {", ".join(_INSTANCE)} ORDER BY usd_per_gpu_hour, provider) = 1
+            ORDER BY day, gpu, tier, gpu_count
+            """,
+            [first_low, last_whole],
         )
 
 
@@ -69,6 +78,11 @@ def note_new_prices(db: Database, table: str, at: datetime) -> None:
         """,
         {"day": day},
     )
+
+
+def _delete_lows(db: Database, first: date, last: date) -> None:
+    for table in ("lows", "best_lows"):
+        db.execute(f"DELETE FROM internal.{table} WHERE day BETWEEN ? AND ?", [first, last])
 
 
 def _lows_of(table: str) -> str:

@@ -86,7 +86,7 @@ def make_way_for_collection(db: Database, source: str) -> None:
     name = IMPORT_PREFIX + source
     while name in taken:
         name = IMPORT_PREFIX + name
-    for table in ("sources", "offers", "listed", "lows", "imported_times"):
+    for table in ("sources", "offers", "listed", "lows", "best_lows", "imported_times"):
         db.execute(f"UPDATE internal.{table} SET source = ? WHERE source = ?", [name, source])
 
 

@@ -59,7 +59,7 @@ def daily_run_costs(
     """The cheapest way to do the run on each UTC day from `since` to `until`, both included, that has a price."""
     if not shapes:
         return []
-    params: dict[str, object] = {"shapes": msgspec.json.encode(shapes).decode()}
+    params: dict[str, object] = {"shapes": [msgspec.json.encode(shape).decode() for shape in shapes]}
     conditions = ["available" if workload.stock == "confirmed" else "available IS NOT false"]
     if workload.providers:
         conditions.append("list_contains($providers, lower(provider))")
@@ -75,13 +75,15 @@ def daily_run_costs(
     if discounted := {source: 1 - discount for source, discount in discounts.items() if discount}:
         share_paid = "coalesce(($shares::DOUBLE[])[list_position($discounted, source)], 1)"
         params |= {"discounted": list(discounted), "shares": list(discounted.values())}
+    by_seller = bool(workload.providers or workload.exclude_providers or discounted)
+    prices = _prices_by_day(db, since, until, by_region=bool(workload.regions), by_seller=by_seller)
     rows = db.rows(
         f"""
         SELECT day, unnest(arg_min(row(total_usd, provider, gpu, tier), total_usd)) FROM (
             SELECT day, provider, prices.gpu, prices.tier,
                 usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd AS total_usd
-            FROM {_prices_by_day(db, since, until, by_region=bool(workload.regions))} AS prices
-            JOIN (SELECT unnest(from_json($shapes, '[{_SHAPE}]'), recursive := true)) AS shapes
+            FROM {prices} AS prices
+            JOIN (SELECT unnest(from_json(line, '{_SHAPE}')) FROM unnest($shapes) AS lines(line)) AS shapes
                 ON prices.gpu = shapes.gpu AND prices.tier = shapes.tier AND gpu_count = instance_gpus
                 AND prices.term_months IS NOT DISTINCT FROM shapes.term_months
                 AND nodes BETWEEN min_nodes AND max_nodes
@@ -94,9 +96,13 @@ def daily_run_costs(
     return [DailyCost(*row) for row in rows]
 
 
-def _prices_by_day(db: Database, since: date, until: date, *, by_region: bool) -> str:
-    """The rollup where it can answer, which it cannot by region or for long ago; else the spans."""
+def _prices_by_day(db: Database, since: date, until: date, *, by_region: bool, by_seller: bool) -> str:
+    """The smallest table that can answer. The rollups know nothing of regions, or of long ago."""
     first, last = (day_of(bound) if isinstance(bound, datetime) else bound for bound in (since, until))
-    if by_region or first < open_day(db) - LOWS_KEPT:
+    today = open_day(db)
+    if by_region or first < today - LOWS_KEPT:
         return day_parts(first, last)
-    return f"(FROM internal.lows WHERE day BETWEEN '{first}' AND '{last}')"
+    wanted = f"day BETWEEN '{first}' AND '{last}'"
+    if by_seller:
+        return f"(FROM internal.lows WHERE {wanted})"
+    return f"(FROM internal.best_lows WHERE {wanted} UNION ALL FROM internal.lows WHERE {wanted} AND day = '{today}')"

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from runfare.catalog.figures import stock, usd
 from runfare.catalog.offer import HOURS_PER_MONTH, Offer
 from runfare.cli import terminal
-from runfare.report.figures import stock, usd
 from runfare.report.json_answer import offer_json
 
 _COLUMNS = ("Provider", "Instance", "Tier", "GPU-hour", "TFLOP-hour", "Month", "Status")

@@ -115,6 +115,9 @@ CREATE TABLE internal.lows (
     usd_per_gpu_hour DOUBLE NOT NULL
 );
 
+-- The lowest of those among all sellers, for days that have ended. Most workloads need no more.
+CREATE TABLE internal.best_lows AS FROM internal.lows;
+
 CREATE VIEW price_history AS
 SELECT source, provider, sku, label, gpu, vram_gb, gpu_count, max_nodes, tier, term_months, region,
     usd_per_hour, usd_per_hour / gpu_count AS usd_per_gpu_hour, available,

@@ -64,7 +64,7 @@ def test_a_rebuilt_store_has_the_same_history(original, folder, db):
 def test_any_hive_reader_sees_the_history(original, tmp_path):
     export_history(original, tmp_path)
     read = duckdb.connect().execute(
-        "SELECT count(*), count(*) FILTER (ended_on > DATE '9000-01-01') FROM read_parquet(?, hive_partitioning = true)",
+        "SELECT count(*), count_if(ended_on > DATE '9000-01-01') FROM read_parquet(?, hive_partitioning = true)",
         [f"{tmp_path}/**/*.parquet"],
     )
     assert read.fetchall() == original.rows("SELECT count(*), count(*) - count(valid_to) FROM price_history")
