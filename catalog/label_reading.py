@@ -73,7 +73,7 @@ def folded(label: str) -> str:
 
 def bare_name(label: str) -> tuple[str, tuple[float, ...]]:
     """A label without brand, count and memory, and the memory that it states. For names outside the grammar."""
-    text, memory = _without_memory(_plain(label))
+    text, memory = _without_memory(_plain(label[:MAX_LABEL_LENGTH]))
     words = _words(_COUNT.sub(" ", re.sub(r"sxm[2-7]\b", "sxm", text)))
     return "".join(word for word in words if word not in _BRANDS), memory
 

@@ -9,6 +9,7 @@ from runfare.collector.files.columns import Columns
 from runfare.collector.files.grid import Cell
 
 Value = TypeVar("Value")
+MAX_CELL_LENGTH = 2000
 
 
 class ColumnReader:
@@ -34,6 +35,8 @@ class ColumnReader:
         faults: dict[Cell, str] = {}
         for cell in self.distinct(name):
             try:
+                if isinstance(cell, str) and len(cell) > MAX_CELL_LENGTH:
+                    raise ValueError(f"is over {MAX_CELL_LENGTH:,} characters long")
                 values[cell] = read_cell(cell)
             except ValueError as error:
                 faults[cell] = f"{name} {error}"

@@ -20,7 +20,7 @@ def read_parquet(data: bytes) -> Grid:
         try:
             table = connection.read_parquet(str(copy), hive_partitioning=False).set_alias("saved")
             rows = table.select(*map(_as_text, table.columns)).fetchall()
-        except (duckdb.Error, UnicodeDecodeError) as error:
+        except (duckdb.Error, RuntimeError, UnicodeDecodeError) as error:  # the last two: damaged text
             cause = str(error).replace(str(copy), "").partition("\n")[0]
             raise InputError(f"it is not a readable Parquet file ({cause})") from error
         return Grid(headers=list(map(header_name, table.columns)), rows=list(rows), numbers=range(1, len(rows) + 1))

@@ -32,11 +32,14 @@ class PriceRows(Struct, frozen=True):
     faults: dict[int, str]
     by_time: dict[datetime, list[int]]
     undated: list[int]
+    has_skus: bool
 
     def distinct_offers(self, rows: list[int]) -> list[Offer]:
         offers = [offer for offer in map(self.offers.__getitem__, rows) if offer is not None]
         distinct = one_per_key(offers)
-        return distinct if len(distinct) == len(offers) else one_per_key(_with_shared_skus_split(offers))
+        if self.has_skus and len(distinct) < len(offers):
+            return one_per_key(_with_shared_skus_split(offers))
+        return distinct
 
     def rejections(self, faults: Mapping[int, str]) -> list[Rejection]:
         return [*self.grid.broken, *(Rejection(self.grid.place(row), faults[row]) for row in sorted(faults))]
@@ -71,7 +74,7 @@ def read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mappin
     for row, time in enumerate(times):
         (by_time[time] if time else undated).append(row)
     offers = read_offers(reader, grid.delimiter, source, gpus, usd_rates)
-    return PriceRows(grid, offers, reader.faults, by_time, undated)
+    return PriceRows(grid, offers, reader.faults, by_time, undated, "sku" in reader.columns.cells)
 
 
 def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:

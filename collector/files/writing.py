@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 from datetime import date
+from functools import cache
 
 # Spreadsheets skip leading blanks, and some take the full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -17,8 +18,9 @@ def csv_text(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers stay numbers."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, headers))
-    writer.writerows(map(_cell, row) for row in rows)
+    writer.writerow(map(_safe, headers))
+    safe = cache(_safe)  # text repeats a lot in a long table
+    writer.writerows([safe(value) if isinstance(value, str) else _cell(value) for value in row] for row in rows)
     return text.getvalue()
 
 
@@ -29,8 +31,12 @@ def _cell(value: object) -> str:
         return str(value).lower()
     if isinstance(value, date):
         return value.isoformat()
-    text = str(value).replace("\r\n", "\n").replace("\r", "\n")  # csv leaves a bare CR unquoted
-    if isinstance(value, int | float) or _NUMBER.fullmatch(text):
+    return str(value) if isinstance(value, int | float) else _safe(str(value))
+
+
+def _safe(text: str) -> str:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")  # csv leaves a bare CR unquoted
+    if _NUMBER.fullmatch(text):
         return text
     text = _FORMULA_AFTER_SEPARATOR.sub(r"\1'", text)
     return f"'{text}" if _FORMULA.match(text) else text
