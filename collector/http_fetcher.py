@@ -2,7 +2,9 @@
 
 import asyncio
 import json as jsonlib
+import math
 import random
+import time
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cache
@@ -25,7 +27,7 @@ _HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "content-type", "use
 
 class HttpFetcher:
     def __init__(self, network: Network, settings: SourceSettings, replies: ReplyCache, deadline: float) -> None:
-        """`deadline` is on the event loop's clock. The caller enforces it; no wait that would outlast it is begun."""
+        """`deadline` is on the monotonic clock. The caller enforces it; no wait that would outlast it is begun."""
         self._network = network
         self._settings = settings
         self._replies = replies
@@ -35,32 +37,44 @@ class HttpFetcher:
     async def get(
         self, url: str, *, params: Mapping[str, str | int] | None = None, headers: Mapping[str, str] | None = None
     ) -> bytes:
-        target = self._rebased(url)
+        target = _address(url, "the address to ask")
         return await self._retried(target.copy_merge_params(params) if params else target, headers or {}, None)
 
     async def post(self, url: str, *, json: object, headers: Mapping[str, str] | None = None) -> bytes:
         """For queries alone, since it is retried."""
         typed = {"Content-Type": "application/json", **(headers or {})}
-        return await self._retried(self._rebased(url), typed, jsonlib.dumps(json).encode())
+        return await self._retried(_address(url, "the address to ask"), typed, jsonlib.dumps(json).encode())
 
-    def _rebased(self, url: str) -> httpx.URL:
-        target = _address(url, "the address to ask")
+    def _rebased(self, target: httpx.URL) -> httpx.URL:
         if not self._settings.base_url:
             return target
         base = _address(self._settings.base_url, "base_url")
         return base.copy_with(raw_path=base.raw_path.partition(b"?")[0].rstrip(b"/") + target.raw_path)
 
-    async def _retried(self, url: httpx.URL, headers: Mapping[str, str], content: bytes | None) -> bytes:
-        attempt = 1
+    async def _retried(self, address: httpx.URL, headers: Mapping[str, str], content: bytes | None) -> bytes:
+        url, attempt = self._rebased(address), 1
         while True:
+            await self._keep_quiet(address.host)
             try:
                 return await self._followed(url, _all_headers(url, headers), content)
             except (HttpError, DroppedError) as error:
-                wait = _wait_after(error, attempt)
-                if wait is None or asyncio.get_running_loop().time() + wait >= self._deadline:
+                if isinstance(error, HttpError) and error.status not in TEMPORARY_STATUSES:
                     raise
-            await asyncio.sleep(wait)
+                asked = error.retry_after if isinstance(error, HttpError) else None
+                resume = time.monotonic() + (asked.total_seconds() if asked else _backoff(attempt))
+                if asked:
+                    self._network.quiet_until[address.host] = resume
+                if attempt >= ATTEMPTS or resume >= self._deadline:
+                    raise
+            await asyncio.sleep(resume - time.monotonic())
             attempt += 1
+
+    async def _keep_quiet(self, host: str) -> None:
+        """A wait that a host asked for holds for the source's other requests and routes too."""
+        resume = self._network.quiet_until.get(host, -math.inf)
+        if resume >= self._deadline:
+            raise SourceError("not tried, since its host asks for a wait")
+        await asyncio.sleep(max(resume - time.monotonic(), 0))
 
     async def _followed(self, url: httpx.URL, headers: dict[str, str], content: bytes | None) -> bytes:
         for _ in range(MAX_REDIRECTS + 1):
@@ -125,10 +139,5 @@ def _all_headers(url: httpx.URL, given: Mapping[str, str]) -> dict[str, str]:
     return headers
 
 
-def _wait_after(error: SourceError, attempt: int) -> float | None:
-    """Seconds until the next try, or None when there is to be none."""
-    if attempt >= ATTEMPTS or (isinstance(error, HttpError) and error.status not in TEMPORARY_STATUSES):
-        return None
-    if isinstance(error, HttpError) and error.retry_after:
-        return error.retry_after.total_seconds()
+def _backoff(attempt: int) -> float:
     return BACKOFF_SECONDS * attempt * random.uniform(0.75, 1.25)

@@ -37,6 +37,7 @@ class Network:
     """One source's connections. Transports are used without httpx's client, which would log every URL."""
 
     def __init__(self, *, offline: bool, timeout_s: float) -> None:
+        self.quiet_until: dict[str, float] = {}  # by host, on the monotonic clock
         self._offline = offline
         self._connect_s = CONNECT_SECONDS * max(1.0, timeout_s / 60)
         self._silent_s = 0.0  # spent on hosts that never answered

@@ -1,6 +1,7 @@
 """Collecting one provider: its routes in order, each under a deadline."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from functools import cache
@@ -25,11 +26,12 @@ _STOCK = "stock"
 
 def collect_provider(source: Source, job: Job) -> Collection:
     with asyncio.Runner(loop_factory=EventLoop) as runner:
-        return runner.run(_Visit(job).collect(source))
+        return runner.run(_Visit(source, job).collect())
 
 
 class _Visit:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, source: Source, job: Job) -> None:
+        self._source = source
         self._job = job
         self._folder = SourceFolder(job.data_dir, job.settings.name)
         self._network = Network(offline=job.offline, timeout_s=job.settings.timeout.total_seconds())
@@ -37,14 +39,14 @@ class _Visit:
         self._problems: list[str] = []
         self._retry_after: timedelta | None = None
 
-    async def collect(self, source: Source) -> Collection:
+    async def collect(self) -> Collection:
         try:
-            return await self._first_that_serves(source)
+            return await self._first_that_serves()
         finally:
             await self._network.close()
 
-    async def _first_that_serves(self, source: Source) -> Collection:
-        usable = [route for route in source.routes if self._job.settings.api_key or not route.needs_key]
+    async def _first_that_serves(self) -> Collection:
+        usable = [route for route in self._source.routes if self._job.settings.api_key or not route.needs_key]
         if not usable:
             return self._job.ended("failed", "it needs an api_key")
         routes = [route for route in usable if route is usable[0] or self._may_stand_in(route)]
@@ -66,7 +68,7 @@ class _Visit:
 
     async def _read(self, name: str, fetch: Callable[[Context], Awaitable[Listing]], share: float) -> Listing:
         job, seconds = self._job, self._job.seconds_left() * share
-        deadline = asyncio.get_running_loop().time() + seconds
+        deadline = time.monotonic() + seconds
         replies = ReplyCache(self._folder.cache)
         http = HttpFetcher(self._network, job.settings, replies, deadline)
         context = Context(http=http, settings=job.settings, gpus=job.gpus, now=job.at, known=self._known)
@@ -91,7 +93,7 @@ class _Visit:
         offers = one_per_key(self._with_last_stock(listing.offers) if route.poorer else listing.offers)
         if doubt := doubt_about_size(offers, route.name, self._job.state):
             self._problems.append(f"{route.name}: {doubt}")
-        elif not route.poorer:
+        elif not route.poorer and any(other.poorer for other in self._source.routes):
             self._folder.note_served(_STOCK, self._job.at)
         return self._ended("held" if doubt else "ok", route.name, Listing(offers, listing.rejected))
 

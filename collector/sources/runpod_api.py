@@ -73,6 +73,7 @@ def _quote(entry: object, cloud: str, price: object, carried: object, vram: obje
     return Quote(
         id=gpu,
         label=gpu,
+        short_name=str(dig(entry, "displayName") or dig(entry, "name") or ""),
         cloud=cloud,
         usd_per_gpu_hour=number(price, "the price"),
         vram_gb=optional_number(vram, "the GPU memory") or None,

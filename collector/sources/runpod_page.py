@@ -72,7 +72,8 @@ def _row_quotes(page: "Tag", listing: Listing) -> list[Quote]:
 
 def _quotes(name: str, label: str, cloud: str, price: object, vram_gb: float | None) -> list[Quote]:
     usd = number(price, "the price")
-    return [Quote(id=_api_id(name), label=label, cloud=cloud, usd_per_gpu_hour=usd, vram_gb=vram_gb)] if usd else []
+    quote = Quote(id=_api_id(name), label=label, short_name=name, cloud=cloud, usd_per_gpu_hour=usd, vram_gb=vram_gb)
+    return [quote] if usd else []
 
 
 def _api_id(name: str) -> str:

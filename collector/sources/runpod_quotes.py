@@ -27,6 +27,7 @@ Stock = dict[int, bool | None]  # by the pod sizes asked about
 class Quote(Struct, kw_only=True):
     id: str
     label: str
+    short_name: str = ""
     cloud: str
     usd_per_gpu_hour: float
     vram_gb: float | None = None
@@ -89,7 +90,8 @@ def _may_be_placeholder(quote: Quote) -> bool:
 
 
 def _offers(quote: Quote, gpus: GpuCatalog) -> Iterator[Offer]:
-    gpu = gpus.user_match(quote.label) or gpus.match(quote.id, quote.vram_gb)
+    by_id, by_name = (gpus.match(name, quote.vram_gb) for name in (quote.id, quote.short_name))
+    gpu = gpus.user_match(quote.label) or by_id or by_name  # the id "AMD Instinct MI350 OAM" fits two cards
     sizes = [size for size in POD_SIZES if size <= (quote.largest_pod or 0)]
     for size in sorted({1, *quote.stock}) if quote.largest_pod is None else sizes:
         anywhere = in_stock(quote.stock, size)

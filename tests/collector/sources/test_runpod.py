@@ -94,6 +94,11 @@ def test_a_reply_without_prices_fails(body, message):
         parse("runpod", body)
 
 
+def test_the_short_name_settles_an_id_that_fits_two_cards():
+    entry = {"id": "AMD Instinct MI350 OAM", "name": "MI350X", "secure": True, "price": {"secure": 5}}
+    assert [offer.gpu for offer in parse("runpod", json.dumps({"gpus": [entry]}).encode()).offers] == ["MI350X"]
+
+
 def test_fault_2_zero_and_negative_prices_are_rejected_with_reasons():
     entries = [
         {"id": gpu, "secureCloud": True, "communityCloud": False, "securePrice": usd}
@@ -164,6 +169,12 @@ def test_with_only_the_page_ever_seen_community_prices_stay_suspect(runpod, coll
     assert first.offers == second.offers
     assert all(bool(offer.suspect) == (offer.tier == "community") for offer in first.offers)
     assert stock(first.offers, H100) == dict.fromkeys(range(1, 9))
+
+
+def test_a_wait_that_rest_asks_for_holds_for_graphql_on_the_same_host(runpod, collector):
+    runpod.outage["/v2/catalog/gpus"] = Reply(status=429, headers={"Retry-After": "600"})
+    assert collector("runpod", base_url=runpod.url, api_key=KEY)().retry_after == timedelta(minutes=10)
+    assert [request.path for request in runpod.server.requests] == ["/v2/catalog/gpus", "/pricing"]
 
 
 def test_a_route_that_hangs_leaves_time_for_the_next(runpod, collector):
