@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -16,6 +16,7 @@ from runfare.storage.locking import WAIT_SECONDS, locked
 from runfare.storage.schema import create_schema, migrate, pending_migrations
 
 STORE_NAME = "store.duckdb"
+_REPAIR_WAIT_SECONDS = 20.0
 _DISK_ERRORS = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, duckdb.SerializationException)
 
 
@@ -134,12 +135,15 @@ def _create_store(db: Database, path: Path) -> None:
 
 def _repair_snapshot(data_dir: Path) -> None:
     """Publish again if the snapshot is missing or a client has written to it, when the store can be had."""
-    with suppress(FileNotFoundError):
-        if generations.is_as_published((data_dir / generations.LINK_NAME).resolve()):
-            return
-    if (data_dir / STORE_NAME).exists() and os.access(data_dir, os.W_OK):
-        with open_store(data_dir) as store:
+    link = data_dir / generations.LINK_NAME
+    if (link.exists() and generations.is_as_published(link.resolve())) or not (data_dir / STORE_NAME).exists():
+        return
+    try:
+        with open_store(data_dir, wait_seconds=_REPAIR_WAIT_SECONDS) as store:
             store.publish()
+    except RunfareError:
+        if not link.exists():
+            raise
 
 
 def _attach_snapshot(db: Database, link: Path) -> None:
