@@ -1,10 +1,11 @@
 """What the digest page reads: the market, its trends, doubtful offers and past winners."""
 
 from collections import defaultdict
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from runfare.storage.database import Database
+from runfare.storage.rollup import day_of, open_day
 
 Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
 
@@ -23,12 +24,10 @@ _OFFERS = """(
 
 # Today is the price now, not the day's lowest, so that a rise shows at once.
 _DAILY_LOWS = f"""
-    known AS NOT MATERIALIZED (
-        SELECT day, gpu, provider, tier, min_usd_per_gpu_hour AS usd FROM daily_prices WHERE day < $today
-    ),
-    days AS (SELECT DISTINCT day FROM known ORDER BY day DESC LIMIT {_TREND_DAYS}),
+    days AS (SELECT DISTINCT day FROM daily WHERE day < $today ORDER BY day DESC LIMIT {_TREND_DAYS}),
     lows AS MATERIALIZED (
-        FROM known WHERE day >= (SELECT min(day) FROM days) AND tier <> 'reserved'
+        SELECT day, gpu, provider, tier, min_usd_per_gpu_hour AS usd FROM daily SEMI JOIN days USING (day)
+        WHERE tier <> 'reserved'
         UNION ALL
         SELECT $today, gpu, provider, tier, min(usd_per_gpu_hour) FROM current_prices
         WHERE gpu IS NOT NULL AND suspect IS NULL AND NOT stale AND tier <> 'reserved' GROUP BY gpu, provider, tier
@@ -88,9 +87,11 @@ def cheapest_listed(db: Database) -> list[Listed]:
 
 def trends(db: Database, now: datetime) -> Trends:
     """Moves compare the newest day with a week before it, or with the oldest day while there is less than a week."""
+    today = day_of(now)
+    daily = "internal.daily" if open_day(db) >= today else "daily_prices"  # the view also works out today
     ((lows, moves),) = db.rows(
         f"""
-        WITH {_DAILY_LOWS},
+        WITH daily AS NOT MATERIALIZED (FROM {daily}), {_DAILY_LOWS},
         newest AS (SELECT max(day) AS until FROM lows),
         baseline AS (
             SELECT coalesce(max(day) FILTER (day <= until - {_MOVE_DAYS}), min(day)) AS since FROM lows, newest
@@ -110,7 +111,7 @@ def trends(db: Database, now: datetime) -> Trends:
                (SELECT list((gpu, provider, tier, was, became, since, until)
                             ORDER BY abs(became / was - 1) DESC, gpu, provider, tier) FROM moves)
         """,
-        {"today": now.astimezone(UTC).date()},
+        {"today": today},
     )
     return Trends(_by_first_cell(lows or []), [Move(*move) for move in moves or []])
 

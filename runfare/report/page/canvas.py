@@ -47,7 +47,7 @@ class Box(NamedTuple):
     @classmethod
     def of_text(cls, x: float, middle: float, width: float, anchor: Anchor, lines: int = 1) -> "Box":
         left = x - width * _SHARE_BEFORE_ANCHOR[anchor]
-        return cls(left - 1, middle - lines * LINE / 2, left + width + 1, middle + lines * LINE / 2)
+        return cls(left - 2.5, middle - lines * LINE / 2, left + width + 2.5, middle + lines * LINE / 2)
 
     def touches(self, others: Iterable["Box"]) -> bool:
         left, top, right, bottom = self
@@ -151,7 +151,7 @@ class Canvas:
 
 def text_element(x: float, middle: float, text: str, anchor: Anchor, style: str = "") -> str:
     styles = f"{anchor} {style}".removeprefix("start").strip()
-    return f'<text class="{styles}" x="{x:.0f}" y="{middle + 3.6:.0f}">{plain(text)}</text>'
+    return f'<text class="{styles}" x="{x:.0f}" y="{math.floor(middle + 4.1)}">{plain(text)}</text>'
 
 
 def path_through(points: Iterable[Point]) -> str:

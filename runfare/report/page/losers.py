@@ -50,8 +50,8 @@ def why_it_lost(plan: Plan, winner: Plan, *, serving: bool) -> str:
         return f"saves {usd(saved)} on the invoice but takes {duration(plan.hours)}, which adds {waiting} of waiting."
     rate = (plan.usd_per_gpu_hour * plan.gpu_count) / (winner.usd_per_gpu_hour * winner.gpu_count)
     time = plan.hours / winner.hours
-    costs = _compared(rate, "the same", "{} more", "{} less", "{} as much")
-    takes = _compared(time, "as long", "{} longer", "{} less time", "{} as long")
+    costs = _compared(rate, "about the same", "{} more", "{} less", "{} as much")
+    takes = _compared(time, "about as long", "{} longer", "{} less time", "{} as long")
     joint = "but" if min(rate, time) < 1 - _SAME and max(rate, time) > 1 + _SAME else "and"
     reason = f"costs {costs} an hour {joint} takes {takes}"
     if serving:

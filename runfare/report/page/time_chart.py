@@ -48,9 +48,9 @@ def time_chart(advice: Advice, now: datetime) -> Figure:
         canvas.label(*place(plan), [_name(plan)])
     return canvas.figure(
         _finding(winner, frontier),
-        "The line is the frontier: no plan is both cheaper and sooner than one on it."
-        + (" Grey dots are the next best." if others else "")
-        + (" Far dearer plans are off the chart." if len(frontier) < len(advice.insight.frontier) else ""),
+        "On the frontier, no plan is both cheaper and sooner."
+        + (" Grey dots are other plans." if others else "")
+        + (" The dearest are left out." if len(frontier) < len(advice.insight.frontier) else ""),
         "On the frontier: " + "; ".join(map(_describe, [winner, *marked[:_LABELS]])),
     )
 

@@ -33,7 +33,7 @@ def u_curve(advice: Advice, best_by_gpu: dict[str, Plan], switches: Sequence[Pla
     canvas.text(LEFT - 4, _TIME_ROW, "Time", "end", "unit")
     canvas.add(f'<g class="columns" data-top="{_TOP}" data-bottom="{_BOTTOM}">')
     for index, plan in enumerate(plans):
-        canvas.add(_column(advice, plan, LEFT + (index + 0.5) * pitch, pitch, scale))
+        canvas.add(_column(advice, plan, switches, LEFT + (index + 0.5) * pitch, pitch, scale))
     canvas.add("</g>")
     canvas.path(f"M{LEFT} {_BOTTOM}H{RIGHT}", "axis")
     return canvas.figure(
@@ -52,7 +52,7 @@ def _chosen(best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> list[Plan
     return plans[: int((RIGHT - LEFT) / (widest + 2))]
 
 
-def _column(advice: Advice, plan: Plan, x: float, pitch: float, scale: Scale) -> str:
+def _column(advice: Advice, plan: Plan, switches: Sequence[Plan], x: float, pitch: float, scale: Scale) -> str:
     half = min(pitch * 0.34, 22)
     invoice_top, top = (scale(min(amount, scale.high)) for amount in (plan.invoice_usd, plan.total_usd))
     styles = ["column", *["best"] * (plan is advice.ranking.winner), *["cut"] * (plan.total_usd > scale.high)]
@@ -65,7 +65,7 @@ def _column(advice: Advice, plan: Plan, x: float, pitch: float, scale: Scale) ->
     return "".join(
         [
             f'<g class="{" ".join(styles)}" transform="translate({x:.1f})" data-gpu="{plain(plan.gpu)}" ',
-            f'data-setups="{plain(_setups(advice, plan))}">',
+            f'data-setups="{plain(_setups(advice, plan, switches))}">',
             f'<rect class="band" x="{-band:.0f}" y="{_TOP - 15}" width="{2 * band:.0f}" ',
             f'height="{HEIGHT - _TOP + 15}"/>',
             bar("invoice", invoice_top, _BOTTOM),
@@ -83,14 +83,14 @@ def _column(advice: Advice, plan: Plan, x: float, pitch: float, scale: Scale) ->
     )
 
 
-def _setups(advice: Advice, plan: Plan) -> str:
+def _setups(advice: Advice, plan: Plan, switches: Sequence[Plan]) -> str:
     """What the column may turn into as the cost of waiting moves: invoice, days, GPU count and time in words."""
     same_gpu = [other for other in advice.ranking.plans if other.gpu == plan.gpu]
     extremes = [min(same_gpu, key=lambda p: p.invoice_usd), min(same_gpu, key=lambda p: p.hours)]
-    switches = [switch.plan for switch in advice.insight.wait_switches if switch.plan.gpu == plan.gpu]
     setups = dict.fromkeys(
         (float(f"{p.invoice_usd:.7g}"), float(f"{p.hours / 24:.7g}"), p.gpu_count, _short_time(p.hours))
         for p in (plan, *switches, *extremes)
+        if p.gpu == plan.gpu
     )
     return json.dumps(list(setups), separators=(",", ":"))
 

@@ -1,47 +1,42 @@
-"""Who wins at each cost of waiting, and the values that the slider stops at."""
+"""The costs of waiting that the slider stops at, and who wins at each."""
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from runfare.recommender.insight import WaitSwitch
 from runfare.report.answer import Advice
 
-_SWITCHES = 10
-_ROUND = (1, 1.5, 2, 3, 4, 5, 7.5)
-_STOPS = 60
+_ROWS = 8
+_FINE_TO_COARSE = ((1, 1.5, 2, 3, 4, 5, 7.5), (1, 2, 5), (1,))
 _DEAR_DAY_USD = 2000  # some plan always saves a minute at an absurd price, and would stretch the slider
 
 
 class Waiting(NamedTuple):
-    switches: list[WaitSwitch]
-    left_out: bool
-    current: int  # which of the switches holds at the configured cost
     stops: list[float]
+    switches: list[WaitSwitch]  # those that hold at some stop
+    current: int  # which of them holds at the configured cost
+    left_out: bool
 
 
 def waiting(advice: Advice) -> Waiting | None:
     every, configured = advice.insight.wait_switches, advice.workload.wait_usd_per_day
     if not every or advice.workload.kind == "inference":
         return None
-    starts = [*(switch.from_usd_per_day for switch in every), math.inf]
-    current = bisect_right(starts, configured) - 1
-    plausible = bisect_right(starts, max(_DEAR_DAY_USD, 20 * configured, every[0].plan.invoice_usd))
-    first = max(0, min(current - _SWITCHES // 2, plausible - _SWITCHES))
-    end = min(first + _SWITCHES, plausible)
-    stops = [stop for stop in _stops(starts[first:end], starts[end], configured) if stop >= starts[first]]
-    return Waiting(every[first:end], end - first < len(every), current - first, sorted({configured, *stops}))
+    starts = [switch.from_usd_per_day for switch in every]
+    horizon = max(_DEAR_DAY_USD, 20 * configured, every[0].plan.invoice_usd)
+    landmarks = [max(amount, 1) for amount in (*starts, configured) if 0 < amount <= horizon]
+    low, high = max(min([*landmarks, 20]) / 2, 1), min(4 * max([*landmarks, 100]), 2 * horizon)
+    for multiples in _FINE_TO_COARSE:
+        stops = sorted({0.0, configured, *_round_sums(low, high, multiples)})
+        reached = sorted({bisect_right(starts, stop) - 1 for stop in stops})
+        if len(reached) <= _ROWS:
+            break
+    current = reached.index(bisect_right(starts, configured) - 1)
+    return Waiting(stops, [every[index] for index in reached], current, len(reached) < len(every))
 
 
-def _stops(starts: list[float], until: float, configured: float) -> list[float]:
-    """Round sums from below the first switch to beyond the last, and one more wherever a winner would be skipped."""
-    landmarks = [max(amount, 1) for amount in (*starts, configured) if amount > 0] or [10, 500]
-    low, high = min(landmarks) / 2, max(*landmarks, 100) * 4
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)))
-    rounded = (round(multiple * 10.0**power, 2) for power in powers for multiple in _ROUND)
-    stops = [stop for stop in rounded if low <= stop <= high and stop < until]
-    stops = [0.0, *stops[:: math.ceil(len(stops) / _STOPS) or 1]]
-    for start, end in zip(starts, [*starts[1:], until], strict=True):
-        if not any(start <= stop < end for stop in stops):
-            stops.append(min(math.ceil(start * 100) / 100, (start + end) / 2))
-    return stops
+def _round_sums(low: float, high: float, multiples: Sequence[float]) -> list[float]:
+    powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
+    return [amount for power in powers for multiple in multiples if low <= (amount := multiple * 10.0**power) <= high]

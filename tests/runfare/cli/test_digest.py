@@ -1,3 +1,4 @@
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.support.digest import measured_workload
@@ -13,6 +14,16 @@ def test_with_no_store_it_shows_bundled_prices_and_stores_nothing(cli):
     assert "These are bundled" in html
     assert '<th scope="row">H100-SXM</th>' in html
     assert [path.name for path in cli.data_dir.iterdir()] == ["site"]
+
+
+def test_an_imported_history_gives_trends_and_past_costs_beside_bundled_prices(cli):
+    days = [datetime.now(UTC).date() - timedelta(days=ago) for ago in range(60, 50, -1)]
+    lines = [f"{day},acme,H100-SXM,{3 if day < days[-2] else 2}" for day in days]
+    cli.configure(measured_workload())
+    cli("import", cli.write("past.csv", "\n".join(["observed_at,provider,gpu,usd_per_gpu_hour", *lines])))
+    html = Path(cli.json("digest")["digest"]).read_text(encoding="utf-8")
+    assert "−33%" in html
+    assert "The cost has ranged from $2,778 to $4,167" in html
 
 
 def test_send_without_a_channel_is_refused_with_nothing_changed(cli):

@@ -1,21 +1,17 @@
 import os
-import shutil
 
 import pytest
 
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+from tests.support.chromium import CHROMIUM, chromium
 
 
 @pytest.fixture(scope="module")
 def browser():
     """Not for the whole session: while Playwright runs, no other test in the process can start an event loop."""
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
+    if CHROMIUM is None:
         (pytest.fail if os.environ.get("RUNFARE_REQUIRE_BROWSER") else pytest.skip)("needs Chromium on the PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=_QUIET)
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture

@@ -1,13 +1,17 @@
 """What the page says, read from its HTML."""
 
+import json
 import re
 from datetime import UTC, datetime
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from runfare.storage.store import open_empty
 from tests.support.digest import (
+    SPEEDS_AND_PRICES,
     Newsroom,
     measured_offers,
     measured_workload,
@@ -45,7 +49,7 @@ def test_the_summary_says_what_to_rent_for_how_much_and_by_when(newsroom):
     assert "Rent 1 × H100-SXM on acme $3,458 invoice + $2,894 of waiting = $6,352" in card
     assert "Done in 57.9 days, by Wed 29 Apr 2026. Over the $3,000 budget." in card
     assert "From your measurement" in card
-    assert "The invoice alone is likely $3,294 to $3,631." in card
+    assert "Invoice Likely $3,294 to $3,631." in card
     assert page.select_one(".card .go a")["href"] == "https://acme.example/rent?a=1&b=2"
     assert "Prices as of 2 Mar 2026, 05:00 JST." in words(page.header)
 
@@ -209,6 +213,36 @@ def test_the_pick_lies_on_a_crowded_frontier(newsroom):
     assert len(room.answer.workloads[0].insight.frontier) > len(figure.select("circle")) > 3
     pick = figure.select_one(".pick")
     assert f"{pick['cx']} {pick['cy']}" in figure.select_one(".frontier")["d"]
+
+
+POWERS_OF_TEN = st.floats(-6, 9).map(lambda power: 10**power)
+
+
+@settings(max_examples=6)
+@given(st.lists(POWERS_OF_TEN, min_size=3, max_size=3), st.just(0) | POWERS_OF_TEN, st.integers(0, 13))
+def test_any_sizes_of_price_and_run_give_finite_charts(tmp_path, prices, wait, power):
+    workload = measured_workload(extra=f"wait_usd_per_day = {wait}").replace('"15B"', f"{10**power}")
+    with open_empty() as db:
+        room = Newsroom(tmp_path, db, workload)
+        room.collect(measured_offers(), days_ago=0.5, decide=True)
+        room.collect(measured_offers(dict(zip(SPEEDS_AND_PRICES, prices, strict=True))))
+        page = room.read()
+    assert len(page.select("svg.chart")) == 4
+    assert not re.search(r"\b(nan|inf)\b|height=.-", str(page.main), re.IGNORECASE)
+    assert 2 <= len(json.loads(page.select_one(".slider")["data-stops"])) < 80
+
+
+def test_each_stop_of_the_slider_has_its_true_winner_in_a_short_table(newsroom):
+    room = newsroom(modelled_workloads(3))
+    room.collect([replace(each, max_nodes=32) for each in wide_market(8)])
+    for section, advice in zip(room.read().select("section:has(.slider)"), room.answer.workloads, strict=True):
+        table = section.select(".switches tbody tr")
+        assert len(table) <= 8
+        for wait in json.loads(section.select_one(".slider")["data-stops"]):
+            row = [row for row in table if float(row["data-from"]) <= wait][-1]
+            plans = [*advice.ranking.plans, *advice.insight.frontier]
+            best = min(plan.invoice_usd + plan.hours / 24 * wait for plan in plans)
+            assert float(row["data-invoice"]) + float(row["data-days"]) * wait == pytest.approx(best)
 
 
 def test_workloads_beyond_twenty_get_only_a_summary(newsroom):
