@@ -5,23 +5,25 @@ from typing import Literal
 
 from msgspec import Struct
 
+from runfare.catalog.figures import duration, usd
 from runfare.catalog.gpu import Precision
 from runfare.catalog.offer import Tier
 from runfare.recommender.job import Launch
 
 Basis = Literal["measured", "calibrated", "modelled"]
+# In the order in which an offer meets them, so a later one means that it came nearer to winning.
 Obstacle = Literal[
-    "unrecognised",
-    "suspect",
-    "stale",
-    "stock",
-    "tier",
     "filter",
+    "unrecognised",
+    "tier",
     "gpu_count",
     "unmeasured",
     "memory",
     "deadline",
     "host",
+    "suspect",
+    "stale",
+    "stock",
 ]
 
 
@@ -53,6 +55,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     hours_low: float
     hours_high: float
     billed_hours: float
+    kind: Literal["training", "inference"] = "training"
     launch: Launch | None = None
     usd_per_million_tokens: float | None = None
     usd_per_billion_tokens: float | None = None
@@ -68,6 +71,21 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     def pick(self) -> tuple[str, str, str]:
         """A change in any of these is a change of winner."""
         return (self.provider, self.gpu, self.tier)
+
+    @property
+    def name(self) -> str:
+        details: list[str] = [self.tier] if self.tier != "on-demand" else []
+        details += ["FP8"] if self.precision == "fp8" else []
+        return f"{self.gpu_count} × {self.gpu} on {self.provider}" + (f" ({', '.join(details)})" if details else "")
+
+    @property
+    def with_figures(self) -> str:
+        """For the middle of a sentence."""
+        return f"{self.name}, at {usd(self.invoice_usd)} and {duration(self.hours)},"
+
+    def price_for_total(self, total_usd: float) -> float:
+        """The price of a GPU-hour at which this plan would cost that much."""
+        return (total_usd - self.wait_usd - self.disk_usd) / (self.billed_hours * self.gpu_count)
 
 
 class Rejected(Struct, frozen=True, kw_only=True, gc=False):
@@ -90,6 +108,7 @@ class RunShape(Struct, frozen=True, gc=False):
     tier: Tier
     gpu_hours: float  # billed
     fixed_usd: float  # waiting and disk, which do not move with the GPU price
+    term_months: float | None = None
 
 
 class DailyCost(Struct, frozen=True):
@@ -107,8 +126,14 @@ class Ranking(Struct, frozen=True, kw_only=True):
     plans: list[Plan]  # best first; one for each provider, GPU, tier and precision
     rejected: list[Rejected]
     warnings: list[str]
+    frontier: list[Plan] = []  # of all sizes, those that no other plan beats on both invoice and time; fastest first
     relax: list[str] = []  # with no plan: what to loosen, and by how much
 
     @property
     def winner(self) -> Plan | None:
         return self.plans[0] if self.plans else None
+
+    @property
+    def fallback(self) -> Plan | None:
+        """The next best, should the winner sell out."""
+        return next((plan for plan in self.plans if plan.pick != self.plans[0].pick), None)

@@ -1,1 +1,21 @@
-"""The cheapest cloud GPU per training run."""
+"""The cheapest cloud GPU per training run. The names here are public; every submodule is internal."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from runfare.api import Estimate, InputError, Plan, Recommendation, RunfareError, estimate, open_snapshot, recommend
+
+__all__ = ["Estimate", "InputError", "Plan", "Recommendation", "RunfareError", "estimate", "open_snapshot", "recommend"]
+
+
+def __getattr__(name: str) -> object:
+    """The API loads on first use, so that the command line does not pay for it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'runfare' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("runfare.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -4,7 +4,8 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 
 import click
 import msgspec
@@ -41,6 +42,12 @@ def note(message: str) -> None:
     click.echo(safe(message), err=True)
 
 
+def status(message: str) -> None:
+    """A line on a terminal's stderr that the next one replaces."""
+    room = width() - 1
+    click.echo(f"\r{printable(message)[:room]:<{room}}\r", err=True, nl=False)
+
+
 def warn(message: str) -> None:
     note(f"warning: {message}")
 
@@ -53,22 +60,43 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Iterable[str] = ()) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[str] = ()) -> None:
     """Columns named in `right` hold numbers. A terminal folds long cells; a pipe gets each row whole."""
-    from rich.console import Console
+    numeric = [header in right for header in headers]
+    lines = [[printable(cell) for cell in row] for row in (headers, *rows)]
+    widths = [max(map(_cells, column)) for column in zip(*lines, strict=True)]
+    if sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > width():
+        _print_folded(lines, numeric)
+        return
+    padded = ["  ".join(map(_padded, line, widths, numeric)).rstrip() for line in lines]
+    say(padded[0], bold=True)
+    if padded[1:]:
+        click.echo("\n".join(padded[1:]))
+
+
+def _cells(text: str) -> int:
+    """Columns taken on screen: two for a wide character, none for a combining one."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def _padded(text: str, room: int, to_the_right: bool) -> str:
+    spaces = " " * (room - _cells(text))
+    return spaces + text if to_the_right else text + spaces
+
+
+def _print_folded(lines: list[list[str]], numeric: list[bool]) -> None:
+    from rich.console import Console  # slow to import and to draw, so kept for tables that need it
     from rich.table import Table
     from rich.text import Text
 
-    numeric = set(right)
     table = Table(box=None, pad_edge=False, padding=(0, 1))
-    for header in headers:
-        table.add_column(Text(printable(header)), justify="right" if header in numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console(width=width() if sys.stdout.isatty() else 10_000, color_system="auto" if _styled() else None)
-    with console.capture() as capture:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    for header, to_the_right in zip(lines[0], numeric, strict=True):
+        table.add_column(Text(header), justify="right" if to_the_right else "left", overflow="fold")
+    for line in lines[1:]:
+        table.add_row(*map(Text, line))
+    Console(width=width(), color_system="auto" if _styled() else None).print(table)
 
 
 def _styled() -> bool:

@@ -2,7 +2,7 @@
 
 from datetime import time
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -41,6 +41,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     gpus: GpuCatalog
     sources: dict[str, SourceSettings]  # those that are collected
     workloads: dict[str, Workload]
+    workload_tables: dict[str, Any] = {}  # as written, so that flags can change single keys
     usd_rates: dict[str, float] = {}
     alerts: AlertRules = AlertRules()
     digest_schedule: DigestSchedule | None = None

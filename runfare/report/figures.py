@@ -1,35 +1,5 @@
 """Numbers as people read them."""
 
+from runfare.catalog.figures import count, duration, percent, stock, usd
 
-def usd(amount: float) -> str:
-    """Whole dollars for large sums, cents for small ones, and three digits below a dime."""
-    sign, size = "-" if amount < 0 else "", abs(amount)
-    if size >= 999.995:
-        return f"{sign}${size:,.0f}"
-    if size >= 0.1 or size == 0:
-        return f"{sign}${size:.2f}"
-    return f"{sign}${size:.4f}"
-
-
-def duration(hours: float) -> str:
-    if hours < 1:
-        return f"{max(hours * 60, 1):.0f} min"
-    if hours < 48:
-        return f"{hours:.1f} h"
-    days = hours / 24
-    return f"{days:.1f} days" if days < 100 else f"{days:,.0f} days"
-
-
-def count(amount: float) -> str:
-    for size, suffix in ((1e12, "T"), (1e9, "B"), (1e6, "M")):
-        if amount >= size:
-            return f"{amount / size:,.4g}{suffix}"
-    return f"{amount:,.0f}"
-
-
-def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < abs(share) < 0.0995 else f"{share:.0%}"
-
-
-def stock(available: bool | None) -> str:
-    return "unknown" if available is None else "in stock" if available else "sold out"
+__all__ = ["count", "duration", "percent", "stock", "usd"]

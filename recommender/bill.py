@@ -1,0 +1,45 @@
+"""From hours of training to hours rented, hours billed and dollars."""
+
+import math
+
+from runfare.catalog.offer import HOURS_PER_MONTH, Offer
+from runfare.recommender.workload import Workload
+
+_FLOAT_NOISE = 1e-9  # so that exactly ten hours is not rounded up to ten hours and a minute
+_HOPELESS = 50.0  # interruptions in one checkpoint interval; beyond this the exponential overflows to no purpose
+
+
+def rented_hours(workload: Workload, train_hours: float, *, spot_instances: int) -> float:
+    """Start-up, training, and on spot the work redone and the restarts after interruptions."""
+    startup = workload.startup.total_seconds() / 3600
+    rate = workload.interruptions_per_day / 24 * spot_instances
+    if rate == 0 or workload.kind == "inference":
+        return startup + train_hours
+    # Daly's expected time for random failures: an interval is redone until it completes without one.
+    exposure = min(rate * min(workload.checkpoint_every.total_seconds() / 3600, train_hours), _HOPELESS)
+    retries = math.expm1(exposure) / exposure if exposure else 1.0
+    return startup + train_hours * retries * math.exp(min(rate * startup, _HOPELESS))
+
+
+def billed_hours(workload: Workload, offer: Offer, hours: float) -> float:
+    if workload.kind == "inference":
+        return hours  # a server runs on, so rounding and terms vanish from the cost of a token
+    seconds = hours * 3600
+    unit = offer.billing_seconds or 1
+    billed = max(math.ceil(seconds / unit - _FLOAT_NOISE) * unit, offer.minimum_seconds, unit) / 3600
+    if offer.term_months is None:
+        return billed
+    term = offer.term_months * HOURS_PER_MONTH
+    in_full = max(math.ceil(hours / term - _FLOAT_NOISE) * term, billed)
+    if workload.spread_commitment and workload.runs_per_month:
+        return min(in_full, max(billed, HOURS_PER_MONTH / workload.runs_per_month))
+    return in_full
+
+
+def disk_usd(workload: Workload, offer: Offer, instances: int, hours: float) -> float:
+    extra_gb = workload.disk_gb - offer.included_disk_gb * instances
+    return extra_gb * offer.disk_usd_per_gb_month * hours / HOURS_PER_MONTH if extra_gb > 0 else 0.0
+
+
+def wait_usd(workload: Workload, hours: float) -> float:
+    return hours / 24 * workload.wait_usd_per_day

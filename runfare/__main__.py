@@ -1,0 +1,3 @@
+from runfare.cli.main import main
+
+main()

@@ -1,0 +1,125 @@
+"""The public Python API. Import these names from `runfare` itself; every other module is internal."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from warnings import warn
+
+from msgspec import Struct, to_builtins
+
+from runfare.advise import advise_from
+from runfare.app import App, utc_now
+from runfare.catalog.errors import InputError, RunfareError
+from runfare.catalog.text import did_you_mean
+from runfare.catalog.units import parse_count, parse_moment
+from runfare.config.selection import select_workloads
+from runfare.questions import COLUMNS, searching_question
+from runfare.recommender.insight import Insight
+from runfare.recommender.plan import Plan, Rejected
+from runfare.report.answer import Advice, Answer, PriceOrigin
+from runfare.report.estimate import Report as Estimate
+from runfare.report.estimate import report_of
+from runfare.report.wording import headline
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+__all__ = [
+    "Estimate",
+    "InputError",
+    "Plan",
+    "Recommendation",
+    "RunfareError",
+    "estimate",
+    "open_snapshot",
+    "recommend",
+]
+
+_FLAG_NAMES = {"checkpointing": "activation_checkpointing", "sharding": "parallelism"}
+
+
+class Recommendation(Struct, frozen=True, kw_only=True):
+    name: str
+    as_of: datetime
+    prices: PriceOrigin
+    headline: str
+    plans: list[Plan]  # best first
+    rejected: list[Rejected]
+    warnings: list[str]
+    insight: Insight
+
+    @property
+    def best(self) -> Plan | None:
+        return self.plans[0] if self.plans else None
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The plans as plain dictionaries, for a data frame."""
+        return [to_builtins(plan) for plan in self.plans]
+
+    def __repr__(self) -> str:
+        return f"<Recommendation {self.name}, from {self.prices} prices: {self.headline}>"
+
+
+def recommend(
+    workload: str | None = None,
+    /,
+    *,
+    prices: str | Path | None = None,
+    at: datetime | str | None = None,
+    config: str | Path | None = None,
+    data_dir: str | Path | None = None,
+    **keys: object,
+) -> Recommendation:
+    """Rank the plans for a configured workload, changed by any keys given, or for the job that the keys describe."""
+    app, now = App.locate(config, data_dir), utc_now()
+    given = {key.rstrip("_"): _as_in_a_config(value) for key, value in keys.items() if value is not None}
+    workloads = select_workloads(app.settings, [workload] if workload else [], given)
+    if len(workloads) != 1:
+        raise InputError(f"name one workload ({', '.join(app.settings.workloads)}), or give model= and tokens=")
+    if isinstance(at, datetime):
+        at = at if at.tzinfo else at.replace(tzinfo=UTC)
+    moment = parse_moment(str(at), now) if at else None
+    answer, skipped = advise_from(app, workloads, now, prices=Path(prices) if prices else None, at=moment)
+    for notice in answer.notices:
+        warn(notice, stacklevel=2)
+    return _recommendation(answer, answer.workloads[0], [f"skipped {each.row}: {each.reason}" for each in skipped])
+
+
+def estimate(
+    *, model: str, gpu: str, tokens: float | str | None = None, config: str | Path | None = None, **setup: object
+) -> Estimate:
+    """The speed and memory of one setup. It takes the flags of `runfare estimate` as keywords."""
+    cells = {_FLAG_NAMES.get(key, key): str(value) for key, value in setup.items() if value is not None}
+    for key in cells.keys() - set(COLUMNS):
+        raise InputError(f"unknown argument {key!r}{did_you_mean(key, [*COLUMNS, *_FLAG_NAMES])}")
+    count = None if tokens is None else parse_count(str(tokens))
+    if count is not None and count < 1:
+        raise InputError(f"tokens must be at least 1, not {tokens}")
+    gpus = App.locate(config).settings.gpus
+    return report_of(searching_question(cells | {"model": str(model), "gpu": gpu}, gpus), count)
+
+
+def open_snapshot(data_dir: str | Path | None = None) -> "DuckDBPyConnection":
+    """A read-only DuckDB connection to the newest snapshot. It blocks no refresh; call again to see later ones."""
+    from runfare.storage.store import connect_to_snapshot
+
+    return connect_to_snapshot(App.locate(None, data_dir).data_dir)
+
+
+def _as_in_a_config(value: object) -> object:
+    if isinstance(value, tuple | set | range):
+        return list(value)
+    return str(value) if isinstance(value, Path) else value
+
+
+def _recommendation(answer: Answer, advice: Advice, skipped: list[str]) -> Recommendation:
+    return Recommendation(
+        name=advice.ranking.name,
+        as_of=answer.as_of,
+        prices=answer.prices,
+        headline=headline(advice),
+        plans=advice.ranking.plans,
+        rejected=advice.ranking.rejected,
+        warnings=[*answer.notices, *advice.ranking.warnings, *skipped],
+        insight=advice.insight,
+    )

@@ -1,0 +1,69 @@
+"""Where runfare runs: its config file, data folder and offline mode."""
+
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from runfare.config.settings import Settings
+
+CONFIG_NAME = "runfare.toml"
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass
+class App:
+    config_option: Path | None
+    data_dir: Path
+    offline: bool
+
+    @classmethod
+    def locate(
+        cls, config: str | Path | None = None, data_dir: str | Path | None = None, offline: bool = False
+    ) -> "App":
+        """Fill in from the environment, then from the user's folders, whatever is not given."""
+        config = config or os.environ.get("RUNFARE_CONFIG")
+        data_dir = data_dir or os.environ.get("RUNFARE_DATA_DIR") or _user_folder("data")
+        offline = offline or os.environ.get("RUNFARE_OFFLINE", "").strip().lower() not in (
+            "",
+            "0",
+            "false",
+            "no",
+            "off",
+        )
+        return cls(Path(config).expanduser() if config else None, Path(data_dir).expanduser().absolute(), offline)
+
+    @property
+    def config_path(self) -> Path | None:
+        if self.config_option:
+            return self.config_option
+        if Path(CONFIG_NAME).exists():
+            return Path(CONFIG_NAME)
+        in_user_folder = _user_folder("config") / CONFIG_NAME
+        return in_user_folder if in_user_folder.exists() else None
+
+    @property
+    def site_dir(self) -> Path:
+        return self.data_dir / "site"
+
+    @cached_property
+    def settings(self) -> "Settings":
+        """Read on first use. The daemon assigns to this when the file changes."""
+        return self.load_settings()
+
+    def load_settings(self) -> "Settings":
+        from runfare.config.load import load_settings
+
+        return load_settings(self.config_path)
+
+
+def _user_folder(kind: str) -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("runfare") if kind == "data" else platformdirs.user_config_path("runfare")

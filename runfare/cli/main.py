@@ -1,0 +1,84 @@
+"""The `runfare` command: finds the subcommand, and turns failures into exit codes."""
+
+import atexit
+import gc
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from runfare.catalog.errors import InputError, RunfareError
+from runfare.cli.options import Invocation, global_options
+from runfare.cli.terminal import fail
+
+# Each module holds a `command` and is imported only when asked for, so that no command waits for another's libraries.
+COMMANDS = {
+    "recommend": "recommend",
+    "estimate": "estimate",
+    "init": "init",
+    "refresh": "refresh",
+    "daemon": "daemon",
+    "status": "status",
+    "digest": "digest",
+    "notify-test": "notify_test",
+    "prices": "prices",
+    "history": "history",
+    "sql": "sql",
+    "import": "import_history",
+    "export": "export",
+    "replay": "replay",
+    "parse": "parse",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"runfare.cli.{COMMANDS[cmd_name]}").command
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="runfare", message="runfare %(version)s")
+@global_options
+def cli() -> None:
+    """Find the cheapest cloud GPU per training run, and hear when that changes.
+
+    \b
+    Examples:
+      runfare recommend --model llama-3.1-8b --method lora --tokens 500M
+      runfare init && runfare refresh
+      runfare sql "from current_prices order by usd_per_gpu_hour limit 5"
+    """
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # offers and plans hold no cycles, and looking for some took a tenth of a refresh
+    atexit.register(gc.freeze)  # nor is there any point in looking on the way out
+    invocation = Invocation()
+    try:
+        cli.main(prog_name="runfare", obj=invocation)
+    except Exception as error:
+        if invocation.debug:
+            import traceback
+
+            fail(traceback.format_exc())
+        elif isinstance(error, RunfareError | OSError):
+            fail(str(error))
+        else:
+            fail(f"unexpected {type(error).__name__}: {error} (--debug shows where)")
+        _abandon_stdout_if_broken()
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _abandon_stdout_if_broken() -> None:
+    """Otherwise Python tries again at exit, and prints its own traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,61 @@
+"""`runfare recommend`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runfare.advise import advise_from
+from runfare.app import App, utc_now
+from runfare.catalog.units import parse_moment
+from runfare.cli import terminal
+from runfare.cli.options import json_option, pass_app
+from runfare.cli.ranking_view import print_answer, warn_of_rejections
+from runfare.cli.workload_flags import workload_flags, workload_keys
+from runfare.config.selection import select_workloads
+from runfare.report.json_answer import answer_json
+
+_TOP_IN_A_TABLE = 8
+
+
+@click.command("recommend")
+@click.argument("names", nargs=-1, metavar="[WORKLOAD]...")
+@workload_flags
+@click.option("--prices", type=click.Path(path_type=Path), help="Rank this price file, not the stored prices.")
+@click.option("--at", metavar="TIME", help="Rank the past: 2026-08-01T12:00Z, or 3d for three days ago.")
+@click.option(
+    "--top", type=click.IntRange(1), metavar="N", help=f"Plans to show. Default {_TOP_IN_A_TABLE}; all in JSON."
+)
+@click.option("--explain", is_flag=True, help="Add the frontier, the assumptions and each rejection.")
+@json_option
+@pass_app
+def command(
+    app: App,
+    names: tuple[str, ...],
+    prices: Path | None,
+    at: str | None,
+    top: int | None,
+    explain: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Rank the ways to finish a run, cheapest first.
+
+    With --model and no WORKLOAD, the flags describe a new job. Otherwise they change the configured ones.
+
+    \b
+    Examples:
+      runfare recommend --model llama-3.1-8b --method lora --tokens 500M
+      runfare recommend llama-8b-lora --deadline 2d --tiers on-demand,spot
+      runfare recommend --prices quotes.xlsx --json
+    """
+    now = utc_now()
+    workloads = select_workloads(app.settings, names, workload_keys(flags))
+    answer, skipped = advise_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
+    warn_of_rejections(str(prices), skipped)
+    if as_json:
+        terminal.print_json(answer_json(answer, top))
+        for notice in answer.notices:
+            terminal.warn(notice)
+    else:
+        print_answer(answer, top=top or _TOP_IN_A_TABLE, details=explain)

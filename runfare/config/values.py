@@ -1,0 +1,152 @@
+"""Readers for single config values. Each takes what TOML or a flag gives, or raises InputError with the cause."""
+
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from runfare.catalog.errors import InputError
+from runfare.catalog.offer import TIERS
+from runfare.catalog.text import did_you_mean
+from runfare.catalog.units import parse_count, parse_duration, parse_number, parse_share
+from runfare.collector.files.cells import is_blank, read_boolean, read_tier
+
+T = TypeVar("T")
+Reader = Callable[[object], T]
+
+_LARGEST = 1e18  # beyond any real figure, and small enough that products stay finite
+
+
+def text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise InputError(f"expected text, not {_kind(value)}")
+    if not str(value).strip():
+        raise InputError("is empty")
+    return str(value).strip()
+
+
+def verbatim(value: object) -> str:
+    """For passwords, whose spaces count."""
+    return value if isinstance(value, str) else text(value)
+
+
+def boolean(value: object) -> bool:
+    with suppress(ValueError):
+        if (answer := read_boolean(str(value))) is not None:
+            return answer
+    raise InputError(f"expected true or false, not {value!r}")
+
+
+def tier(value: object) -> str:
+    name = text(value)
+    with suppress(ValueError):
+        known, term_months = read_tier(name)
+        if term_months is None and not is_blank(name):
+            return known
+    return one_of(*TIERS)(name)
+
+
+def number(value: object) -> float:
+    return _bounded(parse_number(_scalar(value, "a number")))
+
+
+def money(value: object) -> float:
+    spelled = re.sub(r"^(us)?\$|^usd|(usd|\$)$", "", _scalar(value, "dollars").casefold()).strip()
+    return _bounded(parse_count(spelled) if spelled.endswith(("k", "m")) else parse_number(spelled))
+
+
+def count(value: object) -> float:
+    return _bounded(parse_count(_scalar(value, "a count")))
+
+
+def whole(value: object) -> int:
+    amount = number(value)
+    if amount != int(amount) or not 1 <= amount <= 100_000_000:
+        raise InputError(f"expected a whole number from 1 to 100,000,000, not {value!r}")
+    return int(amount)
+
+
+def share(value: object) -> float:
+    return parse_share(_scalar(value, "a share such as 15%"))
+
+
+def share_below_one(value: object) -> float:
+    if (amount := share(value)) == 1:
+        raise InputError(f'must be below 100%; for one percent write "1%", not {value!r}')
+    return amount
+
+
+def duration(value: object) -> timedelta:
+    return parse_duration(_scalar(value, "a duration such as 10m"))
+
+
+def web_address(value: object) -> str:
+    """The error never repeats the address, which may be a credential."""
+    address = text(value)
+    try:
+        parts = urlsplit(address)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not address.isprintable() or " " in address:
+        raise InputError("expected an address that starts with http:// or https://")
+    return address
+
+
+def positive(read: Reader[T]) -> Reader[T]:
+    def read_positive(value: object) -> T:
+        amount = read(value)
+        if not amount or (isinstance(amount, float) and amount < 1 / _LARGEST):
+            raise InputError("must be above zero")
+        return amount
+
+    return read_positive
+
+
+def one_of(*choices: str) -> Reader[str]:
+    by_letters = {letters(choice): choice for choice in choices}
+
+    def read_choice(value: object) -> str:
+        name = text(value)
+        if letters(name) not in by_letters:
+            raise InputError(f"{name!r} is not one of {', '.join(choices)}{did_you_mean(name, choices)}")
+        return by_letters[letters(name)]
+
+    return read_choice
+
+
+def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
+    """A list, one item, or items in one string between commas."""
+
+    def read_list(value: object) -> tuple[T, ...]:
+        items = re.split(r"[,;]", value) if isinstance(value, str) else value if isinstance(value, list) else [value]
+        return tuple(dict.fromkeys(read(item) for item in items if not isinstance(item, str) or item.strip()))
+
+    return read_list
+
+
+def letters(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _scalar(value: object, expected: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise InputError(f"expected {expected}, not {_kind(value)}")
+    return str(value).strip()
+
+
+def _bounded(amount: float) -> float:
+    if amount < 0:
+        raise InputError(f"must not be negative, and is {amount:g}")
+    if amount > _LARGEST or math.isnan(amount):
+        raise InputError(f"{amount:g} is too large")
+    return amount
+
+
+def _kind(value: object) -> str:
+    kinds = {list: "a list", dict: "a table", bool: "true or false"}
+    return kinds.get(type(value), f"a {type(value).__name__}")

@@ -1,0 +1,178 @@
+"""`[workloads.NAME]`, and the same keys given as flags or to the Python API."""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from pathlib import Path
+from typing import Any, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.errors import InputError
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.models import find_model
+from runfare.catalog.text import did_you_mean
+from runfare.config import values
+from runfare.config.measurements import read_measurements, read_ownership
+from runfare.config.section import Keys, at, canonical, read_section
+from runfare.recommender.job import Job, Method, Optimizer
+from runfare.recommender.performance.classes import class_names
+from runfare.recommender.workload import Workload
+
+_TOKENS_SERVED = 1e6  # so that a serving workload's dollars read as dollars per million tokens
+_JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank")
+_FIELD_NAMES = {"class": "workload_class", "gpu_count": "gpu_counts"}
+
+
+def _deadline(value: object) -> timedelta | date:
+    if isinstance(value, date | timedelta):
+        return value
+    written = values.text(value)
+    for read in (date.fromisoformat, datetime.fromisoformat):
+        try:
+            return read(written.replace("/", "-").replace(" UTC", "Z"))
+        except ValueError:
+            continue
+    try:
+        return values.positive(values.duration)(written)
+    except InputError:
+        raise InputError(
+            f"{written!r} is not a deadline; write a duration such as 14d, or a date such as 2027-03-31"
+        ) from None
+
+
+def _provider(value: object) -> str:
+    return values.text(value).casefold()
+
+
+def _tiers(value: object) -> tuple[str, ...]:
+    if not (tiers := values.list_of(values.tier)(value)):
+        raise InputError("must name at least one tier")
+    return tiers
+
+
+def _untouched(value: object) -> object:
+    return value
+
+
+KEYS: Keys = {
+    "kind": values.one_of("training", "inference"),
+    "model": values.text,
+    "method": values.one_of(*get_args(Method)),
+    "tokens": values.positive(values.count),
+    "epochs": values.positive(values.number),
+    "seq_len": values.whole,
+    "framework": values.text,
+    "optimizer": values.one_of(*get_args(Optimizer)),
+    "lora_rank": values.whole,
+    "fp8": values.boolean,
+    "class": lambda value: values.one_of(*class_names())(value),
+    "memory_gb": values.positive(values.number),
+    "measured": _untouched,
+    "measured_only": values.boolean,
+    "gpu_count": values.list_of(values.whole),
+    "tiers": _tiers,
+    "stock": values.one_of("not-sold-out", "confirmed"),
+    "providers": values.list_of(_provider),
+    "exclude_providers": values.list_of(_provider),
+    "gpus": values.list_of(values.text),
+    "regions": values.list_of(values.text),
+    "deadline": _deadline,
+    "budget_usd": values.money,
+    "wait_usd_per_day": values.money,
+    "startup": values.duration,
+    "disk_gb": values.number,
+    "runs_per_month": values.positive(values.number),
+    "spread_commitment": values.boolean,
+    "interruptions_per_day": values.number,
+    "checkpoint_every": values.positive(values.duration),
+    "utilisation": values.positive(values.share),
+    "own": _untouched,
+    "notify": values.list_of(values.text),
+}
+
+
+class WorkloadReader(Struct, frozen=True, kw_only=True):
+    gpus: GpuCatalog
+    folder: Path  # against which a config.json is found
+    zone: tzinfo = UTC  # in which a deadline's date ends
+    channels: tuple[str, ...] = ()
+
+    def read(self, name: str, raw: object, where: str) -> Workload:
+        given = read_section(where, raw, KEYS)
+        prefix = f"{where}." if where else ""
+        with at(f"{prefix}model"):
+            job = self._job(given)
+        with at(where or name):
+            _check_sizing(given, job)
+            tokens = _tokens(given)
+        with at(f"{prefix}gpus"):
+            given["gpus"] = tuple(gpu for each in given.get("gpus", ()) for gpu in self.gpus.family(each))
+        with at(f"{prefix}notify"):
+            self._check_channels(given.get("notify", ()))
+        given["measured"] = read_measurements(f"{prefix}measured", given.get("measured", []), tokens, self.gpus)
+        if "own" in given:
+            given["own"] = read_ownership(f"{prefix}own", given["own"], self.gpus)
+        if "deadline" in given:
+            given["deadline"] = self._moment_or_duration(given["deadline"])
+        if given.get("kind") == "inference":
+            given.setdefault("startup", timedelta())
+        return Workload(name=name, job=job, tokens=tokens, **{_FIELD_NAMES.get(k, k): v for k, v in given.items()})
+
+    def read_changed(self, name: str, raw: Mapping[str, Any], changes: Mapping[str, Any]) -> Workload:
+        """A configured workload with some keys replaced. Its measurements stay only while they describe it."""
+        written, changed = canonical(f"workloads.{name}", raw, KEYS), canonical("", changes, KEYS)
+        before, after = self.read(name, written, f"workloads.{name}"), self.read(name, written | changed, "")
+        if not before.measured or "measured" in changed:
+            return after
+        if (before.job, before.kind) != (after.job, after.kind):
+            return self.read(name, written | {"measured": []} | changed, "")
+        if before.tokens and after.tokens:
+            scale = after.tokens / before.tokens
+        elif after.tokens or "epochs" in changed:
+            raise InputError(f"{name} is sized in hours, so tokens and epochs cannot be changed")
+        else:
+            scale = 1.0
+        return replace(after, measured=tuple(replace(m, hours=m.hours * scale) for m in before.measured))
+
+    def _job(self, given: dict[str, Any]) -> Job | None:
+        details = {key: given.pop(key) for key in _JOB_KEYS if key in given}
+        if given.get("kind") == "inference":
+            details.pop("method", None)
+        return Job(model=find_model(given.pop("model"), self.folder), **details) if "model" in given else None
+
+    def _check_channels(self, names: tuple[str, ...]) -> None:
+        for name in names:
+            if name not in self.channels:
+                raise InputError(f"there is no [notify.{name}]{did_you_mean(name, self.channels)}")
+
+    def _moment_or_duration(self, deadline: timedelta | date) -> timedelta | datetime:
+        if isinstance(deadline, timedelta):
+            return deadline
+        moment = deadline if isinstance(deadline, datetime) else datetime.combine(deadline, time(23, 59, 59))
+        return moment if moment.tzinfo else moment.replace(tzinfo=self.zone)
+
+
+def _tokens(given: dict[str, Any]) -> float | None:
+    default = _TOKENS_SERVED if given.get("kind") == "inference" else None
+    tokens, epochs = given.pop("tokens", default), given.pop("epochs", 1)
+    if tokens is not None and tokens * epochs < 1:
+        raise InputError("tokens must come to at least 1")
+    return None if tokens is None else float(tokens * epochs)
+
+
+def _check_sizing(given: dict[str, Any], job: Job | None) -> None:
+    measured, serving = given.get("measured"), given.get("kind") == "inference"
+    if job and "class" in given:
+        raise InputError("class is for jobs that are not language models; give either model or class")
+    if not measured and (given.get("measured_only") or "class" in given):
+        raise InputError(f"{'class' if 'class' in given else 'measured_only'} needs at least one measured entry")
+    if job is None and not given.get("measured_only") and "class" not in given:
+        hint = f"; or measured_only = true; or a class ({', '.join(class_names())})" if measured else " and tokens"
+        raise InputError(f"needs a model{hint}")
+    if job and not measured and not serving and "tokens" not in given:
+        raise InputError("needs tokens, such as 500M")
+    if given.get("spread_commitment") and "runs_per_month" not in given:
+        raise InputError("spread_commitment needs runs_per_month")
+    if "utilisation" in given and not serving:
+        raise InputError('utilisation is for kind = "inference"')

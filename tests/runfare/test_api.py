@@ -1,0 +1,66 @@
+from datetime import timedelta
+
+import duckdb
+import pytest
+
+import runfare
+from runfare.app import App
+from runfare.cycle import run_cycle
+
+JOB = {"model": "8B", "method": "lora", "tokens": 5e8}
+
+
+@pytest.fixture
+def refresh_at(cli):
+    config = cli.configure("""
+        collect = ["quotes"]
+        sources.quotes = { kind = "file", path = "quotes.csv" }
+        workloads.tune = { model = "8B", method = "lora", tokens = "500M" }
+    """)
+
+    def refresh(price):
+        cli.write("quotes.csv", f"provider,gpu,usd_per_gpu_hour\na,H100 SXM,{price}\n")
+        run_cycle(App.locate(config))
+        return config
+
+    return refresh
+
+
+def test_it_gives_what_the_command_line_gives(cli, refresh_at):
+    result = runfare.recommend("tune", config=refresh_at(2), gpu_count=(1, 2), deadline=timedelta(days=9))
+    assert (result.prices, result.best.provider) == ("live", "a")
+    assert result.rows() == cli.json("recommend")["workloads"][0]["plans"]
+
+
+def test_bundled_prices_are_never_silent():
+    with pytest.warns(UserWarning, match="bundled"):
+        assert "bundled" in repr(runfare.recommend(**JOB))
+
+
+def test_an_estimate_agrees_with_the_plan(refresh_at):
+    plan = runfare.recommend(config=refresh_at(2), **JOB).best
+    assert runfare.estimate(gpu="H100 SXM", **JOB).train_hours == pytest.approx(plan.train_hours)
+
+
+def test_an_open_snapshot_is_read_only_and_a_new_one_is_fresh(refresh_at):
+    refresh_at(2)
+    with runfare.open_snapshot() as old:
+        refresh_at(3)
+        with runfare.open_snapshot() as new:
+            prices = [db.sql("select usd_per_hour from current_prices").fetchall() for db in (old, new)]
+        assert prices == [[(2,)], [(3,)]]
+        with pytest.raises(duckdb.Error, match="read-only"):
+            old.execute("create table mine (a int)")
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: runfare.recommend(), "name one workload"),
+        (lambda: runfare.recommend(dedline="2d", **JOB), "did you mean 'deadline'"),
+        (lambda: runfare.estimate(gpu="L4", seqlen=1, **JOB), "did you mean 'seq_len'"),
+    ],
+)
+def test_bad_input_is_an_input_error(call, cause):
+    with pytest.raises(runfare.InputError, match=cause):
+        call()
