@@ -38,6 +38,7 @@ class Offer(Struct, frozen=True, kw_only=True, gc=False):
     minimum_seconds: int = 0
     disk_usd_per_gb_month: float = 0.0
     included_disk_gb: float = 0.0
+    max_disk_gb: float | None = None  # the most that the host can give; None for no known limit
     rentable_until: datetime | None = None  # when a marketplace host withdraws the machine
     url: str | None = None  # where a person goes to rent it
     suspect: str | None = None  # why the price may not be real; such an offer never wins

@@ -15,7 +15,7 @@ _KNOWN = "(FROM internal.listed SEMI JOIN (FROM internal.sources WHERE origin = 
 # Offers alike in all of this differ in cost only by their price. A host that leaves sooner may not serve a long run.
 _ALIKE = """source, provider, gpu, CASE WHEN gpu IS NULL THEN label END, vram_gb, gpu_count, min_nodes, max_nodes,
     tier, term_months, available, suspect IS NULL, second_hand, billing_seconds, minimum_seconds,
-    disk_usd_per_gb_month, included_disk_gb, rentable_until"""
+    disk_usd_per_gb_month, included_disk_gb, max_disk_gb, rentable_until"""
 
 
 def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime | None = None) -> list[Offer]:

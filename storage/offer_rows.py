@@ -26,6 +26,7 @@ DETAIL_TYPES = {
     "minimum_seconds": "BIGINT",
     "disk_usd_per_gb_month": "DOUBLE",
     "included_disk_gb": "DOUBLE",
+    "max_disk_gb": "DOUBLE",
     "rentable_until": "TIMESTAMPTZ",
     "url": "VARCHAR",
     "suspect": "VARCHAR",
@@ -36,7 +37,7 @@ OFFER_COLUMNS = ", ".join(OFFER_TYPES)
 KEY = ("source", "provider", "sku", "gpu_count", "tier", "term_months", "region")
 
 # What holds for the length of a span: the offer's identity and all that moves its cost or rank.
-# The rest (its link, its host's end date, the wording of its label or of a doubt) changes in place.
+# The rest (its link, its host's end date and free disk, the wording of its label or of a doubt) changes in place.
 SPAN_TERMS = f"""row({", ".join(KEY)}, usd_per_hour, available, coalesce(gpu, label), vram_gb, min_nodes, max_nodes,
     billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, suspect IS NULL, second_hand)"""
 

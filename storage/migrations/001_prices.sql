@@ -19,6 +19,7 @@ CREATE TABLE internal.offers (
     minimum_seconds BIGINT NOT NULL,
     disk_usd_per_gb_month DOUBLE NOT NULL,
     included_disk_gb DOUBLE,
+    max_disk_gb DOUBLE,
     rentable_until TIMESTAMPTZ,
     url VARCHAR,
     suspect VARCHAR,
@@ -121,8 +122,8 @@ CREATE TABLE internal.best_lows AS FROM internal.lows;
 CREATE VIEW price_history AS
 SELECT source, provider, sku, label, gpu, vram_gb, gpu_count, max_nodes, tier, term_months, region,
     usd_per_hour, usd_per_hour / gpu_count AS usd_per_gpu_hour, available,
-    min_nodes, billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, rentable_until, url,
-    suspect, second_hand, valid_from, valid_to, known_until
+    min_nodes, billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, max_disk_gb,
+    rentable_until, url, suspect, second_hand, valid_from, valid_to, known_until
 FROM (
     SELECT offers.* EXCLUDE (offer_id), usd_per_hour, available, valid_from, valid_to, valid_to AS known_until
     FROM internal.ended JOIN internal.offers USING (offer_id)
@@ -134,8 +135,8 @@ FROM (
 CREATE VIEW current_prices AS
 SELECT source, provider, sku, label, gpu, vram_gb, gpu_count, max_nodes, tier, term_months, region,
     usd_per_hour, usd_per_hour / gpu_count AS usd_per_gpu_hour, available,
-    min_nodes, billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, rentable_until, url,
-    suspect, second_hand, valid_from, last_ok AS last_seen, known_until < now() AS stale
+    min_nodes, billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, max_disk_gb,
+    rentable_until, url, suspect, second_hand, valid_from, last_ok AS last_seen, known_until < now() AS stale
 FROM internal.listed JOIN internal.sources USING (source)
 WHERE origin = 'collected' AND NOT down;
 
@@ -201,6 +202,7 @@ COMMENT ON COLUMN price_history.billing_seconds IS 'Billed time is rounded up to
 COMMENT ON COLUMN price_history.minimum_seconds IS 'Least time billed';
 COMMENT ON COLUMN price_history.disk_usd_per_gb_month IS 'Price of disk beyond included_disk_gb';
 COMMENT ON COLUMN price_history.included_disk_gb IS 'Disk that comes with the instance';
+COMMENT ON COLUMN price_history.max_disk_gb IS 'Most disk that the host can give; null for no known limit';
 COMMENT ON COLUMN price_history.rentable_until IS 'When a marketplace host withdraws the machine';
 COMMENT ON COLUMN price_history.url IS 'Where to rent it';
 COMMENT ON COLUMN price_history.suspect IS 'Why the price may not be real; null for a trusted price';
@@ -230,6 +232,7 @@ COMMENT ON COLUMN current_prices.billing_seconds IS 'Billed time is rounded up t
 COMMENT ON COLUMN current_prices.minimum_seconds IS 'Least time billed';
 COMMENT ON COLUMN current_prices.disk_usd_per_gb_month IS 'Price of disk beyond included_disk_gb';
 COMMENT ON COLUMN current_prices.included_disk_gb IS 'Disk that comes with the instance';
+COMMENT ON COLUMN current_prices.max_disk_gb IS 'Most disk that the host can give; null for no known limit';
 COMMENT ON COLUMN current_prices.rentable_until IS 'When a marketplace host withdraws the machine';
 COMMENT ON COLUMN current_prices.url IS 'Where to rent it';
 COMMENT ON COLUMN current_prices.suspect IS 'Why the price may not be real; null for a trusted price';

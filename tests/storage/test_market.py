@@ -29,6 +29,7 @@ def test_a_dearer_offer_stays_when_it_differs_in_anything_that_could_matter(db):
         "minimum_seconds": 600,
         "disk_usd_per_gb_month": 0.1,
         "included_disk_gb": 500.0,
+        "max_disk_gb": 900.0,
         "rentable_until": hour(9),
     }
     offers = [offer(name, 3.0, **{name: value}) for name, value in differences.items()]
