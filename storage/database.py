@@ -1,5 +1,7 @@
 """A connection to DuckDB, set up the one way that runfare uses it."""
 
+import errno
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -81,3 +83,8 @@ def time_literal(moment: datetime) -> str:
 
 def first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
+
+
+def is_disk_full(error: Exception) -> bool:
+    """DuckDB gives the system's words, but no error number."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))

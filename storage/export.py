@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runfare.catalog.errors import InputError, RunfareError
-from runfare.storage.database import Database, first_line, literal
+from runfare.storage.database import Database, first_line, is_disk_full, literal
 from runfare.storage.export_layout import (
     PARTITION_COLUMN,
     STILL_OPEN,
@@ -50,7 +50,8 @@ def export_history(db: Database, folder: Path) -> Exported:
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
     except (OSError, duckdb.IOException) as error:
-        raise RunfareError(f"cannot export to {folder}: {first_line(error)}") from error
+        cause = "no space left on its disk" if is_disk_full(error) else first_line(error)
+        raise RunfareError(f"cannot export to {folder}: {cause}") from error
 
 
 def _describe(db: Database) -> Manifest:

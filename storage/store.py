@@ -4,14 +4,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 import duckdb
 
 from runfare.catalog.errors import RunfareError
 from runfare.storage import generations
-from runfare.storage.database import Database, first_line
+from runfare.storage.database import Database, first_line, is_disk_full
 from runfare.storage.locking import WAIT_SECONDS, locked
 from runfare.storage.schema import create_schema, migrate, pending_migrations
 
@@ -55,31 +55,46 @@ def open_store(data_dir: Path, *, wait_seconds: float = WAIT_SECONDS) -> Iterato
 @contextmanager
 def open_snapshot(data_dir: Path) -> Iterator[Database | None]:
     """The newest snapshot, read-only; None before the first is published."""
-    link = data_dir / generations.LINK_NAME
-    with ExitStack() as stack:
-        try:
-            _repair_snapshot(data_dir)
-            db = stack.enter_context(_reader()) if link.exists() else None
-            if db is not None:
-                _attach_snapshot(db, link)
-        except (duckdb.Error, OSError) as error:
-            raise RunfareError(f"cannot read {link}: {first_line(error)}") from error
+    db = _snapshot_reader(data_dir)
+    with closing(db) if db else nullcontext():
         yield db
+
+
+def connect_to_snapshot(data_dir: Path) -> duckdb.DuckDBPyConnection:
+    """The same as a plain connection, which the caller closes."""
+    db = _snapshot_reader(data_dir)
+    if db is None:
+        raise RunfareError(f"no prices are stored in {data_dir} yet: run `runfare refresh` or `runfare import`")
+    db.execute("DETACH memory")  # so that each cursor starts in the snapshot
+    return db.connection
 
 
 @contextmanager
 def open_empty() -> Iterator[Database]:
     """Every table and view with no rows, in memory."""
-    with _reader() as db:
+    with closing(_reader()) as db:
         create_schema(db, Path())
         yield db
 
 
-@contextmanager
-def _reader() -> Iterator[Database]:
+def _reader() -> Database:
     # DuckDB makes this folder only if a query outgrows memory, and removes it again.
-    with closing(Database(Path(tempfile.gettempdir(), f"runfare-{os.urandom(8).hex()}"))) as db:
-        yield db
+    return Database(Path(tempfile.gettempdir(), f"runfare-{os.urandom(8).hex()}"))
+
+
+def _snapshot_reader(data_dir: Path) -> Database | None:
+    link = data_dir / generations.LINK_NAME
+    try:
+        _repair_snapshot(data_dir)
+        if not link.exists():
+            return None
+        with ExitStack() as on_failure:
+            db = on_failure.enter_context(closing(_reader()))
+            _attach_snapshot(db, link)
+            on_failure.pop_all()
+    except (duckdb.Error, OSError) as error:
+        raise RunfareError(f"cannot read {link}: {first_line(error)}") from error
+    return db
 
 
 @contextmanager
@@ -87,7 +102,7 @@ def _explained(data_dir: Path, kinds: tuple[type[Exception], ...] = (duckdb.Erro
     try:
         yield
     except kinds as error:
-        if "No space left" in str(error) or "quota exceeded" in str(error):
+        if is_disk_full(error):
             raise RunfareError(
                 f"no space left on the disk that holds {data_dir}. Stored prices are safe; "
                 "the next run carries on once there is room"

@@ -10,7 +10,7 @@ import pytest
 
 from runfare.catalog.errors import RunfareError
 from runfare.storage import generations, schema
-from runfare.storage.store import open_snapshot, open_store
+from runfare.storage.store import connect_to_snapshot, open_snapshot, open_store
 from tests.support.paths import ROOT
 from tests.support.store import hour, offer, publish, record
 
@@ -62,6 +62,24 @@ def test_three_generations_are_kept_and_an_open_reader_keeps_its_own(data):
     assert price(data) == 6.0
     assert len(list((data / "snapshots").iterdir())) == 3
     assert not (data / "prices.duckdb").readlink().is_absolute()
+
+
+def test_a_notebooks_connection_and_its_cursors_see_the_views_in_utc(data, tmp_path):
+    with connect_to_snapshot(data) as connection:
+        for each in (connection, connection.cursor()):
+            assert each.sql("SELECT valid_from::VARCHAR FROM prices_at('2026-03-01')").fetchall() == [
+                ("2026-03-01 00:00:00+00",)
+            ]
+    with pytest.raises(RunfareError, match="no prices are stored"):
+        connect_to_snapshot(tmp_path / "empty")
+
+
+def test_a_backup_of_the_snapshot_alone_restores_everything(data, tmp_path):
+    shutil.copy(data / "prices.duckdb", tmp_path)
+    assert price(tmp_path) == 2.0
+    publish(tmp_path, hour(1), offer("a", 3.0))
+    with open_snapshot(tmp_path) as db:
+        assert db.value("SELECT count(*) FROM price_history") == 2
 
 
 def test_a_failed_transaction_changes_nothing(data):
@@ -121,13 +139,6 @@ def test_a_migration_that_fails_leaves_no_trace(data, next_migration):
     next_migration.write_text("CREATE TABLE added AS SELECT 1")
     with open_store(data) as store:
         assert store.db.rows("FROM added") == [(1,)]
-
-
-def test_a_lost_store_is_restored_from_the_snapshot(data):
-    (data / "store.duckdb").unlink()
-    publish(data, hour(1), offer("a", 3.0))
-    with open_snapshot(data) as db:
-        assert db.value("SELECT count(*) FROM price_history") == 2
 
 
 @pytest.mark.parametrize("damage", ["link", "folder", "copied"])
