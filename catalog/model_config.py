@@ -53,6 +53,8 @@ class _Config:
 def read_model_config(path: Path) -> Model:
     """Parameters are counted from the dimensions, without norms, biases and position tables."""
     config = _Config(path)
+    if config.values.get("is_encoder_decoder"):
+        raise InputError(f'{path} describes an encoder-decoder model; give its size instead, such as "3B"')
     hidden, layers, heads = config.number(*_HIDDEN), config.number(*_LAYERS), config.number(*_HEADS)
     vocab = config.number("vocab_size", "padded_vocab_size")
     one_kv_head = config.values.get("multi_query") and not config.values.get("new_decoder_architecture")
@@ -116,13 +118,12 @@ def _attention(config: _Config, hidden: int, heads: int, kv_heads: int, head_dim
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise InputError(f"{path} is too large to be a config.json")
-        content = json.loads(path.read_bytes())  # from bytes, json detects UTF-16 and a byte-order mark
+        with path.open("rb") as file:
+            content = json.loads(file.read(_LARGEST_FILE))  # from bytes, json detects UTF-16 and a byte-order mark
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON of at most {_LARGEST_FILE:,} bytes: {error}") from error
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold a JSON object")
     return content

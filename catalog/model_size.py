@@ -8,6 +8,7 @@ from runfare.catalog.model import Model
 SMALLEST_B, LARGEST_B = 0.001, 100_000
 _HEAD_DIM = 128
 _VOCAB = 128_256
+_MOST_KV_HEADS = 8
 _TIED_BELOW_B = 4
 _EXPERTS_PER_TOKEN = 8
 
@@ -19,6 +20,7 @@ def model_of_size(
     active_params_b: float | None = None,
     layers: int | None = None,
     hidden: int | None = None,
+    vocab: int | None = None,
 ) -> Model:
     """A Llama-like model, or a mixture of experts, whose MLP is as wide as the parameter count requires."""
     active_b = params_b if active_params_b is None else active_params_b
@@ -27,15 +29,16 @@ def model_of_size(
     if not SMALLEST_B <= active_b <= params_b:
         raise InputError(f"model {name!r} must have between 1M active parameters and its total of {params_b:g}B")
     active = active_b * 1e9
-    # A layer has about 13 x hidden^2 parameters, and open models are about 100 times as wide as they are deep.
-    hidden = hidden or _rounded(math.sqrt(active / 14 / layers) if layers else (active * 100 / 13) ** (1 / 3))
     tied = params_b < _TIED_BELOW_B
+    # A layer has about 13 x hidden^2 parameters. Open models are about 100 times as wide as deep, small ones 64 times.
+    aspect = 64 if tied else 100
+    hidden = hidden or _rounded(math.sqrt(active / 14 / layers) if layers else (active * aspect / 13) ** (1 / 3))
     tables = 1 if tied else 2
-    vocab = max(min(_VOCAB, int(active * 0.3 / tables / hidden)), 1)
+    vocab = max(min(vocab or _VOCAB, int(active * 0.3 / tables / hidden)), 1)
     in_layers = active - tables * vocab * hidden
     layers = layers or max(round(in_layers / (13 * hidden**2)), 1)
     heads = max(hidden // _HEAD_DIM, 1)
-    kv_heads = min(heads, 8)
+    kv_heads = max(size for size in range(1, _MOST_KV_HEADS + 1) if heads % size == 0)
     attention = 2 * hidden * (heads + kv_heads) * _HEAD_DIM
     mlp_width = max((in_layers / layers - attention) / (3 * hidden), hidden)
     idle_width = (params_b - active_b) * 1e9 / (3 * hidden * layers)
@@ -58,4 +61,6 @@ def model_of_size(
 
 
 def _rounded(hidden: float) -> int:
-    return max(round(hidden / _HEAD_DIM), 1) * _HEAD_DIM
+    """To a width whose heads divide evenly among GPUs, as far as the model is large enough."""
+    step = _HEAD_DIM * (_MOST_KV_HEADS if hidden > 3500 else 2 if hidden > 1000 else 1)
+    return max(round(hidden / step), 1) * step

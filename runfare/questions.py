@@ -1,6 +1,5 @@
 """From the flags of `runfare estimate`, or a row of its batch file, to a question for the model."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar, get_args
@@ -9,8 +8,7 @@ from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu, Precision
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.model import Model
-from runfare.catalog.model_size import model_of_size
-from runfare.catalog.models import catalog_model, find_model
+from runfare.catalog.models import described_model, find_model
 from runfare.catalog.text import did_you_mean
 from runfare.catalog.units import parse_number
 from runfare.recommender.job import Job, Method, Optimizer
@@ -77,16 +75,8 @@ def _model(cells: Cells, folder: Path) -> Model:
         if name is None:
             raise InputError("model is missing")
         return find_model(name, folder)
-    listed = catalog_model(name or "")
-    if listed and math.isclose(listed.params_b, params_b, rel_tol=0.25):  # sizes are often quoted roughly
-        return listed
-    return model_of_size(
-        name or f"{params_b:g}B",
-        params_b,
-        active_params_b=_positive(cells, "active_params_b"),
-        layers=_whole(cells, "layers"),
-        hidden=_whole(cells, "hidden"),
-    )
+    dimensions = _positive(cells, "active_params_b"), _whole(cells, "layers"), _whole(cells, "hidden")
+    return described_model(name or f"{params_b:g}B", params_b, *dimensions)
 
 
 def _cluster(cells: Cells, gpu: Gpu) -> Cluster:

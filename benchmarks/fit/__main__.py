@@ -33,8 +33,8 @@ def main() -> None:
     classes = fit_classes(relative, constants)
     scores = {
         "**A fit that left the source out**": scores_of(held_out),
-        "The same, with a fifth of the priors' pull": scores_of(hold_out_each_source(runs, WEAK_PULL)[1]),
-        "The same, with the framework not named": scores_of(
+        "Left out, with a fifth of the priors' pull": scores_of(hold_out_each_source(runs, WEAK_PULL)[1]),
+        "Left out, with the framework not named": scores_of(
             [outcome_of(outcome.run, outcome.constants, anonymous=True) for outcome in held_out]
         ),
         "The shipped constants, which saw every run": scores_of([outcome_of(run, constants) for run in runs]),

@@ -29,8 +29,8 @@ def accuracy_plot(outcomes: Sequence[Outcome]) -> str:
     )
     width, height = 2 * PANEL, TOP + SIDE + 52
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img" '
-        'font-family="sans-serif" font-size="12" fill="#222">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" height="{height}" '
+        'role="img" font-family="sans-serif" font-size="12" fill="#222">',
         "<title>Estimated against measured speed and memory, each source by a fit that left it out</title>",
         f'<rect width="{width}" height="{height}" fill="#fff"/>',
     ]

@@ -38,7 +38,7 @@ MEMORY = {
     "allocator_slack": Prior(0.1, "Memory that the allocator holds beyond the tensors, as a share of them"),
 }
 RANGES = {
-    "speed_spread": Prior(1, "The 80% range is this factor raised to 1 (a step of pure matmuls) to 3 (none)"),
+    "speed_spread": Prior(1, "The 80% range is this factor raised to 1 (a step of nothing but dense matmuls) to 3"),
     "unknown_framework_spread": Prior(1, "The same for a framework that is not named or that the fit has no run of"),
     "ratio_spread": Prior(1, "Factor that bounds 80% of the errors in the speed ratio of two GPUs"),
 }

@@ -43,7 +43,7 @@ def outcome_of(run: Measured, constants: Constants, *, anonymous: bool = False) 
     speed = estimate.tokens_per_s_per_gpu
     low, high = speed_range(modelled, estimate.step, speed)
     in_range = low <= run.tokens_per_s_per_gpu <= high
-    return Outcome(run, constants, speed, in_range, doubt(estimate.step), estimate.memory_gb, estimate.fits)
+    return Outcome(run, constants, speed, in_range, doubt(modelled, estimate.step), estimate.memory_gb, estimate.fits)
 
 
 def scores_of(outcomes: Sequence[Outcome]) -> Scores:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from benchmarks.fit.relative import FittedClass
 from benchmarks.fit.scores import Outcome, Scores, outcome_of, scores_of
 from runfare.recommender.performance.memory import with_headroom
+from runfare.recommender.performance.question import Question, answer
 
 
 def fill(page: str, tables: dict[str, str]) -> str:
@@ -32,13 +33,13 @@ def sources(outcomes: Sequence[Outcome]) -> str:
 
 def fit_check(outcomes: Sequence[Outcome]) -> str:
     on_gpu = [outcome for outcome in outcomes if not outcome.run.question.offload]
-    peaks = [outcome for outcome in outcomes if outcome.run.peak_gb]
+    covered = [with_headroom(outcome.memory_gb) / outcome.run.peak_gb for outcome in outcomes if outcome.run.peak_gb]
     checks = {
         "A real run without offload is called too big": [not outcome.fits for outcome in on_gpu],
         'The same with `optimizer = "adamw-bf16"`': [not _with_16_bit_optimizer(outcome).fits for outcome in on_gpu],
-        "The estimate with headroom is below the measured peak": [
-            with_headroom(outcome.memory_gb) < outcome.run.peak_gb for outcome in peaks
-        ],
+        "The search finds no setup for its job on its hardware": [not _some_setup_fits(outcome) for outcome in on_gpu],
+        "The estimate with headroom is below the measured peak": [share < 1 for share in covered],
+        "The same, by more than 10%": [share < 0.9 for share in covered],
     }
     rows = [(name, f"{sum(hits)} of {len(hits)}", f"{sum(hits) / len(hits):.0%}") for name, hits in checks.items()]
     return _table(("Held out", "Runs", "Share"), rows)
@@ -68,6 +69,11 @@ def _with_16_bit_optimizer(outcome: Outcome) -> Outcome:
     question = outcome.run.question
     lean = replace(question, job=replace(question.job, optimizer="adamw-bf16"))
     return outcome_of(replace(outcome.run, question=lean), outcome.constants)
+
+
+def _some_setup_fits(outcome: Outcome) -> bool:
+    question = outcome.run.question
+    return answer(Question(job=question.job, cluster=question.cluster), outcome.constants)[1].fits
 
 
 def _cells(scores: Scores) -> tuple[str, ...]:

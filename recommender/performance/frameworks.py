@@ -23,7 +23,7 @@ _CLASSES: tuple[tuple[FrameworkClass, str], ...] = (
     ("fused", "fused compile liger unsloth torchtitan torchtune foundry composer nanotron neox colossal xtuner"),
     ("fused", "fmsfsdp olmo lingua nanogpt nanochat levanter jax internevo veomni"),
     # Trainers that run either way, as their settings say.
-    ("typical", "axolotl llamafactory swift litgpt lightning"),
+    ("typical", "axolotl llamafactory swift litgpt lightning untuned"),
     # Hugging Face modules, run one operation at a time.
     ("eager", "hftrainer huggingface transformers trl peft accelerate deepspeed optimum fastchat"),
     ("tuned", "tuned"),

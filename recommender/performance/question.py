@@ -21,9 +21,6 @@ _SHARDINGS: dict[str, tuple[Sharding, ...]] = {
     "zero2": ("zero2",),
     "zero3": ("fsdp",),
     "fsdp": ("fsdp",),
-    "fsdp1": ("fsdp",),
-    "fsdp2": ("fsdp",),
-    "hsdp": ("fsdp",),
 }
 _DEGREES = {"tp": "tensor", "pp": "pipeline", "cp": "context", "sp": "context", "ep": "expert"}
 

@@ -10,14 +10,14 @@ from runfare.recommender.performance.speed import StepTime, peak_speed
 def speed_range(run: Run, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[float, float]:
     """An 80% range for one GPU's speed, which is wider when the fit has no run of the framework."""
     spread = run.constants.speed_spread if run.software.measured else run.constants.unknown_framework_spread
-    factor = math.pow(spread, doubt(step))
+    factor = math.pow(spread, doubt(run, step))
     peak = peak_speed(run.job, run.cluster.gpu, run.cluster.precision)
     return tokens_per_s_per_gpu / factor, min(tokens_per_s_per_gpu * factor, peak)
 
 
-def doubt(step: StepTime) -> float:
-    """From 1 to 3. Matrix multiplications run alike everywhere; the rest of a step depends on the software."""
-    return 3 - 2 * step.matmul / step.total
+def doubt(run: Run, step: StepTime) -> float:
+    """From 1 to 3. Dense matrix multiplications run alike everywhere; the rest of a step depends on the software."""
+    return 3 if run.job.model.experts else 3 - 2 * step.matmul / step.total
 
 
 def ratio_spread() -> float:

@@ -26,7 +26,7 @@ def serving_fit(job: Job, gpu: Gpu, *, vram_gb: float, gpu_count: int, precision
     work, model = work_of(job), job.model
     weight_bytes = model.params_b * 1e9 * HALF - (work.layer_params if precision == "fp8" else 0)
     best: Fit | None = None
-    for tensor in (size for size in range(1, gpu_count + 1) if gpu_count % size == 0):
+    for tensor in (size for size in range(1, gpu_count + 1) if gpu_count % size == model.heads % size == 0):
         weights = weight_bytes / tensor
         # A KV head cannot be split, so GPUs beyond their number hold copies.
         cache = 2 * HALF * model.layers * model.head_dim * max(model.kv_heads / tensor, 1) * job.seq_len

@@ -123,7 +123,7 @@ def _print_rows(results: list[Report | str]) -> None:
     for number, result in enumerate(results, 1):
         if isinstance(result, str):
             terminal.warn(f"row {number}: {result}")
-            rows.append((str(number), "no estimate"))
+            rows.append((str(number), "no estimate", "", "", "", "", ""))
             continue
         speed = figures.count(result.tokens_per_s_per_gpu)
         span = f"{figures.count(result.low)}–{figures.count(result.high)}"

@@ -110,18 +110,17 @@ def report_of(question: Question, tokens: float | None) -> Report:
 def summary(report: Report) -> list[str]:
     count, gpus = figures.count, report.gpu_count
     hardware = f"{gpus} × {report.gpu}" + (f" in {report.nodes} nodes" if report.nodes > 1 else "")
-    speed = f"{count(report.tokens_per_s)} tokens/s"
-    verdict = speed if report.fits else "does not fit"
-    each = f"{count(report.tokens_per_s_per_gpu)} a GPU, " if gpus > 1 else ""
+    verdict = f"about {count(report.tokens_per_s)} tokens/s" if report.fits else "does not fit"
     lines = [
         f"{report.model} {_METHODS[report.method]} on {hardware}: {verdict}",
-        f"Speed{'' if report.fits else ', if it fitted'}: {speed} (80% range {count(report.low * gpus)} to "
-        f"{count(report.high * gpus)}), {each}{figures.percent(report.share_of_peak)} of the "
-        f"{report.precision.upper()} peak",
+        f"Speed{'' if report.fits else ', if it fitted'}: {count(report.tokens_per_s_per_gpu)} tokens/s a GPU "
+        f"(80% range {count(report.low)} to {count(report.high)}), "
+        f"{figures.percent(report.share_of_peak)} of {report.precision.upper()} peak",
         f"Memory: {report.memory_gb:,.1f} GB at its peak, {report.needed_gb:,.1f} GB with headroom, "
         f"of {report.vram_gb:g} GB",
         f"Setup: {_setup(report)}",
-        f"Assumes: sequences of {report.seq_len:,} tokens, {report.optimizer}, {report.framework_class} framework",
+        f"Assumes: {report.seq_len:,}-token sequences, {report.tokens_per_step:,} tokens a step, {report.optimizer}, "
+        f"{report.framework_class} framework",
     ]
     if report.tokens and report.train_hours:
         gpu_time = report.train_hours * report.tokens_per_s_per_gpu
@@ -152,7 +151,7 @@ def _setup(report: Report) -> str:
         _CHECKPOINTING[report.checkpointing],
         "offload" if report.offload else "",
     ]
-    return f"{', '.join(filter(None, parts))} ({report.tokens_per_step:,} tokens a step)"
+    return ", ".join(filter(None, parts))
 
 
 def _parallelism(run: Run, estimate: Estimate) -> str:

@@ -1,0 +1,151 @@
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runfare.catalog.errors import InputError
+from runfare.catalog.models import described_model, find_model
+from runfare.catalog.tables import built_in_models
+
+MODELS = built_in_models()
+LLAMA = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}
+LLAMA |= {"intermediate_size": 14336, "vocab_size": 128_256, "model_type": "llama"}
+GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_layer": 12, "n_head": 12, "n_inner": None, "vocab_size": 50_257}
+MIXTRAL = LLAMA | {"vocab_size": 32_000, "num_local_experts": 8, "num_experts_per_tok": 2}
+QWEN_MOE = {"hidden_size": 2048, "num_hidden_layers": 48, "num_attention_heads": 32, "num_key_value_heads": 4}
+QWEN_MOE |= {"head_dim": 128, "intermediate_size": 6144, "moe_intermediate_size": 768, "vocab_size": 151_936}
+QWEN_MOE |= {"num_experts": 128, "num_experts_per_tok": 8}
+GEMMA_TEXT = {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10_240, "num_hidden_layers": 34}
+GEMMA = {"model_type": "gemma3", "text_config": GEMMA_TEXT, "vision_config": {"hidden_size": 1152}}
+
+
+def find(name):
+    return find_model(name, Path("/nonexistent"))
+
+
+def from_config(folder, content):
+    (folder / "config.json").write_text(content if isinstance(content, str) else json.dumps(content))
+    return find_model("config.json", folder)
+
+
+def test_every_model_is_found_by_its_name_and_its_id_however_they_are_punctuated():
+    for name, model in MODELS.items():
+        spellings = [name, name.upper(), f" {name.lower()} ", model.hf_id or name, f"{name}-Instruct"]
+        spellings += [name.replace("-", mark).replace(".", mark) for mark in ("", " ", "_", "-")]
+        assert {find(spelling) for spelling in spellings} == {model}
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("meta-llama/Llama-3.1-8B-Instruct", "Llama-3.1-8B"),
+        ("https://huggingface.co/meta-llama/Llama-3.1-70B/", "Llama-3.1-70B"),
+        ("meta-llama/Llama-2-7b-chat-hf", "Llama-2-7B"),
+        ("mistralai/Mistral-7B-Instruct-v0.3", "Mistral-7B"),
+        ("Qwen/Qwen3-30B-A3B-Instruct-2507", "Qwen3-30B-A3B"),
+        ("google/gemma-3-4b-pt", "Gemma-3-4B"),
+        ("llama3.1:8b", "Llama-3.1-8B"),
+    ],
+)
+def test_variants_share_their_architecture(typed, meant):
+    assert find(typed).model == meant
+
+
+@pytest.mark.parametrize("name", ["Qwen3-1.4B", "Qwen3-17B", "Qwen-38B", "Llama-3-18B"])
+def test_dropping_punctuation_never_changes_the_size(name):
+    with pytest.raises(InputError, match="unknown model"):
+        find(name)
+
+
+def test_an_unknown_name_gets_the_nearest():
+    with pytest.raises(InputError, match=r"did you mean 'Llama-3\.1-70B'"):
+        find("meta-llama/lama-3.1-70b")
+
+
+@pytest.mark.parametrize("text", ["", "0B", "-7B", "NaN", "nanB", "infB", "1e400B", "7", "999T", "a\0b", "x.json"])
+def test_nonsense_is_bad_input(text):
+    with pytest.raises(InputError):
+        find(text)
+
+
+@given(st.text(max_size=30))
+def test_any_text_gives_a_model_or_bad_input(text):
+    with suppress(InputError):
+        assert find(text).params_b > 0
+
+
+@pytest.mark.parametrize(("size", "params_b"), [("124M", 0.124), ("1.5b", 1.5), ("7 B", 7), ("70B", 70), ("1T", 1000)])
+def test_a_bare_size_gets_dimensions_that_add_up_to_it(size, params_b):
+    model = find(size)
+    layer = 2 * (model.heads + model.kv_heads) * model.head_dim + 3 * model.ffn
+    counted = model.hidden * (model.layers * layer + model.vocab * (1 if model.tied_embeddings else 2))
+    assert model.params_b == model.active_params_b == pytest.approx(params_b)
+    assert counted / 1e9 == pytest.approx(params_b, rel=0.01)
+    assert 50 < model.hidden / model.layers < 160
+
+
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [
+        (LLAMA, "Llama-3.1-8B"),
+        (GPT2, "GPT-2-124M"),
+        (MIXTRAL, "Mixtral-8x7B"),
+        (QWEN_MOE, "Qwen3-30B-A3B"),
+        (GEMMA, "Gemma-3-4B"),
+    ],
+)
+def test_a_config_gives_the_catalogs_figures(tmp_path, config, name):
+    read = from_config(tmp_path, config)
+    for field in set(read.__struct_fields__) - {"model", "hf_id"}:
+        assert getattr(read, field) == pytest.approx(getattr(MODELS[name], field), rel=0.005), field
+
+
+def test_shared_experts_dense_first_layers_and_latent_attention_are_counted(tmp_path):
+    config = {"hidden_size": 7168, "num_hidden_layers": 61, "num_attention_heads": 128, "vocab_size": 129_280}
+    config |= {"intermediate_size": 18_432, "moe_intermediate_size": 2048, "first_k_dense_replace": 3}
+    config |= {"n_routed_experts": 256, "n_shared_experts": 1, "num_experts_per_tok": 8, "v_head_dim": 128}
+    config |= {"kv_lora_rank": 512, "q_lora_rank": 1536, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
+    deepseek_v3 = from_config(tmp_path, config)
+    assert (deepseek_v3.params_b, deepseek_v3.active_params_b) == pytest.approx((671, 37), rel=0.02)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_is_found_by_its_folder_in_any_unicode_encoding(tmp_path, encoding):
+    (tmp_path / "ours").mkdir()
+    (tmp_path / "ours" / "config.json").write_text(json.dumps(LLAMA), encoding=encoding)
+    assert find_model("ours", tmp_path).model == find_model("ours/config.json", tmp_path).model == "ours"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("{", "not valid JSON"),
+        pytest.param("[" * 100_000, "not valid JSON", id="deep"),
+        ("[]", "must hold a JSON object"),
+        ({}, "hidden_size is missing"),
+        (LLAMA | {"num_hidden_layers": -1}, "num_hidden_layers must be a number"),
+        (LLAMA | {"hidden_size": "wide"}, "hidden_size must be a number"),
+        (LLAMA | {"vocab_size": float("nan")}, "vocab_size must be a number"),
+        (MIXTRAL | {"num_experts_per_tok": 9}, "9 of 8 experts"),
+        (LLAMA | {"is_encoder_decoder": True}, "encoder-decoder"),
+    ],
+)
+def test_a_bad_config_names_the_file_and_the_cause(tmp_path, content, cause):
+    with pytest.raises(InputError, match=rf"config\.json.*{cause}"):
+        from_config(tmp_path, content)
+
+
+def test_a_described_model_borrows_what_the_catalog_knows():
+    assert described_model("llama-3.1-8b", 8, None, None, None) == MODELS["Llama-3.1-8B"]
+    assert described_model("Vicuna", 6.74, None, 32, 4096).ffn == MODELS["Llama-2-7B"].ffn
+    assert described_model("Pythia-12B", 11.8, None, 36, 5120).vocab == MODELS["Pythia-1B"].vocab
+
+
+def test_a_described_mixture_gets_experts_that_hold_its_idle_parameters():
+    model = described_model("ours", 106, 12, 46, 4096)
+    idle = model.layers * (model.experts - model.active_experts) * 3 * model.hidden * model.ffn
+    assert (model.layers, model.hidden) == (46, 4096)
+    assert idle / 1e9 == pytest.approx(106 - 12, rel=0.02)

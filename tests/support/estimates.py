@@ -1,0 +1,24 @@
+"""Asking the speed and memory model in process, in the words of `runfare estimate --batch`."""
+
+from pathlib import Path
+
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.models import find_model
+from runfare.questions import question_of
+from runfare.recommender.job import Job
+from runfare.report.estimate import report_of
+
+GPUS = GpuCatalog()
+
+
+def job(model, **settings):
+    return Job(model=find_model(model, Path()), **settings)
+
+
+def estimate(model, gpu, gpus=GPUS, **cells):
+    cells = {column: str(cell) for column, cell in cells.items()}
+    return report_of(question_of({"model": model, "gpu": gpu, **cells}, gpus, Path()), None)
+
+
+def speed(model, gpu, **cells):
+    return estimate(model, gpu, **cells).tokens_per_s_per_gpu
