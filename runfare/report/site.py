@@ -4,7 +4,6 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from tempfile import mkstemp
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from runfare.report.json_answer import answer_json
 from runfare.report.page.render import render_page
 from runfare.storage.alerts import recent_alerts
 from runfare.storage.database import Database
+from runfare.storage.generations import replace_durably
 
 PAGE, LATEST, FEED = "index.html", "latest.json", "alerts.atom"
 _FEED_ENTRIES = 100
@@ -57,15 +57,11 @@ def _shortened(advice: Advice) -> Advice:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    descriptor, name = mkstemp(prefix=_DRAFT, dir=path.parent)
-    draft = Path(name)
+    draft = path.with_name(_DRAFT + os.urandom(8).hex())
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
+        draft.write_bytes(content)
         draft.chmod(0o644)  # a web server reads it as another user
-        draft.replace(path)
+        replace_durably(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

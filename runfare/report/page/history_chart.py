@@ -126,8 +126,9 @@ def _finding(advice: Advice, costs: Sequence[float], ends_now: bool) -> str:
 def _caption(by_day: bool, changes: int, within_days: bool) -> str:
     line = "At each day's best price." if by_day else "The best plan at each refresh."
     marked = f"the last {_MARKS} of {changes} changes" if changes > _MARKS else "a change"
-    rings = f"Rings mark {marked} of winner." if changes else "The winner has not changed."
-    return f"{line} {rings}" + (" Ticks on the axis mark changes within a day." if within_days else "")
+    steady = "Each day had the same winner." if by_day else "The winner has not changed."
+    rings = f"Rings mark {marked} of winner." if changes else steady
+    return f"{line} {rings}" + (" Ticks on the axis mark changes between refreshes." if within_days else "")
 
 
 def _describe(pick: PastPick, zone: tzinfo) -> str:

@@ -90,7 +90,7 @@ def _finding(winner: Plan, frontier: Sequence[Plan]) -> str:
     if faster.hours < 0.95 * winner.hours:
         return f"Finishing in {duration(faster.hours)} would cost {usd(faster.invoice_usd - winner.invoice_usd)} more"
     if cheapest.invoice_usd < 0.95 * winner.invoice_usd:
-        return f"Waiting {duration(cheapest.hours)} would save {usd(winner.invoice_usd - cheapest.invoice_usd)}"
+        return f"Taking {duration(cheapest.hours)} would save {usd(winner.invoice_usd - cheapest.invoice_usd)}"
     return "No plan is much faster or much cheaper"
 
 

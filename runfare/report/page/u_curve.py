@@ -106,4 +106,4 @@ def _name_lines(gpu: str, room: float) -> Sequence[str]:
 
 
 def _short_time(hours: float) -> str:
-    return f"{hours / 8760:.0f} y" if hours >= 24_000 else duration(hours).replace("days", "d")
+    return f"{hours / 8760:.3g} y" if hours >= 24_000 else duration(hours).replace("days", "d")

@@ -90,7 +90,7 @@ def column(table, index):
 
 @pytest.mark.parametrize(
     ("name", "width", "scheme"),
-    [("busy", 1280, "light"), ("busy", 360, "dark"), ("example", 1280, "dark"), ("bundled", 360, "light")],
+    [("busy", 1280, "light"), ("busy", 360, "dark"), ("example", 1280, "dark"), ("example", 360, "light")],
 )
 def test_axe_finds_nothing(visit, scene, name, width, scheme):
     results = Axe().run(visit(scene(name), width=width, scheme=scheme))
