@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 
 from msgspec import Struct
 
@@ -24,6 +25,7 @@ from runfare.storage.spans import add_spans, delete_spans
 
 # Nothing says when a file's last prices ended. Without a limit they would count in every later day's figures.
 LAST_SNAPSHOT_HOLDS = timedelta(days=1)
+_SPANS_AT_ONCE = 200_000  # bounds the memory of a large import
 
 Snapshots = Mapping[datetime, frozenset[Offer]]
 Span = tuple[Offer, datetime, datetime | None]
@@ -87,12 +89,13 @@ def _stored_snapshots(db: Database, source: str) -> dict[datetime, frozenset[Off
 
 
 def _write(db: Database, source: str, snapshots: Snapshots) -> None:
-    spans = list(_spans_of(snapshots))
-    offers, starts, ends = zip(*spans, strict=True) if spans else ((), (), ())
-    stage_offers(db, "imported", offers, valid_from=("TIMESTAMPTZ", starts), valid_to=("TIMESTAMPTZ", ends))
     delete_spans(db, source)
-    add_spans(db, "imported")
-    db.execute("DROP TABLE imported")
+    spans = _spans_of(snapshots)
+    while batch := list(islice(spans, _SPANS_AT_ONCE)):
+        offers, starts, ends = zip(*batch, strict=True)
+        stage_offers(db, "imported", offers, valid_from=("TIMESTAMPTZ", starts), valid_to=("TIMESTAMPTZ", ends))
+        add_spans(db, "imported")
+        db.execute("DROP TABLE imported")
     save_imported_times(db, source, snapshots)
     last = max(snapshots)
     until = last + LAST_SNAPSHOT_HOLDS

@@ -10,7 +10,8 @@ from runfare.storage.database import Database, time_literal
 from runfare.storage.offer_rows import read_offers
 
 # Unlike current_prices, this keeps the offers of sources that are down.
-_KNOWN = "(FROM internal.listed SEMI JOIN (FROM internal.sources WHERE origin = 'collected') USING (source))"
+_COLLECTED = "source IN (SELECT source FROM internal.sources WHERE origin = 'collected')"
+_KNOWN = f"(FROM internal.listed WHERE {_COLLECTED})"
 
 # Offers alike in all of this differ in cost only by their price. A host that leaves sooner may not serve a long run.
 _ALIKE = """source, provider, gpu, CASE WHEN gpu IS NULL THEN label END, vram_gb, gpu_count, min_nodes, max_nodes,
@@ -23,17 +24,19 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
 
     Without `at`, the collected offers, stale ones included. With it, all that held then, imported ones included.
     """
-    offers = _KNOWN if at is None else _held_at(db, at)
-    params: list[object] = []
+    # Choosing row numbers first, by a hash, takes a third of the time of a window over every column.
+    if at is None:
+        numbered = f"NOT MATERIALIZED (SELECT *, rowid AS place FROM internal.listed WHERE {_COLLECTED})"
+    else:
+        numbered = f"MATERIALIZED (SELECT *, row_number() OVER () AS place FROM {_held_at(db, at)})"
+    in_region, params = "true", []
     if regions:
-        params.append(matching_regions(db, offers, regions))
-        offers = f"(FROM {offers} WHERE list_contains($1::VARCHAR[], region))"
-    # Grouping by a hash, and ranking only the cheapest, takes a third of the time of one window over every column.
+        in_region = "list_contains(?::VARCHAR[], region)"
+        params = [matching_regions(db, f"(WITH offers AS {numbered} FROM offers)", regions)]
     cheapest = f"""
-        WITH offers AS NOT MATERIALIZED (SELECT *, hash({_ALIKE}) AS kind FROM {offers})
-        FROM offers
-        SEMI JOIN (SELECT kind, min(usd_per_hour) AS usd_per_hour FROM offers GROUP BY kind) USING (kind, usd_per_hour)
-        QUALIFY row_number() OVER (PARTITION BY kind ORDER BY sku, region) = 1
+        WITH offers AS {numbered} FROM offers WHERE place IN (
+            SELECT arg_min(place, (usd_per_hour, sku, region)) FROM offers WHERE {in_region} GROUP BY hash({_ALIKE})
+        )
     """
     return sorted(read_offers(db, cheapest, params), key=_in_stable_order)
 
