@@ -6,6 +6,7 @@ Prints what each part measured, and exits 1 if a promise was broken.
 """
 
 import argparse
+import logging
 import sys
 import tempfile
 import traceback
@@ -26,6 +27,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
+    logging.getLogger("mail.log").setLevel(logging.ERROR)  # aiosmtpd warns of itself at every login
     parts = options.parts or list(PARTS)
     if "disk" in parts:
         disk.restart_with_private_mounts(["-m", "benchmarks.fault_run", *sys.argv[1:]])

@@ -6,6 +6,8 @@ import signal
 import time
 from collections import Counter
 
+from tests.support.daemon import wait_for
+
 _FACTS = {
     "price": "SELECT source, usd_per_hour, epoch_us(valid_from) FROM price_history",
     "alert": "SELECT id, kind, total_usd FROM alerts",
@@ -18,26 +20,38 @@ def run(rig, options):
     rig.run("refresh")
     seconds, kills = _time_a_refresh(rig), 0
     while kills < options.kills:
-        rig.move_price()
-        process = rig.start("daemon" if kills % 2 else "refresh")
-        time.sleep(chance.uniform(0.2, 1.0) * seconds)  # the first fifth only imports
+        process = _begin(rig, "daemon" if kills % 2 else "refresh")
+        time.sleep(chance.uniform(0, seconds))
         process.kill()
         if rig.finish(process)[0] == -signal.SIGKILL:
             kills += 1
             witness.inspect()
-        if kills % 10 == 0:  # the machine's speed varies
-            seconds = _time_a_refresh(rig)
+            if kills % 20 == 0:  # the machine's speed varies
+                seconds = _time_a_refresh(rig)
     _time_a_refresh(rig)
     yield f"{kills} kills; the store and the snapshot opened after each"
     yield "what the kills found: " + ", ".join(f"{count} {stage}" for stage, count in witness.stages.most_common())
     yield from witness.verdict()
 
 
-def _time_a_refresh(rig):
+def _begin(rig, command):
+    """Returns at the process's first request: until then it has only been importing."""
+    with rig.store_copy() as store:
+        rig.runpod.usd_per_hour = _stored_price(store)
     rig.move_price()
+    asked, process = len(rig.runpod.server.requests), rig.start(command)
+    wait_for(lambda: len(rig.runpod.server.requests) > asked, "the first request")
+    return process
+
+
+def _stored_price(store):
+    return store.sql("SELECT usd_per_hour FROM current_prices WHERE source = 'runpod'").fetchall()[0][0]
+
+
+def _time_a_refresh(rig):
     time.sleep(1)  # else it would include the pause between two Slack messages
-    began = time.monotonic()
-    code, said = rig.run("refresh")
+    process, began = _begin(rig, "refresh"), time.monotonic()
+    code, said = rig.finish(process)
     assert code == 0, said
     return time.monotonic() - began
 
@@ -87,7 +101,7 @@ class _Witness:
 
     def _check_alert_matches_price(self, store):
         """An alert is committed with its price, or neither is."""
-        [(price,)] = store.sql("SELECT usd_per_hour FROM current_prices WHERE source = 'runpod'").fetchall()
+        price = _stored_price(store)
         announced = max(self._committed["alert"])[2]
         assert abs(price * 100 / announced - 1) < 0.05, f"the price is {price}, and the last alert says {announced}"
         return price

@@ -61,7 +61,7 @@ class Rig:
     def move_price(self):
         """By enough for an alert, to a price that no other move has. Returns how that alert begins."""
         self._moves += 1
-        self.runpod.usd_per_hour = round(3 + 2 * (self._moves % 2 == 0) + self._moves / 1000, 3)
+        self.runpod.usd_per_hour = round((3 if self.runpod.usd_per_hour >= 5 else 5) + self._moves / 1000, 3)
         return f"job: the run now costs ${self.runpod.usd_per_hour * 100:.2f}"
 
     def received(self):

@@ -95,4 +95,4 @@ def _channels_fail(rig, daemon):
     seconds = time.monotonic() - began
     wait_for(lambda: rig.health(daemon) == 200, "/healthz to recover")
     assert set(rig.times_told(words).values()) == {1}, rig.times_told(words)
-    yield f"status, /healthz and the heartbeat showed it; each channel got the alert once, {seconds:.0f} s after its return"
+    yield f"status, /healthz and the heartbeat showed it; each got the alert once, {seconds:.0f} s after its return"

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 _CYCLES_BETWEEN_MOVES = 25
-_ALLOWED_GROWTH = {"MB resident": 15, "open files": 3, "threads": 3}
+_ALLOWED_GROWTH = {"MB resident": 20, "open files": 3, "threads": 3}
 
 
 def run(rig, options):
@@ -21,14 +21,14 @@ def run(rig, options):
         time.sleep(0.2)
     assert daemon.stop() == 0
     megabytes = (rig.data_dir / "store.duckdb").stat().st_size / 1e6
-    yield f"{cycles} cycles in {time.monotonic() - began:.0f} s, {len(rig.hooked)} alerts; the store is {megabytes:.1f} MB"
+    yield f"{cycles} cycles in {time.monotonic() - began:.0f} s, {len(rig.hooked)} alerts; store: {megabytes:.1f} MB"
     for name, allowed in _ALLOWED_GROWTH.items():
         tenths = [
             median(usage[name] for cycle, usage in samples if cycle * 10 // options.cycles == tenth)
             for tenth in range(10)
         ]
         yield f"{name}, the median of each tenth: {' '.join(f'{value:.0f}' for value in tenths)}"
-        assert median(tenths[-3:]) - median(tenths[1:4]) <= allowed, f"{name} grew"
+        assert max(tenths[1:]) - tenths[1] <= allowed, f"{name} grew"
 
 
 def _usage(pid):

@@ -67,7 +67,9 @@ def _follow(before: Memory, look: Look, rules: AlertRules) -> tuple[Memory, list
     if change is None:
         return memory, []
 
-    own = None if moved and reason == "config" else own_reason(change, look, rules)
+    just_lost = damper.sold_out_since and not before.damper.sold_out_since
+    edited = (moved or just_lost) and _is_reconfigured(before, look)
+    own = "config" if edited else own_reason(change, look, rules)
     cause = reason if own is None or own == "route" else own
     if cause == "route":
         return memory, []

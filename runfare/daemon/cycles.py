@@ -1,5 +1,6 @@
 """Running cycles side by side, so that none can end the daemon and stopping waits only for the one that is writing."""
 
+import gc
 import logging
 import threading
 from collections.abc import Sequence
@@ -40,6 +41,8 @@ class Cycles:
                 raise _Stopping
 
         with ExitStack() as turn:
+            # Closed connections hold native memory in reference cycles, which Python alone would let pile up.
+            turn.callback(gc.collect)
             try:
                 result = run_cycle(self._app, names, on_collected=collected, before_store=take_turn)
             except _Stopping:

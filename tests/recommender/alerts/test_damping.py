@@ -81,6 +81,12 @@ def test_a_pure_price_move_is_told_at_once_however_hot():
     assert story.see(run_at("b", 700)) == ["cost price b 700"]
 
 
+def test_an_edit_that_rules_out_the_announced_pick_is_told_at_once_however_hot():
+    story = hot()
+    story.edit(exclude_providers=("b",))
+    assert story.see(A, B) == ["winner config a 500"]
+
+
 def test_a_clock_set_back_neither_releases_nor_breaks_anything():
     story = hot()
     assert story.see(A, B, after=-10_000) == []
