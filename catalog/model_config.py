@@ -22,9 +22,9 @@ _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_exp
 _ACTIVE_EXPERTS = ("num_experts_per_tok", "experts_per_token", "moe_top_k", "moe_k")
 
 # What a file leaves to its family's defaults.
-_PLAIN_MLP = ("gpt2", "gptj", "gpt_neo", "gpt_bigcode", "opt", "bloom", "mpt", "falcon", "starcoder2", "bert")
-_PLAIN_MLP += ("gpt_neox", "phi", "roberta", "nemotron", "codegen")
-_TIED = ("gpt2", "gpt_neo", "gpt_bigcode", "opt", "bloom", "mpt", "falcon", "starcoder2", "bert", "roberta", "cohere")
+_LIKE_GPT2 = {"gpt2", "gpt_neo", "gpt_bigcode", "opt", "bloom", "mpt", "falcon", "starcoder2", "bert", "roberta"}
+_PLAIN_MLP = _LIKE_GPT2 | {"gptj", "gpt_neox", "phi", "nemotron", "codegen"}
+_TIED = _LIKE_GPT2 | {"cohere"}
 _GEMMA3_DEFAULTS = {"vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
 
 

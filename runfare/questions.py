@@ -2,63 +2,84 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import Any, get_args
+
+from msgspec.structs import replace
 
 from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu, Precision
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.model import Model
 from runfare.catalog.models import described_model, find_model
-from runfare.catalog.text import did_you_mean
-from runfare.catalog.units import parse_number
+from runfare.config import values
 from runfare.recommender.job import Job, Method, Optimizer
 from runfare.recommender.performance.frameworks import framework_class
 from runfare.recommender.performance.question import Parallelism, Question, parse_parallelism
-from runfare.recommender.performance.setup import Cluster, Recompute
+from runfare.recommender.performance.search import LAUNCHABLE
+from runfare.recommender.performance.setup import GPUS_PER_SERVER, Cluster, Recompute
 
-COLUMNS = (
-    *("model", "params_b", "active_params_b", "layers", "hidden", "method", "precision", "seq_len", "micro_batch"),
-    *("activation_checkpointing", "framework", "gpu", "gpu_count", "offload", "parallelism"),
-    *("nodes", "optimizer", "lora_rank", "gradient_accumulation"),
-)
-GPUS_PER_NODE = 8
-_LARGEST = 100_000_000
-_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
-_RECOMPUTE: dict[str, Recompute] = {word: "full" if truth else "none" for word, truth in _TRUTH.items()}
-_RECOMPUTE |= {word: word for word in get_args(Recompute)}
-_METHODS: dict[str, Method] = {word: word for word in get_args(Method)}
-_PRECISIONS: dict[str, Precision] = {word: word for word in get_args(Precision)}
-_OPTIMIZERS: dict[str, Optimizer] = {word: word for word in get_args(Optimizer)}
-
-Choice = TypeVar("Choice")
-Cells = Mapping[str, str]
+Given = Mapping[str, Any]
 
 
-def question_of(cells: Cells, gpus: GpuCatalog, folder: Path) -> Question:
-    """A missing or blank cell takes its default, or is left to the search."""
-    cells = {column: cell.strip() for column, cell in cells.items() if cell.strip()}
-    defaults = Job(model=_model(cells, folder))
-    job = Job(
-        model=defaults.model,
-        method=_choice(cells, "method", _METHODS) or defaults.method,
-        seq_len=_whole(cells, "seq_len") or defaults.seq_len,
-        framework=cells.get("framework"),
-        optimizer=_choice(cells, "optimizer", _OPTIMIZERS) or defaults.optimizer,
-        lora_rank=_whole(cells, "lora_rank") or defaults.lora_rank,
-    )
-    if "gpu" not in cells:
+def _checkpointing(value: object) -> str:
+    if (word := values.text(value).casefold()) in get_args(Recompute):
+        return word
+    return "full" if values.boolean(value) else "none"
+
+
+COLUMNS: dict[str, values.Reader[Any]] = {
+    "model": values.text,
+    "params_b": values.positive(values.number),
+    "active_params_b": values.positive(values.number),
+    "layers": values.whole,
+    "hidden": values.whole,
+    "method": values.one_of(*get_args(Method)),
+    "seq_len": values.whole,
+    "framework": values.text,
+    "optimizer": values.one_of(*get_args(Optimizer)),
+    "lora_rank": values.whole,
+    "gpu": values.text,
+    "gpu_count": values.whole,
+    "nodes": values.whole,
+    "precision": values.one_of(*get_args(Precision)),
+    "parallelism": lambda value: parse_parallelism(values.text(value)),
+    "micro_batch": values.whole,
+    "gradient_accumulation": values.whole,
+    "activation_checkpointing": _checkpointing,
+    "offload": values.boolean,
+}
+
+
+def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> Question:
+    """About a run as someone recorded it. A missing or blank cell takes its default, or is left to the search."""
+    given = {column: _read(column, cell) for column, cell in cells.items() if column in COLUMNS and cell.strip()}
+    settings = {key: given[key] for key in ("method", "seq_len", "framework", "optimizer", "lora_rank") if key in given}
+    job = Job(model=_model(given, folder), **settings)
+    if "gpu" not in given:
         raise InputError("gpu is missing")
-    recompute = _choice(cells, "activation_checkpointing", _RECOMPUTE)
-    parallelism = parse_parallelism(cells.get("parallelism", ""))
+    parallelism, recompute = given.get("parallelism", Parallelism()), given.get("activation_checkpointing")
     return Question(
         job=job,
-        cluster=_cluster(cells, gpus.require(cells["gpu"])),
+        cluster=_cluster(given, gpus.require(given["gpu"])),
         parallelism=parallelism,
         recomputes=(recompute,) if recompute else _likely_recomputes(job, parallelism),
-        micro_batch=_whole(cells, "micro_batch"),
-        accumulation=_whole(cells, "gradient_accumulation"),
-        offload=bool(_choice(cells, "offload", _TRUTH)),
+        micro_batch=given.get("micro_batch"),
+        accumulation=given.get("gradient_accumulation"),
+        offload=given.get("offload", False),
     )
+
+
+def searching_question(cells: Mapping[str, str], gpus: GpuCatalog) -> Question:
+    """About a run yet to be launched, so that checkpointing, if left out, is searched as well."""
+    question = question_of(cells, gpus, Path())
+    return question if cells.get("activation_checkpointing") else replace(question, recomputes=LAUNCHABLE)
+
+
+def _read(column: str, cell: str) -> Any:
+    try:
+        return COLUMNS[column](cell)
+    except InputError as error:
+        raise InputError(f"{column}: {error}") from error
 
 
 def _likely_recomputes(job: Job, parallelism: Parallelism) -> tuple[Recompute, ...]:
@@ -68,53 +89,21 @@ def _likely_recomputes(job: Job, parallelism: Parallelism) -> tuple[Recompute, .
     return ("none", "selective", "full") if framework_class(job.framework) == "tuned" else ("selective", "full")
 
 
-def _model(cells: Cells, folder: Path) -> Model:
-    name = cells.get("model")
-    params_b = _positive(cells, "params_b")
-    if params_b is None:
-        if name is None:
-            raise InputError("model is missing")
-        return find_model(name, folder)
-    dimensions = _positive(cells, "active_params_b"), _whole(cells, "layers"), _whole(cells, "hidden")
-    return described_model(name or f"{params_b:g}B", params_b, *dimensions)
+def _model(given: Given, folder: Path) -> Model:
+    if params_b := given.get("params_b"):
+        name = given.get("model", f"{params_b:g}B")
+        return described_model(name, params_b, given.get("active_params_b"), given.get("layers"), given.get("hidden"))
+    if "model" not in given:
+        raise InputError("model is missing")
+    return find_model(given["model"], folder)
 
 
-def _cluster(cells: Cells, gpu: Gpu) -> Cluster:
-    precision = _choice(cells, "precision", _PRECISIONS) or gpu.half_precision
+def _cluster(given: Given, gpu: Gpu) -> Cluster:
+    precision = given.get("precision", gpu.half_precision)
     if not gpu.peak_tflops(precision):
         raise InputError(f"{gpu.gpu} has no {precision.upper()}; use {gpu.half_precision}")
-    nodes = _whole(cells, "nodes")
-    count = _whole(cells, "gpu_count") or nodes or 1
-    nodes = nodes or count // max(size for size in range(1, GPUS_PER_NODE + 1) if count % size == 0)
+    count = given.get("gpu_count", given.get("nodes", 1))
+    nodes = given.get("nodes") or count // max(size for size in range(1, GPUS_PER_SERVER + 1) if count % size == 0)
     if count % nodes:
         raise InputError(f"gpu_count is the total, and {count} GPUs do not divide among {nodes} nodes")
     return Cluster(gpu, count // nodes, nodes, precision)
-
-
-def _choice(cells: Cells, column: str, choices: Mapping[str, Choice]) -> Choice | None:
-    if column not in cells:
-        return None
-    word = cells[column].casefold()
-    if word not in choices:
-        hint = did_you_mean(word, choices) or f"; choose from {', '.join(choices)}"
-        raise InputError(f"unknown {column} {cells[column]!r}{hint}")
-    return choices[word]
-
-
-def _positive(cells: Cells, column: str) -> float | None:
-    if column not in cells:
-        return None
-    try:
-        number = parse_number(cells[column])
-    except InputError as error:
-        raise InputError(f"{column}: {error}") from error
-    if not 0 < number <= _LARGEST:
-        raise InputError(f"{column} must be above 0 and at most {_LARGEST:,}, not {cells[column]}")
-    return number
-
-
-def _whole(cells: Cells, column: str) -> int | None:
-    number = _positive(cells, column)
-    if number is not None and not number.is_integer():
-        raise InputError(f"{column} must be a whole number, not {cells[column]}")
-    return None if number is None else int(number)

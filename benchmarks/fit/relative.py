@@ -17,9 +17,10 @@ from runfare.catalog.fitted import Constants, WorkloadClass
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.tables import built_in_gpus
-from runfare.questions import GPUS_PER_NODE, question_of
+from runfare.questions import question_of
 from runfare.recommender.performance.classes import relative_speed
 from runfare.recommender.performance.question import answer
+from runfare.recommender.performance.setup import GPUS_PER_SERVER
 
 GENERAL = WorkloadClass(name="general", compute_share=0.4, memory_share=0.4, exchange_share=0.005, spread=1)
 PULL = 0.1  # towards the general class, which settles what a class's own rows leave open
@@ -116,6 +117,7 @@ def _fit(rows: list[Relative], prior: WorkloadClass, constants: Constants) -> Wo
 
 def _miss(row: Relative, kind: WorkloadClass, constants: Constants) -> float:
     def per_gpu(gpu: Gpu, count: int) -> float:
-        return relative_speed(kind, gpu, min(count, GPUS_PER_NODE), math.ceil(count / GPUS_PER_NODE), constants) / count
+        per_node = min(count, GPUS_PER_SERVER)
+        return relative_speed(kind, gpu, per_node, count // per_node, constants) / count
 
     return math.log(per_gpu(row.gpu, row.gpu_count) / per_gpu(row.reference, row.reference_count) / row.speed)

@@ -102,7 +102,7 @@ def _memory_errors(runs: list[Measured], start: Constants) -> Callable[[Constant
     def miss(place: int, optimizer: str, constants: Constants) -> float:
         run, setup = runs[place], setups[place]
         job = replace(run.question.job, optimizer=optimizer)
-        memory = memory_of(run_of(job, run.question.cluster, constants), setup.layout, setup.recompute)
+        memory = memory_of(job, run.question.cluster.size, setup.layout, setup.recompute, constants)
         return math.log((memory.tensors if run.tensors_only else memory.total)(setup.micro_batch) / run.peak_gb)
 
     def errors(constants: Constants) -> np.ndarray:

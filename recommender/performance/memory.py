@@ -2,9 +2,11 @@
 
 from msgspec import Struct
 
-from runfare.recommender.performance.run import Run
+from runfare.catalog.fitted import Constants
+from runfare.recommender.job import Job
+from runfare.recommender.performance.frameworks import Software, software_of
 from runfare.recommender.performance.setup import RECOMPUTED, Layout, Recompute
-from runfare.recommender.performance.work import HALF
+from runfare.recommender.performance.work import HALF, work_of
 
 GB = 2**30
 # A policy, not a fit: room for the model's error, and for the memory that the driver keeps.
@@ -44,19 +46,19 @@ class Memory(Struct, frozen=True, gc=False):
     def most_sequences(self, vram_gb: float) -> float:
         """How many fit in one micro-batch, with headroom. The margin lets a job fit in exactly what it needs."""
         usable = (vram_gb + 1e-9 - HEADROOM_GB) / (1 + HEADROOM_SHARE)
-        return (usable - self.total(0)) / (1 + self.slack) / (self.activations + self.transient)
+        return ((usable - self.runtime) / (1 + self.slack) - self.tensors(0)) / (self.activations + self.transient)
 
 
 def with_headroom(peak_gb: float) -> float:
     return peak_gb * (1 + HEADROOM_SHARE) + HEADROOM_GB
 
 
-def memory_of(run: Run, layout: Layout, recompute: Recompute) -> Memory:
+def memory_of(job: Job, gpus: int, layout: Layout, recompute: Recompute, constants: Constants) -> Memory:
     """A pipeline's first stage holds as many micro-batches as there are stages, so it saves no activations."""
-    model, software = run.job.model, run.software
-    weights, gradients, optimizer, gathered = _state_bytes(run, layout)
-    tokens = run.job.seq_len / (layout.tensor * layout.context)
-    everything = run.work.width * HALF * software.activation_scale
+    model, software = job.model, software_of(job.framework, constants)
+    weights, gradients, optimizer, gathered = _state_bytes(job, software, gpus, layout)
+    tokens = job.seq_len / (layout.tensor * layout.context)
+    everything = work_of(job).width * HALF * software.activation_scale
     layer_inputs = 0 if software.offloads_checkpoints else model.layers * model.hidden * HALF
     running_layer = 2 * everything / model.layers  # its activations, and their gradients
     return Memory(
@@ -66,22 +68,22 @@ def memory_of(run: Run, layout: Layout, recompute: Recompute) -> Memory:
         gathered / GB,
         tokens * max(everything * (1 - RECOMPUTED[recompute]), layer_inputs) / GB,
         tokens * max(model.vocab * software.logit_bytes, running_layer) / GB,
-        run.constants.runtime_gb,
-        run.constants.allocator_slack,
+        constants.runtime_gb,
+        constants.allocator_slack,
     )
 
 
-def _state_bytes(run: Run, layout: Layout) -> tuple[float, float, float, float]:
+def _state_bytes(job: Job, software: Software, gpus: int, layout: Layout) -> tuple[float, float, float, float]:
     """Weights, gradients, optimizer state and gathered layers."""
-    work, sharding = run.work, layout.sharding
+    work, sharding = work_of(job), layout.sharding
     weights = work.weight_bytes
-    if run.job.method == "qlora" and run.software.kind == "eager":
+    if job.method == "qlora" and software.kind == "eager":
         weights += work.embedding_params * HALF  # PEFT widens what it does not quantise to 32 bits
     whole = work.held_share(layout.expert) / layout.slices
-    shard, gathered = 1 / run.gpus, 0.0
-    if layout.stream_weights or (sharding == "fsdp" and run.gpus > layout.slices):
+    shard, gathered = 1 / gpus, 0.0
+    if layout.stream_weights or (sharding == "fsdp" and gpus > layout.slices):
         # The running layer, the next one and the embeddings, each with its gradient if it has one.
-        in_use = 2 * work.layer_params / run.job.model.layers + work.embedding_params
+        in_use = 2 * work.layer_params / job.model.layers + work.embedding_params
         share = min(in_use / (work.layer_params + work.embedding_params), 1)
         gathered = share * (weights + work.gradient_bytes) / layout.tensor
     weights *= 0 if layout.stream_weights else shard if sharding == "fsdp" else whole

@@ -10,7 +10,7 @@ from runfare.catalog.fitted import Constants
 from runfare.catalog.text import did_you_mean
 from runfare.recommender.job import Job
 from runfare.recommender.performance.run import Run, run_of
-from runfare.recommender.performance.search import LAUNCHABLE, Estimate, fastest, usual_layouts, usual_shardings
+from runfare.recommender.performance.search import LAUNCHABLE, Estimate, data_parallel_layouts, fastest, usual_layouts
 from runfare.recommender.performance.setup import Cluster, Layout, Recompute, Sharding
 
 _SHARDINGS: dict[str, tuple[Sharding, ...]] = {
@@ -46,7 +46,7 @@ def answer(question: Question, constants: Constants) -> tuple[Run, Estimate]:
     layouts = _layouts(run, question.parallelism)
 
     def search(**where_state_lives: bool) -> Estimate:
-        placed = [replace(layout, **where_state_lives) for layout in layouts]
+        placed = tuple(replace(layout, **where_state_lives) for layout in layouts)
         vram_gb = run.cluster.gpu.vram_gb
         return fastest(run, placed, question.recomputes, vram_gb, question.micro_batch, question.accumulation)
 
@@ -74,10 +74,11 @@ def parse_parallelism(text: str) -> Parallelism:
     return Parallelism(shardings, replace(Layout(), **degrees))
 
 
-def _layouts(run: Run, parallelism: Parallelism) -> list[Layout]:
+def _layouts(run: Run, parallelism: Parallelism) -> tuple[Layout, ...]:
     if parallelism == Parallelism():
         return usual_layouts(run)
-    return [replace(parallelism.split, sharding=sharding) for sharding in parallelism.shardings or usual_shardings(run)]
+    shardings = parallelism.shardings or [layout.sharding for layout in data_parallel_layouts(run)]
+    return tuple(replace(parallelism.split, sharding=sharding) for sharding in shardings)
 
 
 def _check_split(run: Run, split: Layout) -> None:

@@ -16,8 +16,11 @@ def speed_range(run: Run, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[
 
 
 def doubt(run: Run, step: StepTime) -> float:
-    """From 1 to 3. Dense matrix multiplications run alike everywhere; the rest of a step depends on the software."""
-    return 3 if run.job.model.experts else 3 - 2 * step.matmul / step.total
+    """From 1 to 3. Dense matrix multiplications run alike everywhere; the rest of a step depends on the software.
+
+    Mixtures of experts and AMD cards have few measurements, which disagree.
+    """
+    return 3 if run.job.model.experts or run.cluster.gpu.needs_rocm else 3 - 2 * step.matmul / step.total
 
 
 def ratio_spread() -> float:

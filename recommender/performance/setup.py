@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu, Precision
 
+GPUS_PER_SERVER = 8
+
 # What is split across data-parallel replicas: nothing, optimizer state, also gradients, also weights.
 Sharding = Literal["ddp", "zero1", "zero2", "fsdp"]
 Recompute = Literal["none", "selective", "full"]
@@ -25,7 +27,7 @@ class Cluster(Struct, frozen=True, gc=False):
         return self.gpus_per_node * self.nodes
 
 
-class Layout(Struct, frozen=True, gc=False):
+class Layout(Struct, frozen=True, gc=False, cache_hash=True):
     """How the model is spread over the GPUs."""
 
     sharding: Sharding = "ddp"

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import get_args
 
 import click
-from msgspec.structs import replace
 
 from runfare.app import App
 from runfare.catalog.errors import InputError
@@ -13,9 +12,8 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.units import parse_count
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
-from runfare.questions import COLUMNS, question_of
+from runfare.questions import COLUMNS, question_of, searching_question
 from runfare.recommender.job import Method, Optimizer
-from runfare.recommender.performance.search import LAUNCHABLE
 from runfare.report import figures
 from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
 
@@ -81,10 +79,7 @@ def command(app: App, tokens: str | None, batch: Path | None, as_json: bool, **f
 
 
 def _estimate_one(given: dict[str, str], gpus: GpuCatalog, tokens: float | None, as_json: bool) -> None:
-    question = question_of(given, gpus, Path())
-    if "activation_checkpointing" not in given:
-        question = replace(question, recomputes=LAUNCHABLE)
-    report = report_of(question, tokens)
+    report = report_of(searching_question(given, gpus), tokens)
     for warning in report.warnings:
         terminal.warn(warning)
     if as_json:

@@ -14,11 +14,11 @@ H100 = "H100-SXM"
 @pytest.mark.parametrize(
     ("cells", "cause"),
     [
-        ({"seq_len": 0}, "seq_len must be above 0"),
+        ({"seq_len": 0}, "seq_len: expected a whole number"),
         ({"seq_len": "NaN"}, "seq_len: 'NaN' is not a number"),
-        ({"micro_batch": 1.5}, "micro_batch must be a whole number"),
+        ({"micro_batch": 1.5}, "micro_batch: expected a whole number"),
         ({"method": "qlore"}, "did you mean 'qlora'"),
-        ({"precision": "int4"}, "choose from bf16, fp16, fp8"),
+        ({"precision": "int4"}, "not one of bf16, fp16, fp8"),
         ({"gpu_count": 8, "nodes": 3}, "do not divide among 3 nodes"),
         ({"gpu_count": 4, "parallelism": "tp8"}, "multiple of 8 GPUs"),
         ({"gpu_count": 8, "parallelism": "ep8"}, "needs that many experts"),
