@@ -27,10 +27,15 @@ def _checkpointing(value: object) -> str:
     return "full" if values.boolean(value) else "none"
 
 
+def _billions(value: object) -> float:
+    """A comma is the decimal mark: 4,022 is a 4B model, not a 4T one."""
+    return values.positive(values.number)(values.text(value).replace(",", "."))
+
+
 COLUMNS: dict[str, values.Reader[Any]] = {
     "model": values.text,
-    "params_b": values.positive(values.number),
-    "active_params_b": values.positive(values.number),
+    "params_b": _billions,
+    "active_params_b": _billions,
     "layers": values.whole,
     "hidden": values.whole,
     "method": values.one_of(*get_args(Method)),

@@ -46,6 +46,10 @@ def test_parallelism_is_read_as_people_write_it(written, read):
     assert estimate("1B", H100, gpu_count=8, parallelism=written).parallelism == read
 
 
+def test_a_comma_in_a_parameter_count_is_the_decimal_mark():
+    assert estimate("ours", H100, params_b="4,022") == estimate("ours", H100, params_b="4.022")
+
+
 def test_plain_zero_shards_the_weights_only_when_they_do_not_fit():
     cells = {"method": "lora", "gpu_count": 4, "parallelism": "zero", "micro_batch": 1}
     assert estimate("7B", H100, **cells).parallelism != "fsdp"
