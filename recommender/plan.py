@@ -16,6 +16,7 @@ Obstacle = Literal[
     "filter",
     "unrecognised",
     "tier",
+    "disk",
     "gpu_count",
     "unmeasured",
     "memory",

@@ -17,6 +17,7 @@ BestFor = Callable[[Workload], list[Plan]]
 _LOOSEST: dict[str, Any] = {
     "deadline": None,
     "gpu_counts": (),
+    "disk_gb": 0.0,
     "stock": "not-sold-out",
     "tiers": TIERS,
     "providers": (),
@@ -60,6 +61,7 @@ def _step(key: str, plan: Plan) -> str:
     return {
         "deadline": f"extend the deadline to {f'{hours}h' if hours <= 72 else f'{math.ceil(hours / 24)}d'}",
         "gpu_counts": f"allow gpu_count = {plan.gpu_count}",
+        "disk_gb": "ask for less disk_gb",
         "stock": 'accept unknown stock (stock = "not-sold-out")',
         "tiers": f"add {plan.tier} to tiers",
         "providers": f"add {plan.provider} to providers",

@@ -11,10 +11,10 @@ from runfare.recommender.performance.classes import class_speed
 from runfare.recommender.performance.ranges import class_spread, ratio_spread
 from runfare.recommender.performance.search import best_fit, peak_tokens_per_s, unchecked_speed
 from runfare.recommender.performance.serving import serving_fit
+from runfare.recommender.performance.setup import GPUS_PER_SERVER
 from runfare.recommender.plan import Basis
 from runfare.recommender.workload import Measurement, Workload
 
-GPUS_PER_SERVER = 8
 MEASURED_SPREAD = 1.05  # an allowance for another host than the one measured
 _SAME_CARD_VRAM = 0.9  # providers round and under-report; further below the datasheet it is another card
 _TRAINING_OVER_SERVING_FLOPS = 3

@@ -80,6 +80,8 @@ class Survey:
     def _runs_on(self, offer: Offer) -> list[Run] | Blocked:
         if self.workload.regions and not in_regions(offer.region, self.workload.regions):
             return _EXCLUDED_REGION
+        if offer.max_disk_gb is not None and offer.max_disk_gb < self.workload.disk_gb:
+            return Blocked("disk", f"the host has only {offer.max_disk_gb:,.0f} GB of disk to let")
         spot = offer.tier == "spot"
         key = (offer.gpu, offer.vram_gb, offer.gpu_count, offer.min_nodes, offer.max_nodes, spot)
         runs = self._runs.get(key)

@@ -124,6 +124,7 @@ def _offer(each: Any, gpus: GpuCatalog, now: datetime | None) -> Offer:
         usd_per_hour=number(each.get("dph_base"), "the price"),  # dph_total adds a disk of Vast's choosing
         available=flag(each.get("rentable"), "rentable"),
         disk_usd_per_gb_month=optional_number(each.get("storage_cost"), "the disk price") or 0.0,
+        max_disk_gb=optional_number(each.get("disk_space"), "the disk space"),
         rentable_until=_rentable_until(each, now),
         url="https://cloud.vast.ai/create/",
     )

@@ -6,6 +6,7 @@ from typing import get_args
 import click
 
 from runfare.app import App
+from runfare.catalog import figures
 from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Precision
 from runfare.catalog.labels import GpuCatalog
@@ -14,7 +15,6 @@ from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.questions import COLUMNS, question_of, searching_question
 from runfare.recommender.job import Method, Optimizer
-from runfare.report import figures
 from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
 
 EXAMPLES = """\b

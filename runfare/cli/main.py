@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -60,6 +61,8 @@ def cli() -> None:
 def main() -> None:
     gc.set_threshold(200_000)  # offers and plans hold no cycles, and looking for some took a tenth of a refresh
     atexit.register(gc.freeze)  # nor is there any point in looking on the way out
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal has no chart characters
     invocation = Invocation()
     try:
         cli.main(prog_name="runfare", obj=invocation)

@@ -23,6 +23,7 @@ _OBSTACLES: dict[Obstacle, str] = {
     "memory": "short of memory",
     "unmeasured": "unmeasured",
     "gpu_count": "of the wrong size",
+    "disk": "short of disk",
     "tier": "in other tiers",
     "unrecognised": "unrecognised",
     "filter": "filtered out",

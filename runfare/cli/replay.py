@@ -77,7 +77,6 @@ def _with_flags(rules: "AlertRules", flags: dict[str, object]) -> "AlertRules":
 
 def _print_replay(result: "Replay") -> None:
     from runfare.catalog.figures import percent, usd
-    from runfare.report.wording import plan_name
 
     counts = (
         f"alerts {len(result.alerts):,}, changes of winner {result.winner_changes:,}, snapshots {result.snapshots:,}"
@@ -94,7 +93,7 @@ def _print_replay(result: "Replay") -> None:
             f"{alert.at:%Y-%m-%d %H:%M}",
             _RECOVERIES[alert.kind] if alert.recovered else alert.kind,
             alert.cause,
-            plan_name(alert.plan) if alert.plan else "",
+            alert.plan.name if alert.plan else "",
             usd(alert.plan.total_usd) if alert.plan else "",
         ]
         for alert in result.alerts

@@ -11,7 +11,7 @@ from runfare.recommender.workload import Workload
 from runfare.report.alert_wording import compared_usd, cost_move, plan_cautions
 from runfare.report.answer import Advice, Answer
 from runfare.report.links import web_url
-from runfare.report.wording import confidence, headline, plan_name
+from runfare.report.wording import confidence, headline
 
 _PLANS_SHOWN = 3
 _SMALLEST_MOVE = 0.005
@@ -53,7 +53,7 @@ def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
         cautions=plan_cautions(plan),
         url=web_url(plan.url),
         provider=plan.provider,
-        plan_name=plan_name(plan),
+        plan_name=plan.name,
         pick=plan.pick,
         cost_usd=cost_usd,
         table=_table(ranking.plans[:_PLANS_SHOWN], advice.workload),
@@ -63,7 +63,7 @@ def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
 
 def _table(plans: list[Plan], workload: Workload) -> list[list[str]]:
     columns = {
-        "Plan": [plan_name(plan) for plan in plans],
+        "Plan": [plan.name for plan in plans],
         "Stock": ["stale price" if plan.stale else stock(plan.available) for plan in plans],
     }
     if workload.kind == "inference":

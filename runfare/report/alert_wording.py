@@ -5,7 +5,6 @@ from runfare.catalog.text import printable
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.plan import Plan
 from runfare.report.links import web_url
-from runfare.report.wording import plan_name
 
 
 def alert_title(alert: Alert) -> str:
@@ -56,7 +55,7 @@ def _cost(plan: Plan, *, serving: bool) -> str:
 
 def _figures(plan: Plan, *, serving: bool) -> str:
     waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
-    offer = [plan_name(plan), plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_cautions(plan)]
+    offer = [plan.name, plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_cautions(plan)]
     figures = _cost(plan, serving=True) if serving else f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)}"
     return f"{figures} · {', '.join(filter(None, offer))}"
 
@@ -69,15 +68,15 @@ def _news(alert: Alert) -> str:
     if alert.previous:
         move = ", " + cost_move(*(compared_usd(each, serving=alert.serving) for each in (alert.previous, plan)))
     if alert.kind == "winner":
-        return f"switch to {plan_name(plan)} for {cost}{move}"
+        return f"switch to {plan.name} for {cost}{move}"
     if alert.kind == "cost":
         return f"{'serving' if alert.serving else 'the run'} now costs {cost}{move}"
     if alert.kind == "budget":
         budget = "budget" if alert.budget_usd is None else f"the {usd(alert.budget_usd)} budget"
         return f"the invoice of {usd(plan.invoice_usd)} is {'back within' if alert.recovered else 'over'} {budget}"
     if alert.kind == "infeasible":
-        return f"feasible again on {plan_name(plan)} for {cost}"
-    return f"rent {plan_name(plan)} for {cost}"
+        return f"feasible again on {plan.name} for {cost}"
+    return f"rent {plan.name} for {cost}"
 
 
 def _why(alert: Alert) -> str:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from runfare.catalog import figures
 from runfare.catalog.fitted import fitted_constants
 from runfare.catalog.gpu import Precision
 from runfare.recommender.job import Method, Optimizer
@@ -14,7 +15,6 @@ from runfare.recommender.performance.run import Run
 from runfare.recommender.performance.search import Estimate, launch_of
 from runfare.recommender.performance.setup import Recompute
 from runfare.recommender.performance.speed import peak_speed, step_tokens
-from runfare.report import figures
 
 _METHODS = {"full": "full training", "lora": "LoRA", "qlora": "QLoRA"}
 _CHECKPOINTING = {"none": "no checkpointing", "selective": "selective checkpointing", "full": "checkpointing"}

@@ -12,10 +12,6 @@ _BASIS = {"measured": "From your measurement", "calibrated": "Scaled from your m
 _WORTH_MENTIONING = 0.01  # of the total
 
 
-def plan_name(plan: Plan) -> str:
-    return plan.name
-
-
 def headline(advice: Advice) -> str:
     winner = advice.ranking.winner
     if winner is None:
@@ -79,8 +75,9 @@ def why_it_wins(winner: Plan, margin: Margin) -> str:
     if margin.price_ratio >= 1:
         against = f"it costs {margin.price_ratio:.2f}× as much an hour and is {margin.speed_ratio:.2f}× as fast"
     else:
-        only = "only " if margin.price_ratio < margin.speed_ratio < 1 else ""
-        against = f"that costs {1 / margin.price_ratio:.2f}× as much an hour and is {only}{1 / margin.speed_ratio:.2f}× as fast"
+        only = "only " if margin.price_ratio < margin.speed_ratio < 0.99 else ""
+        price, speed = 1 / margin.price_ratio, 1 / margin.speed_ratio
+        against = f"that costs {price:.2f}× as much an hour and is {only}{speed:.2f}× as fast"
     return f"It saves {saving}{with_waiting} over {other.name}: {against}."
 
 

@@ -61,6 +61,7 @@ def test_fault_9_memory_is_the_lower_of_the_reported_and_the_datasheet():
         ({"regions": "eu"}, {"region": "us-east-1"}, "filter"),
         ({"regions": "eu"}, {}, "filter"),
         ({}, {"tier": "spot"}, "tier"),
+        ({"disk_gb": 500}, {"max_disk_gb": 31}, "disk"),
         ({"gpu_count": 2}, {}, "gpu_count"),
         ({"deadline": "9h"}, {}, "deadline"),
         ({"deadline": "2026-01-01"}, {}, "deadline"),

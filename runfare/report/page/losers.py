@@ -15,6 +15,7 @@ _OBSTACLES: dict[Obstacle, str] = {
     "deadline": "Would miss the deadline",
     "stock": "Not in stock",
     "host": "The host leaves too soon",
+    "disk": "Too little disk",
     "gpu_count": "Not sold in the size asked for",
     "stale": "Stale price",
     "suspect": "Suspect price",
