@@ -1,14 +1,15 @@
 """Recording collections: only what changed is written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, timedelta
 
 from msgspec.structs import replace
 
 from runfare.catalog.collection import Collection
+from runfare.catalog.offer import Offer
 from runfare.storage.database import Database
 from runfare.storage.offer_rows import OFFER_COLUMNS, SPAN_TERMS, by_fingerprint, stage_offers
-from runfare.storage.rollup import day_of, note_new_prices, revise_days, roll_up
+from runfare.storage.rollup import day_of, note_new_prices, open_day, revise_days, roll_up
 from runfare.storage.sources import (
     SourceRow,
     forget_source,
@@ -93,20 +94,26 @@ def _record_listing(db: Database, row: SourceRow, collection: Collection, max_ag
     if row.down:
         _end_listing(db, row, at)
     row.latest, row.known_until, row.down = at, max(collection.at + max_age, at + INSTANT), False
+    begun = _record_differences(db, row.source, collection.offers, at)
+    if day_of(at - INSTANT) < open_day(db):  # the collection began by midnight, or the clock went back
+        save_source(db, row)
+        revise_days(db, day_of(at), date.max)
+    elif begun:
+        note_new_prices(db, row.source, at)
+    return begun
 
+
+def _record_differences(db: Database, source: str, listing: Sequence[Offer], at: datetime) -> int:
     # Comparing digests here means that only the offers that differ cross into DuckDB.
-    offers = by_fingerprint(collection.offers)
-    stored = set(db.value("SELECT list(fingerprint) FROM internal.listed WHERE source = ?", [row.source]) or ())
+    offers = by_fingerprint(listing)
+    stored = set(db.value("SELECT list(fingerprint) FROM internal.listed WHERE source = ?", [source]) or ())
     if stored == offers.keys():
         return 0
     arrived = {fingerprint: offer for fingerprint, offer in offers.items() if fingerprint not in stored}
     stage_offers(db, "arrived", list(arrived.values()), fingerprint=("UBIGINT", list(arrived)))
-    db.execute("UPDATE arrived SET source = $source WHERE source <> $source", {"source": row.source})
-    _replace_listed(db, row.source, list(stored - offers.keys()), at)
-    save_source(db, row)
-    note_new_prices(db, "arrived", at)
-    db.execute("DROP TABLE arrived")
-    return int(db.value("SELECT count(*) FROM internal.listed WHERE source = ? AND valid_from = ?", [row.source, at]))
+    db.execute("UPDATE arrived SET source = $source WHERE source <> $source", {"source": source})
+    _replace_listed(db, source, list(stored - offers.keys()), at)
+    return int(db.value("SELECT count(*) FROM internal.listed WHERE source = ? AND valid_from = ?", [source, at]))
 
 
 def _replace_listed(db: Database, source: str, departed: list[int], at: datetime) -> None:
@@ -125,4 +132,4 @@ def _replace_listed(db: Database, source: str, departed: list[int], at: datetime
         """,
         [at],
     )
-    db.execute("DROP TABLE departed")
+    db.execute("DROP TABLE arrived; DROP TABLE departed")

@@ -13,7 +13,7 @@ from runfare.catalog.errors import InputError, RunfareError
 from runfare.storage.database import Database, literal
 
 # The statement's kind gives the clear refusal. The guarantee is _CONFINE, since a SELECT can hold a COPY.
-_READING = {"SELECT", "EXPLAIN", "PRAGMA", "CALL", "MULTI"}  # PIVOT is MULTI
+_READING = {"SELECT", "EXPLAIN", "PRAGMA", "MULTI"}  # PIVOT is MULTI
 _CONFINE = """
     SET temp_directory = ''; SET enable_external_access = false; SET disabled_filesystems = 'LocalFileSystem';
     SET lock_configuration = true

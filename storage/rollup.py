@@ -59,15 +59,11 @@ def revise_days(db: Database, first: date, last: date) -> None:
         )
 
 
-def note_new_prices(db: Database, table: str, at: datetime) -> None:
-    """Bring the rollups up to date with a table of offers whose spans begin at this time."""
-    day, today = day_of(at), open_day(db)
-    if day < today:
-        revise_days(db, day, today)
-        return
-    trusted = f"""(
-        SELECT *, $day AS day, usd_per_hour / gpu_count AS usd_per_gpu_hour
-        FROM {table} WHERE gpu IS NOT NULL AND suspect IS NULL
+def note_new_prices(db: Database, source: str, at: datetime) -> None:
+    """Add to the open day's lows those of the source's spans that began at this time."""
+    trusted = """(
+        SELECT *, $day AS day, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM internal.listed
+        WHERE source = $source AND valid_from = $at AND gpu IS NOT NULL AND suspect IS NULL
     )"""
     db.execute(
         f"""
@@ -76,7 +72,7 @@ def note_new_prices(db: Database, table: str, at: datetime) -> None:
         ANTI JOIN (FROM internal.lows WHERE day = $day) AS known
             ON {same(_KIND, "fresh", "known")} AND known.usd_per_gpu_hour <= fresh.usd_per_gpu_hour
         """,
-        {"day": day},
+        {"day": day_of(at), "source": source, "at": at},
     )
 
 

@@ -16,8 +16,8 @@ from runfare.report.line_chart import Series, line_chart, sparkline
 from runfare.storage.store import open_snapshot
 from runfare.storage.trends import DailyPrice, daily_prices
 
-_TREND_WIDTH = 14
-_COLUMNS = ("Provider", "Tier", "Latest", "Low", "Mean", "High", "In stock", "Trend")
+_TREND_WIDTH = 10
+_COLUMNS = ("Provider", "Tier", "Last low", "Low", "Mean", "High", "In stock", "Trend")
 
 
 @click.command("history")

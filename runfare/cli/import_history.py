@@ -61,7 +61,7 @@ def command(app: App, path: Path | None, name: str | None, remove: str | None, a
         for each in imported:
             verb = "imported" if each.changed else "already stored"
             period = f"{each.first:%Y-%m-%d} to {each.last:%Y-%m-%d}"
-            terminal.say(f"{each.source}: {period} {verb}; it has {each.spans:,} spans.", wrap=True)
+            terminal.say(f"{each.source}: {period} {verb}; spans in all: {each.spans:,}.", wrap=True)
     _report_left_out(reasons, unrecognised)
 
 

@@ -65,9 +65,13 @@ def _row(priced: Priced) -> list[str]:
     return [
         offer.provider + "*" * offer.second_hand,
         f"{offer.gpu_count} × {offer.gpu or offer.label + '?'}",
-        f"{offer.term_months:g}-month" if offer.tier == "reserved" and offer.term_months else offer.tier,
+        _term(offer.term_months) if offer.tier == "reserved" and offer.term_months else offer.tier,
         usd(offer.usd_per_gpu_hour),
         f"${per_tflop:.5f}" if per_tflop else "-",
         f"${priced.usd_per_month:,.0f}",
         "stale" if priced.stale else "suspect" if offer.suspect else stock(offer.available),
     ]
+
+
+def _term(months: float) -> str:
+    return f"{months:.3g}-month" if months >= 1 else f"{months * HOURS_PER_MONTH / 24:.3g}-day"

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from runfare.app import App, utc_now
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
+from runfare.catalog.text import did_you_mean
 from runfare.cli import terminal
 from runfare.cli.filters import provider_option, split_commas, tier_option
 from runfare.cli.options import json_option, pass_app
@@ -114,10 +115,13 @@ def command(
         for offer in offers
         if wanted.allows(offer, catalog)
     ]
+    _warn_of_absent_providers(wanted.providers, found.offers)
     priced.sort(key=lambda each: (each.doubtful, _ORDERS[sort](each), *_tie_break(each.offer)))
     if as_json:
         shown = [each.as_json() for each in priced[:top]]
         terminal.print_json({"as_of": found.as_of, "prices": found.origin, "offers": shown})
+        if found.origin == "bundled":
+            terminal.warn(_HEADINGS["bundled"].format(found.as_of))
         return
     terminal.say(_HEADINGS[found.origin].format(found.as_of), bold=True, wrap=True)
     if not priced:
@@ -160,6 +164,13 @@ def _bundled(catalog: GpuCatalog) -> _Found:
 
     offers, as_of = bundled_prices(catalog)
     return _Found(offers, "bundled", as_of)
+
+
+def _warn_of_absent_providers(providers: tuple[str, ...], offers: list[Offer]) -> None:
+    listed = {offer.provider.lower() for offer in offers}
+    for name in providers:
+        if name.lower() not in listed:
+            terminal.warn(f"there are no prices from {name!r}{did_you_mean(name, listed)}")
 
 
 def _vram_gb(offer: Offer, catalog: GpuCatalog) -> float:

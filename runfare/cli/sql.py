@@ -1,6 +1,7 @@
 """`runfare sql`: read-only SQL over the newest snapshot."""
 
 import os
+import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from runfare.storage.database import Database
 
 
-@click.command("sql")
+# A query may begin with a comment, which looks like an option.
+@click.command("sql", context_settings={"ignore_unknown_options": True})
 @click.argument("query", required=False)
 @click.option("--file", "-f", "query_file", type=click.Path(), help="Read the query from this file; - is stdin.")
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), help="[default: table]")
@@ -56,6 +58,8 @@ def command(app: App, query: str | None, query_file: str | None, form: str | Non
 def _query_text(query: str | None, query_file: str | None) -> str:
     if query is not None and query_file is not None:
         raise InputError("give a query or --file, not both")
+    if query and re.fullmatch(r"--?[\w=-]+", query):
+        raise click.NoSuchOption(query)
     if query is not None and query != "-" and not _names_a_file(query):
         return os.fsencode(query).decode(errors="replace")
     from runfare.collector.files.decoding import decode_text

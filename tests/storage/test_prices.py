@@ -91,6 +91,14 @@ def test_a_clock_that_goes_back_neither_stops_collection_nor_reverses_a_span(db)
     assert_rollups_match_spans(db)
 
 
+@pytest.mark.parametrize(("began", "usd"), [(23.9, 2.0), (23.9, 1.0), (24, 2.0)])
+def test_a_collection_recorded_after_midnight_counts_in_both_days(db, began, usd):
+    record(db, hour(began - 6), offer("a", 2.0))
+    record(db, hour(began), offer("a", usd), now=hour(24.1))
+    assert db.value("SELECT count(*) FROM daily_prices") == 2
+    assert_rollups_match_spans(db)
+
+
 def test_a_source_that_is_down_has_no_history_but_its_offers_stay_known(db):
     record(db, hour(0), offer())
     expire_sources(db, {"acme": MAX_AGE}, hour(6))

@@ -38,6 +38,7 @@ def objects(db, sql):
         "EXPORT DATABASE '{data}/out'",
         "ATTACH '{data}/other.duckdb'",
         "INSTALL httpfs",
+        "CHECKPOINT",
         "SET enable_external_access = true",
         "FROM read_text('{data}/store.lock')",
     ],

@@ -37,7 +37,7 @@ def run(tmp_path, monkeypatch):
 
 def test_a_file_is_imported_drawn_exported_and_rebuilt(cli, run):
     report = cli("import", cli.write("quotes.csv", QUOTES))
-    assert report.stdout == "quotes: 2026-03-01 to 2026-03-03 imported; it has 3 spans.\n"
+    assert report.stdout == "quotes: 2026-03-01 to 2026-03-03 imported; spans in all: 3.\n"
     assert all(words in report.stderr for words in ("skipped 2 rows", "placeholder", "serverless", "ZX900"))
     again = json.loads(run("import", "quotes.csv", "--json").stdout)
     assert (again["sources"][0]["changed"], again["skipped"]) == (False, 3)
@@ -82,7 +82,7 @@ def test_an_unusable_file_changes_nothing(cli, run, content, message):
 
 
 def test_sql_takes_an_argument_a_file_or_stdin_before_any_refresh(cli, run):
-    query = "select vram_gb, (select count(*) from current_prices) as offers from gpus where gpu = 'B200';"
+    query = "-- B200s\nselect vram_gb, (select count(*) from current_prices) as offers from gpus where gpu = 'B200';"
     cli.write("query.sql", "\ufeff" + query)
     for arguments in ([query], ["--file", "query.sql"], ["query.sql"], ["-"], []):
         assert json.loads(run("sql", *arguments, "--json", stdin=query).stdout) == [{"vram_gb": 180, "offers": 0}]
@@ -118,6 +118,7 @@ def test_prices_shows_what_cannot_be_trusted_as_such_and_last(cli, run):
     def skus(*filters):
         return [each["sku"] for each in json.loads(run("prices", "--json", *filters).stdout)["offers"]]
 
+    assert "did you mean 'acme'?" in run("prices", "--provider", "acmee").stderr
     assert skus("--in-stock") == skus("--region", "us") == skus("--gpu-count", 8) == ["eight"]
     assert skus("h100", "--provider", "ACME", "--tier", "on-demand", "--max-price", 2) == ["one", "eight"]
     assert skus("--sort", "month", "--min-vram", 80, "--top", 2) == ["one", "resold"]
