@@ -2,11 +2,36 @@
 
 import math
 
+from msgspec import Struct
+
 from runfare.catalog.offer import HOURS_PER_MONTH, Offer
 from runfare.recommender.workload import Workload
 
 _FLOAT_NOISE = 1e-9  # so that exactly ten hours is not rounded up to ten hours and a minute
 _HOPELESS = 50.0  # interruptions in one checkpoint interval; beyond this the exponential overflows to no purpose
+
+
+class Bill(Struct, frozen=True):
+    """What so many hours come to on one set of terms, given the price of an instance."""
+
+    instance_hours: float  # billed
+    disk_usd: float
+    wait_usd: float
+
+    @classmethod
+    def of(cls, workload: Workload, terms: Offer, instances: int, hours: float) -> "Bill":
+        extra_gb = max(workload.disk_gb - terms.included_disk_gb * instances, 0.0)
+        return cls(
+            instance_hours=_billed_hours(workload, terms, hours) * instances,
+            disk_usd=extra_gb * terms.disk_usd_per_gb_month * hours / HOURS_PER_MONTH,
+            wait_usd=wait_usd(workload, hours),
+        )
+
+    def invoice_usd(self, usd_per_hour: float) -> float:
+        return usd_per_hour * self.instance_hours + self.disk_usd
+
+    def total_usd(self, usd_per_hour: float) -> float:
+        return usd_per_hour * self.instance_hours + self.disk_usd + self.wait_usd
 
 
 def rented_hours(workload: Workload, train_hours: float, *, spot_instances: int) -> float:
@@ -21,7 +46,11 @@ def rented_hours(workload: Workload, train_hours: float, *, spot_instances: int)
     return startup + train_hours * retries * math.exp(min(rate * startup, _HOPELESS))
 
 
-def billed_hours(workload: Workload, offer: Offer, hours: float) -> float:
+def wait_usd(workload: Workload, hours: float) -> float:
+    return hours / 24 * workload.wait_usd_per_day
+
+
+def _billed_hours(workload: Workload, offer: Offer, hours: float) -> float:
     if workload.kind == "inference":
         return hours  # a server runs on, so rounding and terms vanish from the cost of a token
     seconds = hours * 3600
@@ -34,12 +63,3 @@ def billed_hours(workload: Workload, offer: Offer, hours: float) -> float:
     if workload.spread_commitment and workload.runs_per_month:
         return min(in_full, max(billed, HOURS_PER_MONTH / workload.runs_per_month))
     return in_full
-
-
-def disk_usd(workload: Workload, offer: Offer, instances: int, hours: float) -> float:
-    extra_gb = workload.disk_gb - offer.included_disk_gb * instances
-    return extra_gb * offer.disk_usd_per_gb_month * hours / HOURS_PER_MONTH if extra_gb > 0 else 0.0
-
-
-def wait_usd(workload: Workload, hours: float) -> float:
-    return hours / 24 * workload.wait_usd_per_day

@@ -3,22 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
 from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.offer import Offer, Tier
+from runfare.catalog.offer import Offer
+
+_TERMS = attrgetter(
+    *("gpu", "vram_gb", "gpu_count", "min_nodes", "max_nodes", "tier", "term_months", "rentable_until"),
+    *("billing_seconds", "minimum_seconds", "disk_usd_per_gb_month", "included_disk_gb", "max_disk_gb"),
+)
 
 
-class Shelf(Struct, frozen=True):
-    """One provider's offers of one GPU in one tier."""
+class Entry(Struct, frozen=True, gc=False):
+    """An offer that can be rented."""
 
-    provider: str
-    gpu: str | None
-    label: str
-    tier: Tier
-    offers: list[Offer] = []
-    rentable: list[Offer] = []  # those neither sold out, suspect nor stale
+    usd_per_hour: float  # after the source's discount
+    shelf: int  # its place in Market.shelves
+    offer: Offer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +41,24 @@ class Market:
         return frozenset() if self.all_stale else self.stale_sources
 
     @cached_property
-    def shelves(self) -> list[Shelf]:
-        shelves: dict[tuple[str, str, str], Shelf] = {}
-        for offer in self.offers:
-            key = (offer.provider, offer.gpu or f"?{offer.label}", offer.tier)
-            if (shelf := shelves.get(key)) is None:
-                shelf = shelves[key] = Shelf(offer.provider, offer.gpu, offer.label, offer.tier)
-            shelf.offers.append(offer)
-            if offer.available is not False and not offer.suspect and offer.source not in self.ignored_sources:
-                shelf.rentable.append(offer)
+    def shelves(self) -> list[list[Offer]]:
+        """Every offer, by provider, GPU and tier; the largest instances first."""
+        shelves: dict[tuple[str, str, str], list[Offer]] = {}
+        for offer in sorted(self.offers, key=attrgetter("gpu_count"), reverse=True):
+            shelves.setdefault((offer.provider, offer.gpu or f"?{offer.label}", offer.tier), []).append(offer)
         return [shelves[key] for key in sorted(shelves)]
+
+    @cached_property
+    def lines(self) -> list[list[Entry]]:
+        """The offers that can be rented, by hardware and terms; the cheapest first.
+
+        A run is billed alike on every offer of a line, so a wide market needs no more estimates than a narrow one.
+        """
+        lines: dict[object, list[Entry]] = {}
+        ignored, discounts = self.ignored_sources, self.discounts
+        for shelf, offers in enumerate(self.shelves):
+            for offer in offers:
+                if offer.available is not False and not offer.suspect and offer.source not in ignored:
+                    price = offer.usd_per_hour * (1 - discounts.get(offer.source, 0.0))
+                    lines.setdefault(_TERMS(offer), []).append(Entry(price, shelf, offer))
+        return [sorted(line, key=attrgetter("usd_per_hour")) for line in lines.values()]

@@ -3,43 +3,59 @@
 from msgspec import Struct
 
 from runfare.catalog.offer import Offer
-from runfare.recommender.bill import billed_hours, disk_usd, wait_usd
+from runfare.recommender.bill import Bill
+from runfare.recommender.market import Entry
 from runfare.recommender.plan import Plan
 from runfare.recommender.runs import Run
 from runfare.recommender.workload import Workload
 
+TIE_USD = 1e-8  # totals this near differ only by rounding
+
+
+class Costing(Struct, frozen=True):
+    """A run on one set of terms, at any price."""
+
+    run: Run
+    bill: Bill
+    low: Bill
+    high: Bill
+
+    @classmethod
+    def of(cls, workload: Workload, terms: Offer, run: Run) -> "Costing":
+        instances = run.hardware.instances
+        return cls(run, *[Bill.of(workload, terms, instances, h) for h in (run.hours, run.hours_low, run.hours_high)])
+
 
 class Quote(Struct, frozen=True, gc=False):
-    """Just enough to compare, since thousands are made for each one that becomes a Plan."""
+    """Just enough to compare, since several are made for each one that becomes a Plan."""
 
     total_usd: float
-    invoice_usd: float
-    usd_per_hour: float  # of one instance, after the discount
-    offer: Offer
-    run: Run
+    entry: Entry
+    costing: Costing
 
     @property
-    def order(self) -> tuple[float, bool, float, str, str, str, str, str]:
+    def invoice_usd(self) -> float:
+        return self.costing.bill.invoice_usd(self.entry.usd_per_hour)
+
+    @property
+    def order(self) -> tuple[float, bool, float, int, str, str]:
         """Of equal totals, confirmed stock comes first, then speed; the rest only keeps the order steady."""
-        offer = self.offer
-        names = (offer.provider, offer.gpu or "", offer.tier, offer.sku, offer.region or "")
-        return (round(self.total_usd, 9), offer.available is not True, self.run.hours, *names)
+        offer, hours = self.entry.offer, self.costing.run.hours
+        total = (self.total_usd + TIE_USD / 2) // TIE_USD
+        return (total, offer.available is not True, hours, self.entry.shelf, offer.sku, offer.region or "")
 
-
-def invoice_usd(workload: Workload, offer: Offer, usd_per_hour: float, instances: int, hours: float) -> float:
-    gpu_usd = billed_hours(workload, offer, hours) * usd_per_hour * instances
-    return gpu_usd + disk_usd(workload, offer, instances, hours) if workload.disk_gb else gpu_usd
+    def beats(self, other: "Quote | None") -> bool:
+        if other is None:
+            return True
+        gap = self.total_usd - other.total_usd
+        return gap < 0 if abs(gap) > TIE_USD else self.order[1:] < other.order[1:]
 
 
 def make_plan(workload: Workload, quote: Quote, *, stale: bool, close_call: bool = False) -> Plan:
-    offer, run, price = quote.offer, quote.run, quote.usd_per_hour
-    hardware, pace, tokens = run.hardware, run.pace, workload.tokens
-    instances = hardware.instances
-    low, high = (
-        invoice_usd(workload, offer, price, instances, hours) + wait_usd(workload, hours)
-        for hours in (run.hours_low, run.hours_high)
-    )
-    per_gpu = price / offer.gpu_count
+    offer, price, costing = quote.entry.offer, quote.entry.usd_per_hour, quote.costing
+    run, bill, tokens = costing.run, costing.bill, workload.tokens
+    hardware, pace, instances = run.hardware, run.pace, run.hardware.instances
+    invoice, per_gpu = bill.invoice_usd(price), price / offer.gpu_count
     return Plan(
         source=offer.source,
         provider=offer.provider,
@@ -59,22 +75,22 @@ def make_plan(workload: Workload, quote: Quote, *, stale: bool, close_call: bool
         train_hours=run.train_hours,
         hours=run.hours,
         compute_usd=run.train_hours * price * instances,
-        disk_usd=disk_usd(workload, offer, instances, run.hours),
-        invoice_usd=quote.invoice_usd,
-        wait_usd=run.wait_usd,
+        disk_usd=bill.disk_usd,
+        invoice_usd=invoice,
+        wait_usd=bill.wait_usd,
         total_usd=quote.total_usd,
-        total_low_usd=low,
-        total_high_usd=high,
+        total_low_usd=costing.low.total_usd(price),
+        total_high_usd=costing.high.total_usd(price),
         hours_low=run.hours_low,
         hours_high=run.hours_high,
-        billed_hours=billed_hours(workload, offer, run.hours),
+        billed_hours=bill.instance_hours / instances,
         kind=workload.kind,
         launch=pace.launch,
-        usd_per_million_tokens=tokens and quote.invoice_usd / tokens * 1e6,
-        usd_per_billion_tokens=tokens and quote.invoice_usd / tokens * 1e9,
-        usd_per_month=workload.runs_per_month and quote.invoice_usd * workload.runs_per_month,
+        usd_per_million_tokens=tokens and invoice / tokens * 1e6,
+        usd_per_billion_tokens=tokens and invoice / tokens * 1e9,
+        usd_per_month=workload.runs_per_month and invoice * workload.runs_per_month,
         usd_per_tflop_hour=per_gpu / hardware.gpu.half_tflops,
-        over_budget=workload.budget_usd is not None and quote.invoice_usd > workload.budget_usd + 0.005,
+        over_budget=workload.budget_usd is not None and invoice > workload.budget_usd + 0.005,
         close_call=close_call,
         stale=stale,
         second_hand=offer.second_hand,

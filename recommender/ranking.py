@@ -6,15 +6,15 @@ from datetime import datetime
 from operator import attrgetter
 
 from runfare.catalog.gpu import Gpu
-from runfare.recommender.bill import billed_hours
 from runfare.recommender.cautions import cautions
 from runfare.recommender.market import Market
+from runfare.recommender.obstacles import RunCache, Screen
 from runfare.recommender.performance.ranges import close_call_spread
 from runfare.recommender.plan import Plan, Ranking, RunShape
 from runfare.recommender.quote import Quote, make_plan
 from runfare.recommender.relax import what_to_relax
 from runfare.recommender.sizing import MEASURED_SPREAD, Sizer
-from runfare.recommender.survey import RunCache, Survey
+from runfare.recommender.survey import Survey
 from runfare.recommender.workload import Workload
 
 __all__ = ["Market", "Planner"]
@@ -33,14 +33,13 @@ class Planner:
     def rank(self, market: Market, now: datetime) -> Ranking:
         survey = self._survey(market, now)
         quotes = sorted(survey.best, key=attrgetter("order"))
-        close = [_is_close(quotes[0], quote) for quote in quotes[1:]]
+        near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
+        close = [quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
         plans = [
             make_plan(self.workload, quote, stale=market.all_stale, close_call=is_close)
             for quote, is_close in zip(quotes, [any(close), *close], strict=False)
         ]
-        frontier = [
-            make_plan(self.workload, quote, stale=market.all_stale) for quote in _frontier(survey.cheapest.values())
-        ]
+        frontier = [make_plan(self.workload, quote, stale=market.all_stale) for quote in _frontier(survey.cheapest)]
         relax = [] if plans else what_to_relax(self.workload, lambda loose: self.best_for(loose, market, now), market)
         return Ranking(
             name=self.workload.name,
@@ -56,31 +55,30 @@ class Planner:
         same_speeds = _speed_inputs(variant) == _speed_inputs(self.workload)
         same_runs = same_speeds and (variant.gpu_counts, variant.fp8) == (self.workload.gpu_counts, self.workload.fp8)
         sizer = self.sizer if same_speeds else Sizer(variant, self._gpus)
-        survey = Survey(variant, sizer, self._runs if same_runs else {}, market, now)
-        quotes = sorted(_frontier(survey.cheapest.values()), key=attrgetter("order"))
+        survey = Survey(Screen(variant, sizer, self._runs if same_runs else {}, market, now), market)
+        quotes = sorted(_frontier(survey.cheapest), key=attrgetter("order"))
         return [make_plan(variant, quote, stale=market.all_stale) for quote in quotes]
 
     def shapes(self, market: Market, now: datetime) -> list[RunShape]:
-        return [self._shape(quote) for quote in self._survey(market, now).cheapest.values()]
+        return [_shape(quote) for quote in self._survey(market, now).cheapest]
 
     def _survey(self, market: Market, now: datetime) -> Survey:
-        if self._last is None or self._last.market is not market or self._last.now != now:
-            self._last = Survey(self.workload, self.sizer, self._runs, market, now)
+        if self._last is None or self._last.market is not market or self._last.screen.now != now:
+            self._last = Survey(Screen(self.workload, self.sizer, self._runs, market, now), market)
         return self._last
 
-    def _shape(self, quote: Quote) -> RunShape:
-        hardware = quote.run.hardware
-        hours = billed_hours(self.workload, quote.offer, quote.run.hours)
-        fixed_usd = quote.total_usd - hours * quote.usd_per_hour * hardware.instances
-        return RunShape(
-            gpu=hardware.gpu.gpu,
-            instance_gpus=hardware.instance_gpus,
-            nodes=hardware.instances,
-            tier=quote.offer.tier,
-            gpu_hours=hours * hardware.count,
-            fixed_usd=fixed_usd,
-            term_months=quote.offer.term_months,
-        )
+
+def _shape(quote: Quote) -> RunShape:
+    hardware, bill, offer = quote.costing.run.hardware, quote.costing.bill, quote.entry.offer
+    return RunShape(
+        gpu=hardware.gpu.gpu,
+        instance_gpus=hardware.instance_gpus,
+        nodes=hardware.instances,
+        tier=offer.tier,
+        gpu_hours=bill.instance_hours * hardware.instance_gpus,
+        fixed_usd=bill.disk_usd + bill.wait_usd,
+        term_months=offer.term_months,
+    )
 
 
 def _speed_inputs(workload: Workload) -> tuple[object, ...]:
@@ -90,18 +88,16 @@ def _speed_inputs(workload: Workload) -> tuple[object, ...]:
 def _frontier(quotes: Iterable[Quote]) -> list[Quote]:
     frontier: list[Quote] = []
     lowest = math.inf
-    for quote in sorted(quotes, key=lambda each: (each.run.hours, each.order)):
+    for quote in sorted(quotes, key=lambda each: (each.costing.run.hours, each.order)):
         if quote.invoice_usd < lowest * (1 - 1e-12):
             frontier.append(quote)
             lowest = quote.invoice_usd
     return frontier
 
 
-def _is_close(winner: Quote, other: Quote) -> bool:
-    """Whether an ordinary error in the ratio of their speeds would swap the two."""
-    ours, theirs = winner.run, other.run
-    if other.total_usd > winner.total_usd * close_call_spread():
-        return False
+def _could_swap(winner: Quote, other: Quote) -> bool:
+    """Whether an ordinary error in the ratio of their speeds would swap two plans whose totals are near."""
+    ours, theirs = winner.costing.run, other.costing.run
     if ours.hardware.gpu == theirs.hardware.gpu and ours.pace.precision == theirs.pace.precision:
         return False  # the same card errs the same way
     both_measured = ours.pace.basis == theirs.pace.basis == "measured"

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
-from runfare.recommender.bill import rented_hours, wait_usd
+from runfare.recommender.bill import rented_hours
 from runfare.recommender.job import TooBig
 from runfare.recommender.plan import Obstacle
 from runfare.recommender.sizing import Hardware, Pace, Sizer
@@ -28,7 +28,6 @@ class Run(Struct, frozen=True, kw_only=True, eq=False):
     hours: float  # until done
     hours_low: float
     hours_high: float
-    wait_usd: float
 
 
 class Blocked(Struct, frozen=True):
@@ -59,15 +58,13 @@ def possible_runs(workload: Workload, sizer: Sizer, kind: InstanceKind) -> list[
 
 def _run(workload: Workload, hardware: Hardware, pace: Pace, *, spot_instances: int) -> Run:
     train, low, high = (hours / workload.utilisation for hours in (pace.hours, pace.low_hours, pace.high_hours))
-    hours = rented_hours(workload, train, spot_instances=spot_instances)
     return Run(
         hardware=hardware,
         pace=pace,
         train_hours=train,
-        hours=hours,
+        hours=rented_hours(workload, train, spot_instances=spot_instances),
         hours_low=rented_hours(workload, low, spot_instances=spot_instances),
         hours_high=rented_hours(workload, high, spot_instances=spot_instances),
-        wait_usd=wait_usd(workload, hours),
     )
 
 
