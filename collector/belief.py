@@ -9,6 +9,7 @@ from runfare.catalog.offer import Offer
 from runfare.collector.source import SourceError
 
 AGREEING_COLLECTIONS = 3
+ONLY_ON_THE_PAGE = "only the pricing page lists this offer; the API, when it last answered, did not"
 _AGREEMENT = 0.8  # the smallest count over the largest
 
 Product = tuple[str, str, int, str, float | None]
@@ -39,6 +40,15 @@ def still_sold_out(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offe
     sold_out = {_place(offer) for offer in known if offer.available is False}
     return [
         replace(offer, available=False) if offer.available is None and _place(offer) in sold_out else offer
+        for offer in offers
+    ]
+
+
+def unconfirmed_if_new(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offer]:
+    """A page lists sizes that the API does not sell, which would win as soon as the page stood in."""
+    confirmed = {_product(offer) for offer in known if offer.suspect != ONLY_ON_THE_PAGE}
+    return [
+        offer if offer.suspect or _product(offer) in confirmed else replace(offer, suspect=ONLY_ON_THE_PAGE)
         for offer in offers
     ]
 

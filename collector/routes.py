@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import cache
 
 from runfare.catalog.collection import Collection, Listing, Outcome
 from runfare.catalog.offer import Offer
-from runfare.collector.belief import doubt_about_size, require_offers, still_sold_out
+from runfare.collector.belief import doubt_about_size, require_offers, still_sold_out, unconfirmed_if_new
 from runfare.collector.files.duplicates import one_per_key
 from runfare.collector.folder import SourceFolder
 from runfare.collector.http_cache import ReplyCache
@@ -19,7 +19,7 @@ from runfare.collector.parsing import guarded
 from runfare.collector.source import Context, HttpError, OfflineError, Route, Source, SourceError, Supplement
 from runfare.collector.tidy import tidy_listing, without_secrets
 
-SOLD_OUT_MEMORY = timedelta(days=7)
+STOCK_MEMORY = timedelta(days=7)
 _SHARE_OF_TIME = 2 / 3  # for a route with others behind it, so that one that hangs leaves them some
 _STOCK = "stock"
 
@@ -90,7 +90,7 @@ class _Visit:
     async def _judged(self, route: Route, listing: Listing) -> Collection:
         if route.supplement:
             await self._add(route.supplement, listing)
-        offers = one_per_key(self._with_last_stock(listing.offers) if route.poorer else listing.offers)
+        offers = one_per_key(self._as_last_confirmed(listing.offers) if route.poorer else listing.offers)
         if doubt := doubt_about_size(offers, route.name, self._job.state):
             self._problems.append(f"{route.name}: {doubt}")
         elif not route.poorer and any(other.poorer for other in self._source.routes):
@@ -110,8 +110,13 @@ class _Visit:
             listing.offers += filter(supplement.covers, extra.offers)
             listing.rejected += extra.rejected
 
-    def _with_last_stock(self, offers: list[Offer]) -> Sequence[Offer]:
-        return still_sold_out(offers, self._known()) if self._served_within(_STOCK, SOLD_OUT_MEMORY) else offers
+    def _as_last_confirmed(self, offers: list[Offer]) -> list[Offer]:
+        has_served = self._job.state.skus_by_route
+        if not any(route.name in has_served for route in self._source.routes if not route.poorer):
+            return offers
+        if not self._served_within(_STOCK, STOCK_MEMORY):
+            return offers
+        return unconfirmed_if_new(still_sold_out(offers, self._known()), self._known())
 
     def _served_within(self, part: str, span: timedelta) -> bool:
         served = self._folder.last_served(part)
