@@ -15,7 +15,7 @@ _BLANKS = _NULLS | {"none", "nil", "n/a", "n.a.", "#n/a", "<na>", "nat", "unknow
 _YES = {"true", "t", "yes", "y", "1", "on", "x", "available", "instock", "wahr", "ja", "vrai", "oui", "verdadero", "sí"}
 _YES |= {"si", "sim", "vero", "waar", "limited", "low", "medium", "high", "✓", "✔", "✅", "☑"}
 _NO = {"false", "f", "no", "n", "0", "off", "unavailable", "notavailable", "soldout", "outofstock", "nostock", "falsch"}
-_NO |= {"nein", "faux", "non", "falso", "não", "nee", "onwaar", "waitlist", "✗", "✘", "❌", "☐"}
+_NO |= {"nein", "faux", "non", "falso", "não", "nee", "onwaar", "waitlist", "notinstock", "✗", "✘", "❌", "☐"}
 _TIER_WORDS: dict[Tier, str] = {
     "on-demand": "ondemand|od|payg|payasyougo|secure|hourly",
     "community": "community",

@@ -17,7 +17,16 @@ COLUMNS: dict[str, tuple[str, ...]] = {
     PER_GPU: (),
     PER_INSTANCE: (),
     "currency": ("currency_code", "ccy"),
-    "gpu_count": ("gpus", "num_gpus", "number_of_gpus", "gpus_per_node", "gpus_per_instance"),
+    "gpu_count": (
+        "gpus",
+        "num_gpus",
+        "number_of_gpus",
+        "no_of_gpus",
+        "gpu_qty",
+        "gpu_quantity",
+        "gpus_per_node",
+        "gpus_per_instance",
+    ),
     "max_nodes": (),
     "min_nodes": (),
     "tier": ("pricing_tier",),
@@ -41,9 +50,10 @@ _HOUR_WORDS = {"hour", "hr", "h", "hourly"}
 _PRICE_WORDS = {"price", "cost", "rate", "per", "in", "gpu", "instance", "node"}
 
 
-class Columns(Struct, frozen=True):
+class Columns(Struct):
     cells: dict[str, Sequence[Cell]]  # by proper name; only those that the file has
     currencies: dict[str, str]  # of a price column whose header names one other than dollars
+    vague_price: str | None = None  # a header such as "price per hour", which lists of GPUs use for one GPU as well
 
 
 def is_price_column(header: str) -> bool:
@@ -69,6 +79,8 @@ def price_columns(grid: Grid) -> Columns:
         columns.cells[name] = by_position[first]
         if currency := _currency(grid.headers[first]):
             columns.currencies[name] = currency
+        if name == PER_INSTANCE and _is_vague(grid.headers[first]):
+            columns.vague_price = grid.headers[first]
     return columns
 
 
@@ -81,6 +93,11 @@ def _meaning(header: str) -> str | None:
     if names_money and words & _HOUR_WORDS and words <= _PRICE_WORDS | _HOUR_WORDS:
         return PER_GPU if "gpu" in words and not words & {"instance", "node"} else PER_INSTANCE
     return None
+
+
+def _is_vague(header: str) -> bool:
+    words = set(header.split("_"))
+    return bool(words & {"price", "cost", "rate"}) and not words & {"instance", "node"}
 
 
 def _currency(header: str) -> str | None:

@@ -10,10 +10,11 @@ from runfare.catalog.errors import InputError
 from runfare.collector.files.grid import MAX_ROWS_ABOVE_HEADER, Grid, IsKnown, find_header, grid_under_header
 
 _DELIMITERS = ",;\t|"
+_ONE_QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"\n?')
 
 
 def read_delimited(text: str, is_known: IsKnown) -> Grid:
-    lines = io.StringIO(text.replace("\x00", "")).readlines()
+    lines = _unwrapped(io.StringIO(text.replace("\x00", "")).readlines())
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\s,;]*', lines[0], re.IGNORECASE)) and declared[1] != '"':
         delimiter, lines[0] = declared[1], "\n"
     else:
@@ -24,6 +25,13 @@ def read_delimited(text: str, is_known: IsKnown) -> Grid:
         grid.broken.append(Rejection(grid.place(-1), "the file ends in the middle of this row"))
         grid.rows, grid.numbers = grid.rows[:-1], grid.numbers[:-1]
     return grid
+
+
+def _unwrapped(lines: list[str]) -> list[str]:
+    """A spreadsheet that took each line for one cell saves it in quotes."""
+    if not all(_ONE_QUOTED_CELL.fullmatch(line) or line.isspace() for line in lines):
+        return lines
+    return [line.strip()[1:-1].replace('""', '"') + "\n" for line in lines]
 
 
 def _reader(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:

@@ -78,6 +78,8 @@ def _object_or_none(line: str) -> object:
 def _items(document: object) -> list[object]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    if transposed := _from_columns(document):
+        return transposed
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     tables = [key for key in _LIST_KEYS if key in lists][:1]
     tables = tables or [key for key, items in lists.items() if items and isinstance(items[0], dict)]
@@ -88,6 +90,19 @@ def _items(document: object) -> list[object]:
     # A currency or a time beside the list applies to all of it.
     shared = {key: document[key] for key in ("provider", "currency", "observed_at") if key in document}
     return [shared | item if isinstance(item, dict) else item for item in lists[tables[0]]]
+
+
+def _from_columns(document: dict[str, object]) -> list[object]:
+    """The layouts that pandas writes: `{"gpu": {"0": ...}}` or `{"gpu": [...]}`, and `columns` beside `data`."""
+    if isinstance(names := document.get("columns"), list) and isinstance(rows := document.get("data"), list):
+        return [names, *rows] if all(isinstance(row, list) for row in rows) else []
+    columns = [dict(enumerate(cells)) if isinstance(cells, list) else cells for cells in document.values()]
+    tables = [column for column in columns if isinstance(column, dict)]
+    if len(tables) < max(len(columns), 3) or any(table.keys() != tables[0].keys() for table in tables):
+        return []
+    if any(isinstance(cell, dict) for table in tables for cell in table.values()):
+        return []
+    return [list(document), *([table[key] for table in tables] for key in tables[0])]
 
 
 def _grid(items: dict[int, object], unit: str) -> Grid:

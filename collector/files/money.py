@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -33,7 +34,7 @@ _PLAIN = re.compile(r"\d{1,9}(?:\.\d+)?", re.ASCII)
 class Price(Struct, frozen=True, gc=False):
     amount: float
     signs: tuple[str, ...] = ()  # of its currency, in upper case
-    says_per_gpu: bool = False
+    per: Literal["gpu", "instance"] | None = None  # where the cell says
     read_as_thousands: bool = False  # 1,234 in a file whose decimal mark is the point
 
 
@@ -85,7 +86,11 @@ def _read_price(cell: Cell, mark: Mark, unit: frozenset[str], period: str) -> Pr
     if signs is None or before.startswith("(") or after.startswith("-"):  # accountants write negatives so
         raise ValueError(f"{shown(cell)} is not a price for {period}")
     amount = figure_value(figure, mark) * (-1 if "-" in before else 1)
-    return Price(amount, signs, "gpu" in after.lower(), amount >= 1000 and reads_either_way(figure))
+    return Price(amount, signs, _per(after.lower()), amount >= 1000 and reads_either_way(figure))
+
+
+def _per(unit: str) -> Literal["gpu", "instance"] | None:
+    return "instance" if "instance" in unit or "node" in unit else "gpu" if "gpu" in unit else None
 
 
 def _signs(text: str) -> tuple[str, ...] | None:

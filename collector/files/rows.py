@@ -10,7 +10,7 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
 from runfare.collector.files import cells, money, numbers
 from runfare.collector.files.column_reader import ColumnReader
-from runfare.collector.files.columns import DISK, PER_GPU, PER_INSTANCE
+from runfare.collector.files.columns import DISK, PER_GPU, PER_INSTANCE, Columns
 from runfare.collector.files.money import Price
 from runfare.collector.files.products import identify
 
@@ -26,7 +26,7 @@ def read_offers(
 ) -> list[Offer | None]:
     """The offer of each row. Where it is None, `reader.faults` has the reason."""
     mark = numbers.decimal_mark(chain.from_iterable(map(reader.distinct, _FIGURES)), delimiter)
-    dollars = _Dollars(reader.columns.currencies, usd_rates)
+    dollars = _Dollars(reader.columns, usd_rates)
     pattern_of = cache(partial(_pattern, source, gpus))
     reader.read("flag", cells.read_flag)
     rows = zip(
@@ -92,6 +92,8 @@ def _pattern(source: str, gpus: GpuCatalog, hardware: Hardware, terms: Terms) ->
     """What many rows have in common, as an offer that still lacks its provider and price."""
     product = identify(*hardware, gpus)
     (tier, term_in_tier), term_months, min_nodes, max_nodes, billing_seconds, minimum_seconds, included_disk_gb = terms
+    if term_months and term_in_tier and abs(term_months - term_in_tier) > term_months / 10:
+        raise ValueError(f"tier names a term of {term_in_tier:g} months, but term_months is {term_months:g}")
     return Offer(
         source=source,
         provider="",
@@ -112,8 +114,9 @@ def _pattern(source: str, gpus: GpuCatalog, hardware: Hardware, terms: Terms) ->
 
 
 class _Dollars:
-    def __init__(self, header_currencies: Mapping[str, str], usd_rates: Mapping[str, float]) -> None:
-        self._header_currencies = header_currencies
+    def __init__(self, columns: Columns, usd_rates: Mapping[str, float]) -> None:
+        self._header_currencies = columns.currencies
+        self._vague_header = columns.vague_price
         self._rate: Callable[[tuple[str, ...]], float] = cache(partial(money.usd_rate, usd_rates=usd_rates))
 
     def of(self, price: Price, currency: str | None, column: str) -> float:
@@ -129,8 +132,15 @@ class _Dollars:
         usd = self.of(price, currency, PER_INSTANCE) if whole else self.of(price, currency, PER_GPU) * count
         if price.read_as_thousands and usd > _IMPLAUSIBLE_USD_PER_GPU_HOUR * count:
             raise ValueError(f"the price is ambiguous: the other rows' decimal mark makes it {price.amount:.0f}")
-        if whole and whole.says_per_gpu and count > 1:
-            raise ValueError(f"{PER_INSTANCE} is for the whole instance, but its cell says per GPU")
+        if count > 1:
+            if whole and whole.per == "gpu":
+                raise ValueError(f"{PER_INSTANCE} is for the whole instance, but its cell says per GPU")
+            if each and each.per == "instance":
+                raise ValueError(f"{PER_GPU} is for one GPU, but its cell says per instance")
+            if self._vague_header and not (each or price.per):
+                raise ValueError(
+                    f"{self._vague_header!r} may be for one GPU or all; name it {PER_GPU} or {PER_INSTANCE}"
+                )
         if whole and each:
             per_gpu = self.of(each, currency, PER_GPU)
             if abs(per_gpu - usd / count) > max(0.0051, per_gpu / 200):  # either may be rounded to the cent

@@ -127,3 +127,36 @@ def test_recorded_histories(name, snapshots):
     assert all(each.reason.startswith(("flag is set", "tier 'serverless'")) for each in history.rejected)
     unknown = {offer.label for _, offers in history.snapshots for offer in offers if offer.gpu is None}
     assert unknown <= {"V100", "V100-SXM2", "V100-PCIE"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        ({"usd_per_gpu_hour": "$20/hr per node"}, "its cell says per instance"),
+        ({"Price ($/hr)": "2.50"}, "may be for one GPU or all"),
+        ({"usd_per_hour": "20", "tier": "reserved 3 years", "term_months": "12"}, "a term of 36 months"),
+    ],
+)
+def test_a_row_that_can_be_read_two_ways_is_rejected(tmp_path, cells, reason):
+    assert reason in one_row(tmp_path, **{"usd_per_hour": None, "GPU Qty": "8"} | cells)
+
+
+@pytest.mark.parametrize(
+    "cells", [{"Price ($/hr)": "20 per node"}, {"Node price per hour": "20"}, {"Price ($/hr)": "20", "gpus": "1"}]
+)
+def test_a_price_is_the_instances_where_anything_says_so(tmp_path, cells):
+    assert one_row(tmp_path, **{"usd_per_hour": None, "gpus": "8"} | cells).usd_per_hour == 20
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"provider,gpu,usd_per_hour"\n"a,L4,1"\n\n"b,""T4"",2"',
+        '{"provider": ["a", "b"], "gpu": ["L4", "T4"], "usd_per_hour": [1, 2]}',
+        '{"provider": {"0": "a", "1": "b"}, "gpu": {"0": "L4", "1": "T4"}, "usd_per_hour": {"1": 2, "0": 1}}',
+        '{"columns": ["provider", "gpu", "usd_per_hour"], "index": [0, 1], "data": [["a", "L4", 1], ["b", "T4", 2]]}',
+    ],
+)
+def test_lines_saved_as_single_cells_and_json_saved_by_column(tmp_path, content):
+    offers = listing_of(tmp_path / "q", content).offers
+    assert [(offer.provider, offer.gpu, offer.usd_per_hour) for offer in offers] == [("a", "L4", 1), ("b", "T4", 2)]
