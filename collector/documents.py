@@ -18,6 +18,8 @@ MAX_ELEMENTS = 300_000
 _LEAD = rb"(?:\xef\xbb\xbf)?\s{0,100000}+"
 _JSON_START = re.compile(_LEAD + rb"[\[{]")
 _HTML_START = re.compile(_LEAD + rb"<")
+_DOCUMENT_START = re.compile(_LEAD + rb"<(?:!doctype|html)", re.IGNORECASE)
+_DOCUMENT_END = re.compile(rb"</(?:body|html)", re.IGNORECASE)
 
 
 def is_json(body: bytes) -> bool:
@@ -55,6 +57,8 @@ def load_html(body: bytes | str) -> "BeautifulSoup":
     from bs4 import BeautifulSoup
 
     markup = _decoded(_checked(body)).replace("\0", "").encode()
+    if _is_cut_short(markup):
+        raise SourceError("the page was cut short inside a table")
     _check_html_shape(markup)
     # Unlike html.parser, lxml keeps unclosed cells apart. Without huge_tree it stops at a script over 10 MB.
     # The leading tag keeps BeautifulSoup from warning that a short reply looks like a URL or XML.
@@ -95,6 +99,12 @@ def _check_json_depth(document: object) -> None:
         if not level:
             return
     raise _too_deep()
+
+
+def _is_cut_short(markup: bytes) -> bool:
+    """Without a stated length, a dropped connection looks like the end. A whole page may omit `</html>` too."""
+    is_unended = _DOCUMENT_START.match(markup) and not _DOCUMENT_END.search(markup)
+    return bool(is_unended) and markup.rfind(b"<table") > markup.rfind(b"</table")
 
 
 def _check_html_shape(markup: bytes) -> None:

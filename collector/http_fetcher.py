@@ -49,6 +49,8 @@ class HttpFetcher:
         if not self._settings.base_url:
             return target
         base = _address(self._settings.base_url, "base_url")
+        if target.netloc == base.netloc:
+            return target  # a link that the stand-in itself gave
         return base.copy_with(raw_path=base.raw_path.partition(b"?")[0].rstrip(b"/") + target.raw_path)
 
     async def _retried(self, address: httpx.URL, headers: Mapping[str, str], content: bytes | None) -> bytes:

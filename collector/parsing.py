@@ -12,6 +12,10 @@ from runfare.collector.source import SourceError
 
 _NUMERAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _DOLLARS = re.compile(r"\$ ?((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?![.,]?\d)", re.ASCII)
+_OTHER_MONEY = re.compile(r"[-−]\$|\b(?!US)[A-Z]{1,2}\$")
+_OTHER_PERIOD = re.compile(
+    r"(?:/|\bper\b|\ba\b) ?(?:\d+ )?(?:s\b|sec|min|day|week|wk|mo|year|yr)|monthly|yearly", re.IGNORECASE
+)
 
 
 @contextmanager
@@ -97,11 +101,13 @@ def records(value: object, what: str) -> list[Any]:
     return value
 
 
-def dollars(cell: str, what: str = "the price") -> float:
-    """The one dollar amount in a page's text, such as `$1,234.50 / hr`. With two, either could be the wrong one."""
+def dollars(cell: str) -> float:
+    """The one hourly amount in a page's text, such as `$1,234.50 / hr`. With two, either could be the wrong one."""
     amounts = set(_DOLLARS.findall(cell))
-    if len(amounts) != 1 or re.search(r"[-−]\$|\b(?!US)[A-Z]{1,2}\$", cell):
-        raise ValueError(f"{what} is not one amount in dollars: {reprlib.repr(cell)}")
+    if len(amounts) != 1 or _OTHER_MONEY.search(cell):
+        raise ValueError(f"the price is not one amount in dollars: {reprlib.repr(cell)}")
+    if _OTHER_PERIOD.search(cell):
+        raise ValueError(f"the price is not for one hour: {reprlib.repr(cell)}")
     return float(amounts.pop().replace(",", ""))
 
 

@@ -15,7 +15,7 @@ from runfare.collector.documents import load_json
 from runfare.collector.machines import Cloud
 from runfare.collector.parsing import dig, number, records, row, text
 from runfare.collector.scope import get_if_published, in_regions, joined, names_option
-from runfare.collector.source import Context, HttpError, Route, Source, SourceError
+from runfare.collector.source import Context, Route, Source, SourceError
 from runfare.collector.sources.aws_tables import REGION_NAMES, machine_of
 
 PRICES = "https://b0.p.awsstatic.com/pricing/2.0/meteredUnitMaps/ec2/USD/current/"
@@ -64,7 +64,7 @@ async def _published_region_names(context: Context) -> dict[str, str]:
     """For regions newer than the built-in table, which serves alone when AWS does not hand out the list."""
     try:
         locations = load_json(await context.http.get(LOCATIONS))
-    except HttpError:
+    except SourceError:
         return {}
     places = locations.items() if isinstance(locations, dict) else ()
     return {place["code"]: name for name, place in places if isinstance(dig(place, "code"), str)}

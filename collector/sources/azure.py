@@ -80,6 +80,8 @@ async def _all_pages(context: Context, skus: list[str]) -> list[Any]:
 
 
 def _items(page: object) -> list[Any]:
+    if dig(page, "BillingCurrency") not in (None, "USD"):
+        raise SourceError("the prices are not in dollars")
     return records(dig(page, "Items"), "prices")
 
 
@@ -88,8 +90,9 @@ def _in_force(items: list[Any], now: datetime) -> list[Any]:
     moment = f"{now:%Y-%m-%dT%H:%M:%SZ}"
     identity = ("armSkuName", "armRegionName", "productName", "meterName", "type", "reservationTerm")
     latest = {}
-    for item in sorted(items, key=_start):
-        if _start(item) <= moment <= str(dig(item, "effectiveEndDate") or moment):
+    # Spot prices end with their month. One that has ended stands until its successor is listed.
+    for item in sorted(items, key=lambda item: (moment <= str(dig(item, "effectiveEndDate") or moment), _start(item))):
+        if _start(item) <= moment:
             latest[tuple(str(dig(item, field)) for field in identity)] = item
     return list(latest.values())
 

@@ -38,7 +38,7 @@ async def fetch(context: Context) -> Listing:
 
 
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
-    page = without_footnote_marks(load_html(body))
+    page = _with_captions(without_footnote_marks(load_html(body)))
     rows = [found for title in strings_matching(page, _TITLE) for found in _rows(title)]
     if not rows:
         raise SourceError(f"the page{page_title(body)} has no prices under the title 'On-demand GPU instances'")
@@ -55,6 +55,15 @@ def parse(body: bytes, gpus: GpuCatalog) -> Listing:
                         COREWEAVE.offer(sku, machine, gpus, usd_per_hour=price, label=label, tier=tier, region=region)
                     )
     return listing
+
+
+def _with_captions(page: Tag) -> Tag:
+    """Where a price has no caption, its class is all that says which it is."""
+    for tier, name in zip(_TIERS, ("instance-price", "spot-price"), strict=True):
+        for price in page.find_all(class_=name):
+            if bare := re.fullmatch(r"(\$ ?[\d.,]+|N/A|)( ?/ ?Hour)?", words(price), re.IGNORECASE):
+                price.string = f"{tier} price: {bare[1]} / Hour"
+    return page
 
 
 def _rows(title: PageElement) -> Iterator[tuple[str | None, Tag]]:
@@ -92,7 +101,7 @@ def _hourly(line: Tag, tier: Tier) -> float | None:
 
 
 def _machine(line: Tag, label: str, gpus: GpuCatalog) -> Machine:
-    name = re.sub(r"\(.*\)", "", label).strip()  # a bracketed suffix describes system RAM
+    name = re.sub(r"[(\[].*[)\]]", "", label).strip()  # a bracketed suffix describes system RAM
     vram_gb = _figure(line, _VRAM_CAPTION)
     if re.fullmatch("(NVIDIA )?A100", name):
         name += " SXM"  # the page names no form factor, and CoreWeave's A100 nodes are HGX boards

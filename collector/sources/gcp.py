@@ -42,7 +42,8 @@ _MACHINE_NAME = re.compile(r"([a-z][a-z0-9]*-[a-z]+)-[a-z0-9-]+")
 
 Terms = tuple[Tier, int | None]
 ON_DEMAND: Terms = ("on-demand", None)
-# DWS columns are queued capacity, and flexible commitments cost more than resource ones: neither is read.
+# DWS columns are queued capacity, and flexible commitments cost more than resource ones.
+_NOT_READ = re.compile("dws|(compute )?flexible")
 _PRICE_HEADERS: dict[str, Terms] = {
     r"price|on[- ]demand|default": ON_DEMAND,
     r"(current )?(spot|preemptible)": ("spot", None),
@@ -57,12 +58,13 @@ async def fetch(context: Context) -> Listing:
 
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
     tables = [_cells(table) for table in without_footnote_marks(load_html(body)).find_all("table")]
-    priced = [rows for rows in tables if rows and _is_price_header(rows[0])]
+    headed = [(list(map(_header, rows[0])), rows[1:]) for rows in tables if rows]
+    priced = [(headers, rows) for headers, rows in headed if _is_price_header(headers)]
     if not priced:
         raise SourceError(f"the page{page_title(body)} has no table of machine types with prices in USD")
     listing = Listing()
-    for headers, *rows in priced:
-        _read_table([header.casefold() for header in headers], rows, gpus, listing)
+    for headers, rows in priced:
+        _read_table(headers, rows, gpus, listing)
     return listing
 
 
@@ -75,9 +77,16 @@ def _cells(table: Tag) -> list[list[str]]:
     return [[words(cell) for cell in child_tags(line)] for line in table.find_all("tr")]
 
 
+def _header(cell: str) -> str:
+    """Any header may be followed by the text of its tooltip."""
+    header = cell.casefold()
+    name = re.match(r"(machine type|components|gpu)s?\b(?! count| memory)", header)
+    return name[1] if name and "usd" not in header else header
+
+
 def _is_price_header(headers: list[str]) -> bool:
-    names = set(map(str.casefold, headers))
-    return "machine type" in names and bool(names & {"gpu", "components"}) and any("usd" in name for name in names)
+    has_prices = any("usd" in header and not _NOT_READ.match(header) for header in headers)
+    return has_prices and "machine type" in headers and ("gpu" in headers or "components" in headers)
 
 
 def _read_table(headers: list[str], rows: list[list[str]], gpus: GpuCatalog, listing: Listing) -> None:
@@ -121,7 +130,7 @@ def _price_columns(headers: list[str]) -> dict[str, Terms]:
 def _machine(sku: str, named: dict[str, str], gpus: GpuCatalog) -> Machine | None:
     """None for a share of one GPU."""
     parts = " ".join(named.values())
-    count = re.search(r"\bGPUs?: ?(\d[\d.]*)( ?/ ?\d+)?", parts)
+    count = re.search(r"\bGPU(?:s| count)?: ?(\d[\d.]*)( ?/ ?\d+)?", parts)
     if not count:
         raise ValueError("the row does not say how many GPUs the machine has")
     if count[2]:
@@ -138,7 +147,7 @@ def _machine(sku: str, named: dict[str, str], gpus: GpuCatalog) -> Machine | Non
 def _hourly(cell: str) -> float | None:
     if "$" not in cell:
         return None
-    tight = re.sub(r" (?=[./])|(?<=[./]) ", "", cell)  # the page has cells such as "$2 .0000/ 1 hour"
+    tight = re.sub(r" (?=[./])|(?<=[$./]) ", "", cell)  # the page has cells such as "$2 .0000/ 1 hour"
     if not re.fullmatch(r"\S+/(1 ?)?(hour|hr)", tight, re.IGNORECASE):
         raise ValueError(f"the price is not for one hour: {cell[:60]!r}")
     return dollars(tight)

@@ -48,8 +48,7 @@ def parse_page(body: bytes, gpus: GpuCatalog, known: Sequence[Offer] = ()) -> Li
     sizes = _sizes_by_panel(page)
     listing, sizes_read = Listing(), set()
     for table in page.find_all("table"):
-        panel = table.find_parent(role="tabpanel")
-        size = sizes.get(_panel_key(panel, sizes)) if panel else None
+        size = sizes.get(id(table.find_parent(role="tabpanel")))
         for cells in _rows(table):
             sizes_read.add(size)
             if not _NO_PUBLIC_PRICE.fullmatch(cells.get("price", "")):
@@ -58,37 +57,41 @@ def parse_page(body: bytes, gpus: GpuCatalog, known: Sequence[Offer] = ()) -> Li
                     listing.offers.append(offer)
     if not sizes_read:
         raise SourceError(f"found no price table in the page{page_title(body)}; it may be a login page, or redesigned")
-    if unread := set(sizes.values()) - sizes_read:
+    if unread := set(filter(None, map(_size, page.find_all(role="tab")))) - sizes_read:
         raise SourceError(f"the page was cut short or redesigned: its {max(unread)}x tab has no price table")
     return listing
 
 
-def _sizes_by_panel(page: "Tag") -> dict[str, int]:
-    """The GPU count is only in a tab's label. A panel names its tab, or the tab its panel."""
-    return {
-        str(link): int(size[1])
-        for tab in page.find_all(role="tab")
-        if (size := _SIZE_TAB.fullmatch(_words(tab)))
-        for link in (tab.get("id"), tab.get("aria-controls"))
-        if link
-    }
+def _sizes_by_panel(page: "Tag") -> dict[int, int | None]:
+    """The GPU count is only in a tab's label. Two groups of tabs may use the same ids, so the nearest above counts."""
+    by_link: dict[object, int | None] = {}
+    sizes = {}
+    for tag in page.find_all(role=["tab", "tabpanel"]):
+        links = [link for name in ("aria-labelledby", "id", "aria-controls") if (link := tag.get(name))]
+        if tag["role"] == "tab":
+            by_link |= dict.fromkeys(links, _size(tag))
+        else:
+            sizes[id(tag)] = next((by_link[link] for link in links if link in by_link), None)
+    return sizes
 
 
-def _panel_key(panel: "Tag", sizes: dict[str, int]) -> str:
-    tab = str(panel.get("aria-labelledby"))
-    return tab if tab in sizes else str(panel.get("id"))
+def _size(tab: "Tag") -> int | None:
+    label = _SIZE_TAB.fullmatch(_words(tab))
+    return int(label[1]) if label else None
 
 
 def _rows(table: "Tag") -> Iterator[Cells]:
-    lines = [list(map(_words, line.find_all(["th", "td"], recursive=False))) for line in table.find_all("tr")]
-    meanings = [_meaning(heading) for heading in lines[0]] if lines else []
-    if meanings.count("price") != 1:
-        return
-    for cells in filter(any, lines[1:]):
-        if len(cells) == len(meanings):
-            yield {"name": cells[0]} | {meaning: cell for meaning, cell in zip(meanings, cells, strict=True) if meaning}
-        elif len(cells) > 1:
-            yield {"name": cells[0]}  # out of line with the headings, so that no cell can be trusted
+    lines = [line.find_all(["th", "td"], recursive=False) for line in table.find_all("tr")]
+    has_head = bool(lines) and not any(cell.has_attr("data-label") for cell in lines[0] if "$" in cell.text)
+    headings = list(map(_words, lines.pop(0))) if has_head else []
+    for cells in lines:
+        meanings = list(map(_meaning, headings or [str(cell.get("data-label")) for cell in cells]))
+        texts = list(map(_words, cells))
+        if meanings.count("price") == 1 and len(cells) > 1 and any(texts):
+            name = next((_words(cell) for cell in cells if cell.name == "th"), texts[0])
+            # In a row that is out of line with the headings, no cell can be trusted.
+            named = zip(meanings, texts, strict=True) if len(cells) == len(meanings) else ()
+            yield {"name": name} | {meaning: cell for meaning, cell in named if meaning}
 
 
 def _meaning(heading: str) -> str | None:

@@ -86,16 +86,16 @@ def _alias(cloud: str, size: int) -> str:
     return cloud if size == 1 else f"{cloud}{size}"
 
 
-def _graphql_stock(entry: dict[str, Any], cloud: str, mixed_size: int | None) -> Stock:
+def _graphql_stock(entry: dict[str, Any], cloud: str, mixed_size: int) -> Stock:
     stock: Stock = {}
     for size in POD_SIZES:
         if _alias(cloud, size) in entry and (free := _has_stock(entry[_alias(cloud, size)])) is not None:
             stock[size] = free
     if isinstance(counts := dig(entry, cloud, "availableGpuCounts"), list) and counts:
         stock = {size: size in counts for size in POD_SIZES} | stock
-    if mixed_size and not stock:
+    if "lowestPrice" in entry and not stock:
         # An answer for both clouds at once settles a cloud's stock only when it is "none".
-        return {mixed_size: False if _has_stock(entry.get("lowestPrice", {})) is False else None}
+        return {mixed_size: False if _has_stock(entry["lowestPrice"]) is False else None}
     return stock
 
 
@@ -111,16 +111,16 @@ def _level(word: object) -> bool | None:
     return _STOCK_LEVELS.get(word.lower()) if isinstance(word, str) else None
 
 
-def _size_asked_of_both_clouds(entries: list[Any]) -> int | None:
-    """A plain `lowestPrice` does not name its pod size, but its price is that many times a GPU's."""
-    possible = None
+def _size_asked_of_both_clouds(entries: list[Any]) -> int:
+    """A plain `lowestPrice` does not name its pod size, but its price is that many times a GPU's. The default is 1."""
+    possible = set(POD_SIZES)
     for entry in entries:
         with suppress(ValueError):
             pod = number(dig(entry, "lowestPrice", "uninterruptablePrice"), "the pod's price")
             prices = [optional_number(entry.get(f"{cloud}Price"), "the price") or 0 for cloud in CLOUDS]
-            fitting = {size for size in POD_SIZES for price in prices if abs(pod - size * price) < 0.005}
-            possible = fitting if possible is None else possible & fitting
-    return possible.pop() if possible and len(possible) == 1 else None
+            fitting = {size for size in possible for price in prices if abs(pod - size * price) < 0.005}
+            possible = fitting or possible
+    return min(possible)
 
 
 def _data_centres(entry: dict[str, Any], size: int) -> dict[str, Stock]:

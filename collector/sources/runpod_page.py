@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from bs4 import Tag
 
 _PRODUCT = re.compile(r"(.+) GPU on Runpod", re.IGNORECASE)
-_VRAM = re.compile(r"\b(\d{1,4}) ?GB VRAM", re.IGNORECASE)
+_VRAM = re.compile(r"\b(\d{1,4}) ?GB (?:VRAM|HBM|GDDR)", re.IGNORECASE)
+_LIKE_A_GPU = re.compile(r"(?:NVIDIA |AMD |Tesla )?(?:RTX |[A-Z]{1,3}\d)")
 _NOT_OFFERED = {"", "-", "–", "—", "n/a"}
 
 
@@ -56,18 +57,34 @@ def _products(page: "Tag") -> Iterator[dict[str, Any]]:
 
 def _row_quotes(page: "Tag", listing: Listing) -> list[Quote]:
     quotes = []
-    for line in page.select(".gpu-pricing-row, .gpu_table-row") or page.select("[data-secure-cloud-price]"):
-        title = line.select_one(".gpu-pricing-row__model-wrapper, .gpu_name")
-        name = title.get_text(" ", strip=True) if title else next(line.stripped_strings, "")
-        vram = _VRAM.search(line.get_text(" ", strip=True))
-        for cloud in CLOUDS:
-            attribute = f"data-{cloud}-cloud-price"
-            holder = line if line.has_attr(attribute) else line.select_one(f"[{attribute}]")
-            if holder and (price := str(holder[attribute]).strip()).lower() not in _NOT_OFFERED:
-                with row(listing, f"{name} ({cloud})"):
+    for cloud in CLOUDS:
+        attribute = next((name for name in _price_attributes(cloud) if page.find(True, attrs={name: True})), "")
+        for holder in page.find_all(True, attrs={attribute: True}):
+            price = str(holder[attribute]).strip()
+            if price.lower() not in _NOT_OFFERED:
+                name, vram_gb = _gpu_beside(holder, attribute)
+                with row(listing, f"{name or price} ({cloud})"):
                     label = text(name, "the GPU's name")
-                    quotes += _quotes(label, label, cloud, price.removeprefix("$"), float(vram[1]) if vram else None)
+                    quotes += _quotes(label, label, cloud, price.removeprefix("$"), vram_gb)
     return quotes
+
+
+def _price_attributes(cloud: str) -> tuple[str, ...]:
+    return f"data-{cloud}-cloud-price", f"data-{cloud}"
+
+
+def _gpu_beside(holder: "Tag", attribute: str) -> tuple[str, float | None]:
+    """The name and memory in the smallest element around a price that names a GPU, and has no other such price."""
+    for line in (holder, *holder.parents):
+        prices = [tag[attribute] for tag in line.find_all(True, attrs={attribute: True}, limit=3)]
+        if len(prices) > 2 or prices[:1] != prices[-1:]:  # a row may repeat its price for narrow screens
+            break
+        title = line.select_one(".gpu-pricing-row__model-wrapper, .gpu_name")
+        names = [title.get_text(" ", strip=True)] if title else filter(_LIKE_A_GPU.match, line.stripped_strings)
+        for name in names:
+            vram = _VRAM.search(line.get_text(" ", strip=True))
+            return name, float(vram[1]) if vram else None
+    return "", None
 
 
 def _quotes(name: str, label: str, cloud: str, price: object, vram_gb: float | None) -> list[Quote]:

@@ -30,7 +30,7 @@ async def _fetch_cloud(context: Context, root: str, cloud: str, clouds: tuple[st
     body = await get_if_published(context, f"{root}/{cloud}/vms.csv", is_its)
     if body is None:
         return Listing(rejected=[Rejection(cloud, "the catalog has no such file")])
-    listing = parse(body, context.gpus)
+    listing = parse(body, context.gpus, cloud)
     if not listing.offers:
         raise SourceError(f"the catalog's file of {cloud} gives no offer")
     offers = [offer for offer in listing.offers if is_its(offer) and offer.provider not in BUILT_IN]

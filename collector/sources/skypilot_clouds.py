@@ -68,6 +68,7 @@ SHADEFORM = Dialect(
     memory="GB",
     lists_stock=True,
 )
+UNKNOWN = Dialect(cloud=_listed("unknown"), instance_type="")
 DIALECTS = (
     GCP,
     SHADEFORM,

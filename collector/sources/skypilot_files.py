@@ -14,7 +14,7 @@ from runfare.collector.documents import check_size, page_title
 from runfare.collector.machines import Machine
 from runfare.collector.parsing import number, optional_number, row, text, whole
 from runfare.collector.source import SourceError
-from runfare.collector.sources.skypilot_clouds import DIALECTS, GCP, SHADEFORM, SHADEFORM_NAMES, Dialect
+from runfare.collector.sources.skypilot_clouds import DIALECTS, GCP, SHADEFORM, SHADEFORM_NAMES, UNKNOWN, Dialect
 
 Record = dict[str, str]
 
@@ -29,11 +29,12 @@ GCP_HOSTS = {
 }
 
 
-def parse(body: bytes, gpus: GpuCatalog) -> Listing:
+def parse(body: bytes, gpus: GpuCatalog, cloud: str | None = None) -> Listing:
+    """`cloud` is the one whose file was asked for, where that is known."""
     listing = Listing()
     records = _records(body, listing)
     with_gpus = [each for each in records if each["AcceleratorName"] and not each["AcceleratorName"].startswith("tpu")]
-    dialect = _dialect(with_gpus)
+    dialect = _dialect(with_gpus, cloud)
     hosts = {(each["InstanceType"], _zone(each)): each for each in records if not each["AcceleratorName"]}
     columns: dict[Tier, str] = {dialect.tier: "Price", "spot": "SpotPrice"}
     for record in with_gpus:
@@ -66,14 +67,13 @@ def _records(body: bytes, listing: Listing) -> list[Record]:
     return records
 
 
-def _dialect(records: list[Record]) -> Dialect:
+def _dialect(records: list[Record], cloud: str | None) -> Dialect:
     """A file does not name its cloud, but each cloud names its instances in its own way."""
     names = [record["InstanceType"] for record in records]
     for dialect in DIALECTS:
         if 2 * sum(1 for name in names if re.fullmatch(dialect.instance_type, name[:100])) > len(names):
             return dialect
-    known = ", ".join(sorted(dialect.cloud.provider for dialect in DIALECTS))
-    raise SourceError(f"the file lists no GPU instances of a cloud that runfare can read ({known})")
+    return next((dialect for dialect in DIALECTS if dialect.cloud.provider == cloud), UNKNOWN)
 
 
 def _zone(record: Record) -> str:

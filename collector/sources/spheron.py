@@ -45,9 +45,11 @@ async def _all_groups(context: Context) -> list[Any]:
             raise SourceError(f"the paging loops: page {page} repeats another")
         groups |= arrived
         pages, total = max(pages, _stated(document, "totalPages")), _stated(document, "total")
-        is_last = page >= pages if pages else len(groups) >= total
+        # The contract leaves open whether `total` counts groups or offers.
+        is_whole = len(groups) >= total or sum(map(len, map(_offer_ids, groups.values()))) == total
+        is_last = page >= pages if pages else is_whole
         # Groups are sorted by price, so one can slip between two pages while they are being read.
-        if (not arrived and (page > 1 or not is_last)) or (is_last and page > 1 and len(groups) < total):
+        if (not arrived and (page > 1 or not is_last)) or (is_last and page > 1 and not is_whole):
             raise SourceError(f"the listing is cut short at page {page}, after {len(groups)} GPU groups")
         if is_last:
             return list(groups.values())
@@ -65,9 +67,12 @@ def _stated(document: object, key: str) -> int:
 
 
 def _identity(group: object) -> str:
+    return repr([dig(group, "gpuType"), dig(group, "displayName"), _offer_ids(group)])
+
+
+def _offer_ids(group: object) -> list[str]:
     offers = dig(group, "offers")
-    ids = sorted(str(dig(offer, "offerId")) for offer in offers) if isinstance(offers, list) else None
-    return repr([dig(group, "gpuType"), dig(group, "displayName"), ids])
+    return sorted(str(dig(offer, "offerId")) for offer in offers) if isinstance(offers, list) else []
 
 
 def _listing(groups: list[Any], gpus: GpuCatalog) -> Listing:
@@ -93,7 +98,7 @@ def _offers(entry: dict[str, Any], sku: str, group: object, gpus: GpuCatalog) ->
     count = whole(entry.get("gpuCount"), "the GPU count")
     if count == 0:
         return []
-    kind = text(entry.get("instanceType"), "instanceType").upper()
+    kind = text(entry.get("instanceType") or _kind_in_id(entry["offerId"]), "instanceType").upper()
     if kind not in _TIERS:
         raise ValueError(f"unknown instanceType {kind}")
     vram_gb = optional_number(entry.get("gpu_memory"), "the GPU memory") or None
@@ -121,11 +126,15 @@ def _offers(entry: dict[str, Any], sku: str, group: object, gpus: GpuCatalog) ->
     return [replace(offer, region=region) for region in _regions(entry)] or [offer]
 
 
+def _kind_in_id(offer_id: str) -> str:
+    return "SPOT" if re.search(r"(?<![a-z])spot(?![a-z])", offer_id.lower()) else "DEDICATED"
+
+
 def _identify(group: str, offer_id: str, vram_gb: float | None, gpus: GpuCatalog) -> tuple[str, str | None]:
     """The label and the GPU. Groups mislabel their offers, and the supplier's own id often says how."""
     name, hint = group.replace("_", " "), offer_id.upper()
     # One supplier's ids start with the GPU and mark 80 GB cards; the rest are likely 40 GB cards shown as 80.
-    if "A100" in name and "80G" in name and re.search(r"^A100(?!.*80G)|40G|\.40S", hint):
+    if "A100" in name and ("80G" in name or vram_gb == 80) and re.search(r"^A100(?!.*80G)|40G|\.40S", hint):
         label = f"{group} (memory unconfirmed)"
         return label, gpus.user_match(label)
     if re.search(r"SXM|DGX|HGX", hint):

@@ -79,3 +79,7 @@ def test_losing_a_file_that_gave_offers_is_an_outage_and_not_a_delisting(serve, 
 
 def test_a_misspelt_region_is_named(serve, tmp_path):
     assert "did you mean 'us-east-1'" in collect_one("aws", serve(files()), tmp_path, regions=("us-east1",)).error
+
+
+def test_an_unreadable_list_of_regions_costs_nothing(serve, tmp_path):
+    assert collect_one("aws", serve(files(locations=b"<html>Moved")), tmp_path).outcome == "ok"

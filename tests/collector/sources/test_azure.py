@@ -96,3 +96,23 @@ def test_a_link_to_another_host_is_not_followed():
     with pytest.raises(SourceError, match="does not lead to"):
         asyncio.run(azure.fetch(context))
     assert len(asked) == 1
+
+
+def test_a_price_that_has_ended_stands_only_until_another_is_listed(serve, tmp_path):
+    ended = ON_DEMAND | {"retailPrice": 50, "effectiveStartDate": "2025-01-01", "effectiveEndDate": "2025-01-31"}
+    lasting = ON_DEMAND | {"effectiveStartDate": "2024-01-01"}
+    for items, price in (([ended], 50), ([ended, lasting], 96)):
+        assert fields(collect_one("azure", serve(azure_pages(items)), tmp_path), "usd_per_hour") == [(price,)]
+
+
+def test_a_reply_in_another_currency_fails():
+    with pytest.raises(SourceError, match="not in dollars"):
+        parse("azure", json.dumps({"BillingCurrency": "EUR", "Items": ITEMS}).encode())
+
+
+def test_a_stand_ins_own_link_is_followed_as_given(serve, tmp_path):
+    def pages(request):
+        return {"Items": [], "NextPageLink": f"{server.url}/azure/more"}
+
+    server = serve({"/azure/api/retail/prices": pages, "/azure/more": REPLY})
+    assert len(collect_one("azure", SimpleNamespace(url=f"{server.url}/azure"), tmp_path).offers) == 5

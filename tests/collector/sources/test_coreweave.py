@@ -42,3 +42,10 @@ def test_a_price_in_another_unit_is_rejected():
 def test_a_page_that_lost_its_meaning_fails(old, new):
     with pytest.raises(SourceError):
         parse("coreweave", PAGE.replace(old, new))
+
+
+def test_prices_without_captions_are_known_by_class_and_a_suffix_is_not_the_gpus():
+    page = b"""<h2>On-demand GPU instances</h2><div><h3>NVIDIA A100 [48 GB]</h3><p>8</p><p>GPU Count</p><p>80</p>
+        <p>VRAM</p><p class="inference-price">$3</p><p class="instance-price">$24</p>
+        <p class="spot-price">N/A</p></div>"""
+    assert fields(parse("coreweave", page), "gpu", "tier", "usd_per_hour") == [("A100-SXM-80GB", "on-demand", 24)]

@@ -42,3 +42,22 @@ def test_a_price_in_another_unit_or_column_is_rejected(old, new, reason):
 def test_headers_that_lost_their_meaning_fail_the_page(old, new):
     with pytest.raises(SourceError, match="machine types"):
         parse("gcp", PAGE.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        PAGE.replace(b"$", b"$&nbsp;"),
+        PAGE.replace(b"Machine type", b"Machine type <i>info</i>"),
+        PAGE
+        + b"<table><tr><th>Machine type<th>GPU<th>DWS price (USD)<tr><td>a3-highgpu-8g<td>H100<td>$9 / 1 hour</table>",
+    ],
+    ids=["spaced", "tooltip", "queued-only table"],
+)
+def test_harmless_changes_to_the_page_change_no_offer(page):
+    assert parse("gcp", page) == parse("gcp", PAGE)
+
+
+def test_a_page_that_ends_inside_a_table_fails():
+    with pytest.raises(SourceError, match="cut short"):
+        parse("gcp", b"<!doctype html>" + PAGE[: PAGE.rindex(b"<tr")])

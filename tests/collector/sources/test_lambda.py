@@ -75,7 +75,9 @@ def test_a_cluster_is_one_reserved_offer_with_its_shortest_term():
     assert (large.gpu_count, large.term_months) == (256, 3)
 
 
-@pytest.mark.parametrize("cell", [b"<td>$2.90 $3.40</td>", b"<td>$0</td>", b"<td></td>", b"<td>$1</td><td>$2.90</td>"])
+@pytest.mark.parametrize(
+    "cell", [b"<td>$2.90 $3.40</td>", b"<td>$2,117/mo</td>", b"<td>$0</td>", b"<td></td>", b"<td>$1</td><td>$2.90</td>"]
+)
 def test_a_price_that_is_unclear_costs_only_its_row(cell):
     listing = parse("lambda", PAGE.replace(b"<td>$2.90</td>", cell))
     assert (len(listing.offers), [rejection.row for rejection in listing.rejected]) == (5, ["8x NVIDIA A100 SXM"])
@@ -136,3 +138,39 @@ def test_the_addresses_are_options(cloud, collector):
     options = {"api_url": cloud.url + API, "page_url": cloud.url + "/pricing"}
     collection = collector("lambda", api_key=KEY, options=options)()
     assert (collection.route, collection.error) == ("api", None)
+
+
+def test_a_size_that_only_the_page_lists_cannot_win_while_the_page_stands_in(cloud, collector, tmp_path):
+    collect = collector("lambda", base_url=cloud.url, api_key=KEY)
+    size = cloud.types.pop("gpu_8x_h100_sxm5")
+    collect()
+    cloud.types["gpu_8x_h100_sxm5"] = size
+    cloud.outage[API] = Reply(b"", 500)
+    for _ in range(2):
+        assert [offer.sku for offer in collect(stale=True).offers if offer.suspect] == ["gpu_8x_h100_sxm5"]
+    SourceFolder(tmp_path, "lambda").note_served("stock", datetime.now(UTC) - timedelta(days=8))
+    assert not any(offer.suspect for offer in collect().offers)
+
+
+def test_without_a_key_a_new_size_on_the_page_counts_at_once(cloud, collector):
+    collect = collector("lambda", base_url=cloud.url)
+    size = cloud.types.pop("gpu_8x_h100_sxm5")
+    collect()
+    cloud.types["gpu_8x_h100_sxm5"] = size
+    assert [offer.suspect for offer in collect().offers if offer.sku == "gpu_8x_h100_sxm5"] == [None]
+
+
+def test_a_group_of_tabs_that_reuses_ids_does_not_take_the_others_sizes():
+    clusters = """<button role="tab" id="a">NVIDIA H100</button><div role="tabpanel" aria-labelledby="a"><table>
+        <tr><th>Plan<th>Price/GPU/hr<tr><th>NVIDIA H100 SXM<td>$1.00</table></div>"""
+    for body in (clusters.encode() + PAGE, PAGE + clusters.encode()):
+        listing = parse("lambda", body)
+        assert listing.offers == parse("lambda", PAGE).offers
+        assert "no tab says" in listing.rejected[0].reason
+
+
+def test_cells_are_known_by_their_labels_where_a_table_has_no_head():
+    body = b"""<button role="tab" id="a">2x</button><div role="tabpanel" aria-labelledby="a"><table><tr>
+        <td data-label="PRICE/GPU/HR*">$2.00<td data-label="VRAM/GPU">40 GB<th>NVIDIA A100 PCIe</table></div>"""
+    [offer] = parse("lambda", body).offers
+    assert (offer.gpu, offer.usd_per_hour) == ("A100-PCIE-40GB", 4)

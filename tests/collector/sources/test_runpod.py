@@ -183,3 +183,24 @@ def test_a_route_that_hangs_leaves_time_for_the_next(runpod, collector):
     collection = collector("runpod", base_url=runpod.url, timeout=timedelta(seconds=3))()
     released.set()
     assert collection.route == "page" and "graphql: timed out" in collection.error
+
+
+@pytest.mark.parametrize("attribute", ["data-secure-cloud-price", "data-secure"])
+def test_rows_are_read_without_their_classes(attribute):
+    lines = [("H100 SXM", 80, 3), ("", 48, 1), ("A100 SXM", 80, 2)]
+    page = "".join(
+        f"<a><p>New</p><p>{gpu}</p><p>{gb} GB VRAM</p><b {attribute}='{usd}'>0</b></a>" for gpu, gb, usd in lines
+    )
+    listing = parse("runpod", page.encode())
+    assert [(o.gpu, o.vram_gb, o.usd_per_hour) for o in listing.offers] == [
+        ("H100-SXM", 80, 3),
+        ("A100-SXM-80GB", 80, 2),
+    ]
+    assert [rejection.reason for rejection in listing.rejected] == ["the GPU's name is missing"]
+
+
+def test_a_reply_in_which_everything_is_sold_out_is_not_taken_for_unknown_stock():
+    entry = {"id": H100, "securePrice": 3, "secureCloud": True, "communityCloud": False, "maxGpuCount": 2}
+    entry["lowestPrice"] = {"stockStatus": None, "uninterruptablePrice": None}
+    listing = parse("runpod", json.dumps({"data": {"gpuTypes": [entry]}}).encode())
+    assert stock(listing.offers, H100) == {1: False, 2: False}

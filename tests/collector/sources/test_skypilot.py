@@ -70,7 +70,7 @@ def test_a_file_is_read_by_the_habits_of_its_cloud(row, expected):
 
 @pytest.mark.parametrize(
     ("body", "said"),
-    [(one_row("big-one", "H100", 1, 80), "can read"), (VERDA[:-20], "cut short"), (b"<html>Sign in", "no column")],
+    [(VERDA[:-20], "cut short"), (b"<html>Sign in", "no column")],
 )
 def test_a_file_that_cannot_be_trusted_fails(body, said):
     with pytest.raises(SourceError, match=said):
@@ -106,3 +106,10 @@ def test_a_cloud_whose_file_is_wrong_cannot_be_asked_for(serve, tmp_path):
     server = serve(skypilot_files(gcp=GCP))
     assert "choose from verda, shadeform" in collect_one("skypilot", server, tmp_path, clouds=("gcp",)).error
     assert not server.requests
+
+
+def test_unfamiliar_instance_names_belong_to_the_cloud_asked_for_or_else_to_none(serve, tmp_path):
+    body = one_row("big-one", "H100", 1, 81920)
+    assert fields(parse("skypilot", body), "provider", "gpu") == [("unknown", None)]
+    collection = collect_one("skypilot", serve(skypilot_files(verda=body)), tmp_path)
+    assert fields(collection, "provider", "gpu") == [("verda", "H100-SXM")]

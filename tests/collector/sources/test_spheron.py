@@ -55,6 +55,7 @@ def test_tiers_regions_stock_and_billing():
         ("A100_80G_PCIE", "node_DGX_A100", 80, "A100-SXM-80GB"),
         ("A100 80G SXM4", "A100_sxm4_80Gx2_here", 80, "A100-SXM-80GB"),
         ("A100 80G SXM4", "A100_sxm4x2_here", 80, None),
+        ("A100 SXM4", "A100_sxm4x2_here", 80, None),
         ("A100 80G PCIe", "A100x2_here", 80, None),
         ("A100_80G_NVL", "node", 80, "A100-PCIE-80GB"),
         ("H100 NVL", "node-NVLink", 80, "H100-PCIE"),
@@ -120,3 +121,14 @@ def test_a_shrunken_listing_is_stored_the_third_time(spheron, collector):
     collect()
     spheron.offers = {"h200-8": spheron.offers["h200-8"]}
     assert [(collect().outcome, len(collect.stored())) for _ in range(3)] == [("held", 5), ("held", 5), ("ok", 1)]
+
+
+def test_without_an_instance_type_the_id_tells_spot_from_on_demand():
+    ids = ["a::spot", "a_spot", "a-spot__north", "a-hotspot"]
+    offers = parse_group("L40S", *({"offerId": name, "instanceType": None} for name in ids)).offers
+    assert [offer.tier for offer in offers] == ["spot", "spot", "spot", "on-demand"]
+
+
+def test_a_total_that_counts_offers_is_no_sign_of_a_missing_page(spheron, collector):
+    spheron.outage["*"] = lambda request: spheron.page(request) | {"total": len(spheron.offers)}
+    assert len(collector("spheron", base_url=spheron.url)().offers) == 5
