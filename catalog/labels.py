@@ -91,7 +91,7 @@ def has_memory(gpu: Gpu, gb: float) -> bool:
 
 def count_in(label: str) -> int | None:
     """The 8 of `8x H100`."""
-    reading = read_label(label, _models())
+    reading = None if label in built_in_gpus() else read_label(label, _models())
     return reading.count if reading else None
 
 
@@ -102,6 +102,8 @@ def _reported_gb(vram: float | None) -> float | None:
 
 
 def _built_in_match(label: str, reported_gb: float | None) -> str | None:
+    if label in built_in_gpus() and not reported_gb:
+        return label
     gpus = _candidates(label)
     if reported_gb:
         # GeForce cards get rebuilt with more memory. The chip is the same, and memory fit takes the lower figure.

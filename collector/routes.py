@@ -9,7 +9,7 @@ from functools import cache
 from runfare.catalog.collection import Collection, Listing, Outcome
 from runfare.catalog.offer import Offer
 from runfare.collector.belief import doubt_about_size, require_offers, still_sold_out, unconfirmed_if_new
-from runfare.collector.files.duplicates import one_per_key
+from runfare.collector.duplicates import one_per_key
 from runfare.collector.folder import SourceFolder
 from runfare.collector.http_cache import ReplyCache
 from runfare.collector.http_fetcher import HttpFetcher

@@ -69,9 +69,12 @@ def grid_under_header(
     headers = list(map(header_name, header))
     width = len(headers)
     named_width = max((position for position, name in enumerate(headers, 1) if name), default=0)
+    rows, numbers = rows[start + 1 :], numbers[start + 1 :]
+    if width == named_width and _are_all_data(rows, header):
+        return Grid(headers=headers, rows=list(rows), numbers=numbers, unit=unit, delimiter=delimiter)
     kept: list[int] = []
     grid = Grid(headers=headers, rows=[], numbers=kept, unit=unit, delimiter=delimiter)
-    for row, number in zip(rows[start + 1 :], numbers[start + 1 :], strict=True):
+    for row, number in zip(rows, numbers, strict=True):
         if not len(row) == width == named_width:
             spills = len(row) > width or _is_filled(row[named_width:])
             if _is_filled(row[width:]) or (spills and delimiter == "," and _may_hold_split_decimal(row)):
@@ -85,6 +88,14 @@ def grid_under_header(
     return grid
 
 
+def _are_all_data(rows: Sequence[Sequence[Cell]], header: Sequence[Cell]) -> bool:
+    """Spares a large, tidy file the look at each row."""
+    if not header or set(map(len, rows)) != {len(header)}:
+        return False
+    first_cells = {row[0] for row in rows}
+    return header[0] not in first_cells and all(_is_filled([cell]) for cell in first_cells)
+
+
 def _may_hold_split_decimal(row: Sequence[Cell]) -> bool:
     """An unquoted 2,49 moves each later cell one column on, which an empty last cell would hide."""
     line = f",{','.join(map(str, row))},"
@@ -92,7 +103,4 @@ def _may_hold_split_decimal(row: Sequence[Cell]) -> bool:
 
 
 def _is_filled(row: Sequence[Cell]) -> bool:
-    for cell in row:  # noqa: SIM110 - a generator would cost a tenth of the time of reading a large file
-        if not isinstance(cell, str) or cell.strip(" \t\n\xa0\u200b\u3000-:=`"):
-            return True
-    return False
+    return any(not isinstance(cell, str) or cell.strip(" \t\n\xa0\u200b\u3000-:=`") for cell in row)

@@ -15,9 +15,9 @@ from runfare.catalog.collection import Rejection
 from runfare.catalog.errors import InputError
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, OfferKey
+from runfare.collector.duplicates import one_per_key
 from runfare.collector.files.column_reader import ColumnReader
 from runfare.collector.files.columns import is_price_column, price_columns
-from runfare.collector.files.duplicates import one_per_key
 from runfare.collector.files.grid import Grid
 from runfare.collector.files.rows import read_offers
 from runfare.collector.files.table import read_grid

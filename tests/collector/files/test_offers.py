@@ -11,7 +11,7 @@ from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
-from runfare.collector.files.duplicates import one_per_key
+from runfare.collector.duplicates import one_per_key
 from tests.support.paths import shared
 from tests.support.price_files import history_of, listing_of, one_row
 
