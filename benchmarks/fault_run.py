@@ -27,7 +27,7 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
-    logging.getLogger("mail.log").setLevel(logging.ERROR)  # aiosmtpd warns of itself at every login
+    logging.getLogger("mail.log").setLevel(logging.CRITICAL)  # aiosmtpd logs each login, and each killed client
     parts = options.parts or list(PARTS)
     if "disk" in parts:
         disk.restart_with_private_mounts(["-m", "benchmarks.fault_run", *sys.argv[1:]])

@@ -40,7 +40,7 @@ class Daemon:
         """Until SIGTERM or SIGINT. Returns whether every thread has ended; any other has nothing to lose."""
         self._follow_address()
         settings = self._app.settings
-        log.info("started with %d sources and %d workloads", len(settings.sources), len(settings.workloads))
+        log.info("started; sources: %s; workloads: %d", ", ".join(settings.sources), len(settings.workloads))
         self._timetable.start()
         try:
             self._watch()
