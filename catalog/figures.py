@@ -1,5 +1,7 @@
 """Numbers as people read them."""
 
+from runfare.catalog.offer import HOURS_PER_MONTH
+
 
 def usd(amount: float) -> str:
     """Whole dollars for large sums, cents for small ones, and three digits below a dime."""
@@ -18,6 +20,11 @@ def duration(hours: float) -> str:
         return f"{hours:.1f} h"
     days = hours / 24
     return f"{days:.1f} days" if days < 100 else f"{days:,.0f} days"
+
+
+def term(months: float) -> str:
+    amount, unit = (round(months * HOURS_PER_MONTH / 24), "day") if months < 1 else (months, "month")
+    return f"{amount:g} {unit}{'' if amount == 1 else 's'}" if amount else duration(months * HOURS_PER_MONTH)
 
 
 def count(amount: float) -> str:

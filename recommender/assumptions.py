@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runfare.catalog.figures import count, duration, percent, usd
+from runfare.catalog.figures import count, duration, percent, term, usd
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
 
@@ -54,8 +54,12 @@ def _spot(workload: Workload) -> str:
 def _bill(workload: Workload, winner: Plan | None) -> Iterator[str]:
     if winner and winner.term_months and workload.kind == "training":
         paid = f"shared by {workload.runs_per_month:g} runs a month" if workload.spread_commitment else "paid in full"
-        yield f"The commitment of {winner.term_months:.3g} month(s) is {paid}."
+        yield f"The commitment of {term(winner.term_months)} is {paid}."
     if winner and winner.nodes > 1:
         yield "The instances share a fast network. Scaling between servers is the least tested part of the model."
-    disk = f"{workload.disk_gb:,.0f} GB of disk is included" if workload.disk_gb else "Disk is left out (disk_gb)"
+    disk = (
+        f"{workload.disk_gb:,.0f} GB of disk is counted, where a price is known"
+        if workload.disk_gb
+        else "Disk is left out (disk_gb)"
+    )
     yield f"{disk}. Tax and data transfer are left out."

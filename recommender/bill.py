@@ -46,6 +46,11 @@ def rented_hours(workload: Workload, train_hours: float, *, spot_instances: int)
     return startup + train_hours * retries * math.exp(min(rate * startup, _HOPELESS))
 
 
+def monthly_usd(runs: float, invoice_usd: float, hours: float, usd_per_hour: float, disk_usd: float) -> float:
+    """A month of runs. One commitment serves run after run, so it costs no more than holding the machines."""
+    return min(runs * invoice_usd, max(HOURS_PER_MONTH, runs * hours) * usd_per_hour + runs * disk_usd)
+
+
 def wait_usd(workload: Workload, hours: float) -> float:
     return hours / 24 * workload.wait_usd_per_day
 

@@ -1,10 +1,13 @@
 """What a person should know before spending money on the winner."""
 
+import math
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
-from runfare.catalog.figures import duration, usd
+from runfare.catalog.figures import duration, term, usd
+from runfare.catalog.offer import HOURS_PER_MONTH
+from runfare.catalog.text import did_you_mean
 from runfare.recommender.market import Market
+from runfare.recommender.performance.frameworks import framework_class
 from runfare.recommender.plan import Plan
 from runfare.recommender.sizing import Sizer
 from runfare.recommender.workload import Workload
@@ -12,11 +15,13 @@ from runfare.recommender.workload import Workload
 _LONG_RUN_HOURS = 14 * 24
 
 
-def cautions(sizer: Sizer, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market, now: datetime) -> list[str]:
-    found = [*_impossible_measurements(sizer), *_absent_providers(sizer.workload, market)]
+def cautions(sizer: Sizer, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market) -> list[str]:
+    workload = sizer.workload
+    found = [*workload.notes, *_impossible_measurements(sizer), *_unknown_names(workload, market)]
     if plans:
         found += _about_the_offer(plans[0], market)
-        found += _about_the_run(sizer.workload, plans[0], frontier, now)
+        found += _about_the_bill(workload, plans[0])
+        found += _about_the_run(workload, plans[0], frontier)
         found += _fp8_dependence(plans)
     return found
 
@@ -32,11 +37,17 @@ def _impossible_measurements(sizer: Sizer) -> Iterator[str]:
             )
 
 
-def _absent_providers(workload: Workload, market: Market) -> Iterator[str]:
-    if workload.providers and market.offers:
-        listed = {offer.provider for offer in market.offers}
-        if absent := [name for name in workload.providers if name not in listed]:
-            yield f"There are no prices from {', '.join(absent)}, named in providers."
+def _unknown_names(workload: Workload, market: Market) -> Iterator[str]:
+    listed = (
+        {shelf[0].provider for shelf in market.shelves} if workload.providers or workload.exclude_providers else set()
+    )
+    for key, names in {"providers": workload.providers, "exclude_providers": workload.exclude_providers}.items():
+        for name in names:
+            if listed and name not in listed:
+                yield f"There are no prices from {name!r}, named in {key}{did_you_mean(name, listed) or '.'}"
+    framework = workload.job and workload.job.framework
+    if framework and framework_class(framework) is None and not workload.measured_only:
+        yield f"The framework {framework!r} is not known, so it is taken as typical, with a wide range."
 
 
 def _about_the_offer(winner: Plan, market: Market) -> Iterator[str]:
@@ -54,16 +65,25 @@ def _about_the_offer(winner: Plan, market: Market) -> Iterator[str]:
         )
     if winner.second_hand:
         yield f"The price of {winner.name} is second-hand, from a catalog and not from the provider."
-    if winner.tier == "reserved" and winner.term_months is None:
+
+
+def _about_the_bill(workload: Workload, winner: Plan) -> Iterator[str]:
+    if winner.term_months and winner.commitment_usd:
+        yield f"The winner commits you for {term(winner.term_months)}, to {usd(winner.commitment_usd)} in all."
+        machines = (workload.runs_per_month or 0) * winner.hours / HOURS_PER_MONTH
+        if machines > 1:
+            yield f"{workload.runs_per_month:g} runs a month need {math.ceil(machines)} such commitments side by side."
+    elif winner.tier == "reserved":
         yield "The winning reserved price names no term, so the bill leaves out any commitment."
-
-
-def _about_the_run(workload: Workload, winner: Plan, frontier: Sequence[Plan], now: datetime) -> Iterator[str]:
+    if workload.disk_gb and not winner.disk_usd:
+        yield f"Nothing is charged for the disk: {winner.provider} includes that much, or gives no price for it."
     if winner.over_budget and workload.budget_usd is not None:
         yield f"The invoice of {usd(winner.invoice_usd)} is over the budget of {usd(workload.budget_usd)}."
-    allowed = workload.hours_allowed(now)
-    if allowed is not None and winner.hours_high > allowed:
-        safe = [plan for plan in frontier if plan.hours_high <= allowed]
+
+
+def _about_the_run(workload: Workload, winner: Plan, frontier: Sequence[Plan]) -> Iterator[str]:
+    if winner.may_miss_deadline:
+        safe = [plan for plan in frontier if not plan.may_miss_deadline]
         instead = f" {safe[-1].with_figures} leaves room." if safe else ""
         yield f"The run may take up to {duration(winner.hours_high)}, which would miss the deadline.{instead}"
     if workload.kind == "inference":

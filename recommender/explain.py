@@ -31,7 +31,7 @@ def explain(planner: Planner, ranking: Ranking, market: Market, now: datetime, p
         wait_switches=_wait_switches(ranking.frontier),
         savings=savings,
         fallback=ranking.fallback,
-        owning=compare_owning(planner.sizer, winner, market.gpus),
+        owning=compare_owning(planner.sizer, winner, market.gpus, now),
         standing=_standing(winner, past, now),
         assumptions=assumptions(planner.workload, winner, spot_suggested=any(s.option == "spot" for s in savings)),
     )
@@ -70,7 +70,8 @@ def _crossing(slower: Plan, faster: Plan) -> float:
 def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datetime) -> list[Saving]:
     workload, winner = planner.workload, plans[0]
     found = {}
-    if not workload.fp8 and (workload.job or any(m.precision == "fp8" for m in workload.measured)):
+    usual_with_fp8 = workload.job and workload.job.method != "qlora"  # few trainers join 4-bit weights with FP8
+    if not workload.fp8 and (usual_with_fp8 or any(m.precision == "fp8" for m in workload.measured)):
         hopeful = _fp8_candidates(workload, plans, market)
         best = planner.best_for(replace(workload, fp8=True, gpus=hopeful), market, now) if hopeful else []
         found["fp8"] = [plan for plan in best if plan.precision == "fp8"]

@@ -35,6 +35,7 @@ class Owning(Struct, frozen=True, kw_only=True):
     gpu: str
     gpu_count: int
     run_hours: float
+    misses_deadline: bool
     kwh_per_run: float
     power_usd_per_run: float
     first_run_usd: float  # the purchase and one run's power

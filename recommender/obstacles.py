@@ -30,9 +30,9 @@ _EXCLUDED_TIER = Blocked("tier", "tier left out by tiers")
 class Screen:
     def __init__(self, workload: Workload, sizer: Sizer, runs: RunCache, market: Market, now: datetime) -> None:
         self.workload, self.now = workload, now
-        self._sizer, self._runs, self._market = sizer, runs, market
+        self._sizer, self._runs, self.market = sizer, runs, market
         allowed = workload.hours_allowed(now)
-        self._hours_allowed = math.inf if allowed is None else allowed
+        self.hours_allowed = math.inf if allowed is None else allowed
         self._minds_the_seller = bool(
             workload.providers or workload.exclude_providers or workload.regions or workload.stock == "confirmed"
         )
@@ -58,20 +58,20 @@ class Screen:
         key = (offer.gpu, offer.vram_gb, offer.gpu_count, offer.min_nodes, offer.max_nodes, spot)
         runs = self._runs.get(key)
         if runs is None:
-            gpu = self._market.gpus[offer.gpu or ""]
+            gpu = self.market.gpus[offer.gpu or ""]
             vram_gb = min(gpu.vram_gb, offer.vram_gb or math.inf)
             kind = InstanceKind(gpu, vram_gb, offer.gpu_count, offer.min_nodes, offer.max_nodes, spot)
             runs = self._runs[key] = possible_runs(self.workload, self._sizer, kind)
-        if isinstance(runs, Blocked) or (self._hours_allowed == math.inf and offer.rentable_until is None):
+        if isinstance(runs, Blocked) or (self.hours_allowed == math.inf and offer.rentable_until is None):
             return runs
         return self._in_time(offer, runs)
 
     def _in_time(self, offer: Offer, runs: list[Run]) -> list[Run] | Blocked:
-        timely = [run for run in runs if run.hours <= self._hours_allowed]
+        timely = [run for run in runs if run.hours <= self.hours_allowed]
         if not timely:
-            if self._hours_allowed <= 0:
+            if self.hours_allowed <= 0:
                 return Blocked("deadline", "the deadline has passed")
-            takes, allowed = duration(min(run.hours for run in runs)), duration(self._hours_allowed)
+            takes, allowed = duration(min(run.hours for run in runs)), duration(self.hours_allowed)
             return Blocked("deadline", f"misses the deadline: takes {takes} at best, and {allowed} are allowed")
         if offer.rentable_until is None:
             return timely
@@ -93,7 +93,7 @@ class Screen:
         return sure_enough and self._wanted_provider(offer.provider) and self._wanted_region(offer.region)
 
     def _unwanted_product(self, offer: Offer) -> Blocked | None:
-        if offer.gpu not in self._market.gpus:
+        if offer.gpu not in self.market.gpus:
             return _UNRECOGNISED
         if self.workload.gpus and offer.gpu not in self.workload.gpus:
             return _EXCLUDED_GPU
@@ -114,7 +114,7 @@ class Screen:
             return runs
         if offer.suspect:
             return Blocked("suspect", f"suspect price: {offer.suspect}")
-        if offer.source in self._market.ignored_sources:
+        if offer.source in self.market.ignored_sources:
             return _STALE
         return _SOLD_OUT if offer.available is False else _UNCONFIRMED
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from runfare.catalog.figures import duration, usd
+from runfare.catalog.figures import duration, term, usd
 from runfare.catalog.gpu import Precision
 from runfare.catalog.offer import Tier
 from runfare.recommender.job import Launch
@@ -62,7 +62,10 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     usd_per_billion_tokens: float | None = None
     usd_per_month: float | None = None  # at runs_per_month
     usd_per_tflop_hour: float | None = None
+    commitment_usd: float | None = None  # the whole term, however little of it this run uses
+    discount: float = 0.0
     over_budget: bool = False
+    may_miss_deadline: bool = False  # hours_high is past it
     close_call: bool = False  # nearer to the winner than the model can tell apart
     stale: bool = False
     second_hand: bool = False
@@ -76,12 +79,16 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def name(self) -> str:
         details: list[str] = [self.tier] if self.tier != "on-demand" else []
+        details += [f"for {term(self.term_months)}"] if self.term_months else []
+        details = [" ".join(details)] if details else []
         details += ["FP8"] if self.precision == "fp8" else []
         return f"{self.gpu_count} × {self.gpu} on {self.provider}" + (f" ({', '.join(details)})" if details else "")
 
     @property
     def with_figures(self) -> str:
         """For the middle of a sentence."""
+        if self.kind == "inference":
+            return f"{self.name}, at {usd(self.usd_per_million_tokens or 0)} per million tokens,"
         return f"{self.name}, at {usd(self.invoice_usd)} and {duration(self.hours)},"
 
     def price_for_total(self, total_usd: float) -> float:

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from runfare.catalog.offer import Offer
-from runfare.recommender.bill import Bill
+from runfare.catalog.offer import HOURS_PER_MONTH, Offer
+from runfare.recommender.bill import Bill, monthly_usd
 from runfare.recommender.market import Entry
+from runfare.recommender.obstacles import Screen
 from runfare.recommender.plan import Plan
 from runfare.recommender.runs import Run
 from runfare.recommender.workload import Workload
@@ -51,7 +52,8 @@ class Quote(Struct, frozen=True, gc=False):
         return gap < 0 if abs(gap) > TIE_USD else self.order[1:] < other.order[1:]
 
 
-def make_plan(workload: Workload, quote: Quote, *, stale: bool, close_call: bool = False) -> Plan:
+def make_plan(screen: Screen, quote: Quote, close_call: bool = False) -> Plan:
+    workload = screen.workload
     offer, price, costing = quote.entry.offer, quote.entry.usd_per_hour, quote.costing
     run, bill, tokens = costing.run, costing.bill, workload.tokens
     hardware, pace, instances = run.hardware, run.pace, run.hardware.instances
@@ -88,11 +90,24 @@ def make_plan(workload: Workload, quote: Quote, *, stale: bool, close_call: bool
         launch=pace.launch,
         usd_per_million_tokens=tokens and invoice / tokens * 1e6,
         usd_per_billion_tokens=tokens and invoice / tokens * 1e9,
-        usd_per_month=workload.runs_per_month and invoice * workload.runs_per_month,
+        usd_per_month=_usd_per_month(workload, quote),
         usd_per_tflop_hour=per_gpu / hardware.gpu.half_tflops,
         over_budget=workload.budget_usd is not None and invoice > workload.budget_usd + 0.005,
+        commitment_usd=offer.term_months and offer.term_months * HOURS_PER_MONTH * price * instances,
+        discount=screen.market.discounts.get(offer.source, 0.0),
+        may_miss_deadline=run.hours_high > screen.hours_allowed,
         close_call=close_call,
-        stale=stale,
+        stale=screen.market.all_stale,
         second_hand=offer.second_hand,
         url=offer.url,
     )
+
+
+def _usd_per_month(workload: Workload, quote: Quote) -> float | None:
+    runs, run = workload.runs_per_month, quote.costing.run
+    if workload.kind == "inference":
+        return quote.invoice_usd * HOURS_PER_MONTH / run.hours  # a server that is always on
+    if runs is None or quote.entry.offer.term_months is None:
+        return runs and runs * quote.invoice_usd
+    hourly = quote.entry.usd_per_hour * run.hardware.instances
+    return monthly_usd(runs, quote.invoice_usd, run.hours, hourly, quote.costing.bill.disk_usd)

@@ -36,16 +36,17 @@ class Planner:
         near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
         close = [quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
         plans = [
-            make_plan(self.workload, quote, stale=market.all_stale, close_call=is_close)
+            make_plan(survey.screen, quote, is_close)
             for quote, is_close in zip(quotes, [any(close), *close], strict=False)
         ]
-        frontier = [make_plan(self.workload, quote, stale=market.all_stale) for quote in _frontier(survey.cheapest)]
+        frontier = [make_plan(survey.screen, quote) for quote in _frontier(survey.cheapest)]
         relax = [] if plans else what_to_relax(self.workload, lambda loose: self.best_for(loose, market, now), market)
+        doubts = [quote.costing.run.pace.doubt for quote in quotes[:1] if quote.costing.run.pace.doubt]
         return Ranking(
             name=self.workload.name,
             plans=plans,
             rejected=survey.rejected(),
-            warnings=cautions(self.sizer, plans, frontier, market, now) + relax,
+            warnings=[*cautions(self.sizer, plans, frontier, market), *doubts, *relax],
             frontier=frontier,
             relax=relax,
         )
@@ -55,16 +56,16 @@ class Planner:
         same_speeds = _speed_inputs(variant) == _speed_inputs(self.workload)
         same_runs = same_speeds and (variant.gpu_counts, variant.fp8) == (self.workload.gpu_counts, self.workload.fp8)
         sizer = self.sizer if same_speeds else Sizer(variant, self._gpus)
-        survey = Survey(Screen(variant, sizer, self._runs if same_runs else {}, market, now), market)
+        survey = Survey(Screen(variant, sizer, self._runs if same_runs else {}, market, now))
         quotes = sorted(_frontier(survey.cheapest), key=attrgetter("order"))
-        return [make_plan(variant, quote, stale=market.all_stale) for quote in quotes]
+        return [make_plan(survey.screen, quote) for quote in quotes]
 
     def shapes(self, market: Market, now: datetime) -> list[RunShape]:
         return [_shape(quote) for quote in self._survey(market, now).cheapest]
 
     def _survey(self, market: Market, now: datetime) -> Survey:
-        if self._last is None or self._last.market is not market or self._last.screen.now != now:
-            self._last = Survey(Screen(self.workload, self.sizer, self._runs, market, now), market)
+        if self._last is None or self._last.screen.market is not market or self._last.screen.now != now:
+            self._last = Survey(Screen(self.workload, self.sizer, self._runs, market, now))
         return self._last
 
 
@@ -88,8 +89,9 @@ def _speed_inputs(workload: Workload) -> tuple[object, ...]:
 def _frontier(quotes: Iterable[Quote]) -> list[Quote]:
     frontier: list[Quote] = []
     lowest = math.inf
-    for quote in sorted(quotes, key=lambda each: (each.costing.run.hours, each.order)):
-        if quote.invoice_usd < lowest * (1 - 1e-12):
+    for quote in sorted(quotes, key=lambda each: (each.costing.run.hours, each.order, each.invoice_usd)):
+        slower = not frontier or quote.costing.run.hours > frontier[-1].costing.run.hours
+        if slower and quote.invoice_usd < lowest * (1 - 1e-12):
             frontier.append(quote)
             lowest = quote.invoice_usd
     return frontier

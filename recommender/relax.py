@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runfare.catalog.figures import duration, usd
 from runfare.catalog.offer import TIERS
 from runfare.recommender.market import Market
 from runfare.recommender.plan import Plan
@@ -25,6 +24,8 @@ _LOOSEST: dict[str, Any] = {
     "gpus": (),
     "regions": (),
     "measured_only": False,
+    "memory_gb": 0.0,
+    "fp8": True,
 }
 
 
@@ -34,6 +35,8 @@ def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list
     tight = [key for key, loosest in _LOOSEST.items() if getattr(workload, key) != loosest]
     if workload.job is None and workload.workload_class is None and "measured_only" in tight:
         tight.remove("measured_only")  # measurements are all that sizes it
+    if workload.memory_gb is None and workload.workload_class is None:
+        tight.remove("memory_gb")
 
     def plans_without(keys: Iterable[str]) -> list[Plan]:
         return best_for(replace(workload, **{key: _LOOSEST[key] for key in keys}))
@@ -42,26 +45,34 @@ def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list
         return [_beyond_constraints(replace(workload, **{key: _LOOSEST[key] for key in tight}), best_for)]
     alone = {key: plans_without([key]) for key in tight}
     if any(alone.values()):
-        return [_advice(workload, [key], plans) for key, plans in alone.items() if plans]
+        return [_advice(market, [key], plans) for key, plans in alone.items() if plans]
     needed = tight
     for key in reversed(tight):
         fewer = [other for other in needed if other != key]
         needed = fewer if plans_without(fewer) else needed
-    return [_advice(workload, needed, plans_without(needed))]
+    return [_advice(market, needed, plans_without(needed))]
 
 
-def _advice(workload: Workload, keys: list[str], plans: list[Plan]) -> str:
+def _advice(market: Market, keys: list[str], plans: list[Plan]) -> str:
     plan = min(plans, key=lambda each: each.hours) if "deadline" in keys else plans[0]
-    steps = " and ".join(_step(key, plan) for key in keys)
-    return f"{steps[0].upper()}{steps[1:]}: {plan.name} then takes {duration(plan.hours)} for {usd(plan.invoice_usd)}."
+    steps = " and ".join(_step(key, plan, market) for key in keys)
+    return f"{steps[0].upper()}{steps[1:]}, and {plan.with_figures} is feasible."
 
 
-def _step(key: str, plan: Plan) -> str:
+def _step(key: str, plan: Plan, market: Market) -> str:
+    offer = next(
+        each
+        for each in market.offers
+        if (each.source, each.provider, each.sku) == (plan.source, plan.provider, plan.sku)
+    )
+    vram_gb = min(market.gpus[plan.gpu].vram_gb, offer.vram_gb or math.inf)
     hours = math.ceil(plan.hours)
     return {
         "deadline": f"extend the deadline to {f'{hours}h' if hours <= 72 else f'{math.ceil(hours / 24)}d'}",
         "gpu_counts": f"allow gpu_count = {plan.gpu_count}",
-        "disk_gb": "ask for less disk_gb",
+        "disk_gb": f"lower disk_gb to {math.floor(offer.max_disk_gb or 0)}",
+        "memory_gb": f"set memory_gb = {math.floor(vram_gb)}, if the job fits in that",
+        "fp8": "set fp8 = true",
         "stock": 'accept unknown stock (stock = "not-sold-out")',
         "tiers": f"add {plan.tier} to tiers",
         "providers": f"add {plan.provider} to providers",

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from functools import cached_property
 
-from runfare.recommender.market import Entry, Market
+from runfare.recommender.market import Entry
 from runfare.recommender.obstacles import Screen
 from runfare.recommender.plan import Rejected
 from runfare.recommender.quote import TIE_USD, Costing, Quote
@@ -12,10 +12,10 @@ from runfare.recommender.runs import Run
 
 
 class Survey:
-    def __init__(self, screen: Screen, market: Market) -> None:
-        self.screen, self.market = screen, market
+    def __init__(self, screen: Screen) -> None:
+        self.screen = screen
         self._costed: list[tuple[Costing, list[Entry]]] = []
-        for line in market.lines:
+        for line in screen.market.lines:
             terms = line[0].offer
             if (entries := screen.admitted(line)) and isinstance(runs := screen.runs_on(terms), list):
                 self._costed += [(Costing.of(screen.workload, terms, run), entries) for run in runs]
@@ -51,4 +51,6 @@ class Survey:
 
     def rejected(self) -> list[Rejected]:
         planned = {quote.entry.shelf for quote in self.best}
-        return self.screen.rejections([each for place, each in enumerate(self.market.shelves) if place not in planned])
+        return self.screen.rejections(
+            [each for place, each in enumerate(self.screen.market.shelves) if place not in planned]
+        )

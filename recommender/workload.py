@@ -62,6 +62,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     own: Ownership | None = None
 
     notify: tuple[str, ...] | None = None  # channel names; None means all
+    notes: tuple[str, ...] = ()  # what was given and is not used, to be shown as warnings
 
     def hours_allowed(self, now: datetime) -> float | None:
         if self.deadline is None:

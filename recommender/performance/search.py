@@ -81,7 +81,8 @@ def usual_layouts(run: Run) -> tuple[Layout, ...]:
     job, cluster = run.job, run.cluster
     layouts = data_parallel_layouts(run)
     large = job.method == "full" and job.model.params_b >= LARGE_MODEL_B
-    if job.seq_len >= LONG_SEQUENCE or (large and cluster.nodes > 1 and has_fabric(cluster.gpu)):
+    long = job.seq_len >= LONG_SEQUENCE and job.method != "qlora"  # trainers do not split 4-bit weights
+    if long or (large and cluster.nodes > 1 and has_fabric(cluster.gpu)):
         divisible = math.gcd(cluster.gpus_per_node, job.model.heads, job.model.kv_heads)
         layouts += tuple(Layout("fsdp", tensor) for tensor in (2, 4, 8) if divisible % tensor == 0)
     return layouts

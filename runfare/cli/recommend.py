@@ -41,7 +41,8 @@ def command(
 ) -> None:
     """Rank the ways to finish a run, cheapest first.
 
-    With --model and no WORKLOAD, the flags describe a new job. Otherwise they change the configured ones.
+    With no WORKLOAD, --model starts a new job, as does --measured with --class or --measured-only. Otherwise the
+    flags change the configured workloads.
 
     \b
     Examples:

@@ -26,6 +26,8 @@ _SHORTEST_SECRET = 4  # hiding anything shorter would garble ordinary words
 
 def listen_address(value: object) -> tuple[str, int]:
     host, _, port = values.text(value).rpartition(":")
+    if not port.isdigit() or re.search("[/@]", host):
+        raise InputError('expected a port, or a host and a port, such as "0.0.0.0:8080"')
     return host.strip("[]") or "127.0.0.1", channels.port(port)
 
 

@@ -47,7 +47,9 @@ def canonical(where: str, raw: object, keys: Keys) -> dict[str, Any]:
         for written, value in table(raw).items():
             key = by_letters.get(letters(written))
             if key is None:
-                raise InputError(f"unknown key {written!r}{did_you_mean(written, keys)}")
+                dotted = isinstance(value, dict) and written[:1].isdigit()
+                hint = '; a name with a dot needs quotes: [workloads."llama-3.1-8b"]' if dotted else ""
+                raise InputError(f"unknown key {written!r}{hint or did_you_mean(written, keys)}")
             if key in found:
                 raise InputError(f"{key} is given twice")
             found[key] = value
@@ -66,6 +68,8 @@ def read_section(where: str, raw: object, keys: Keys, unset: list[str] | None = 
                 if unset is None:
                     raise
                 unset.append(f"{place}: {error}")
+            except InputError as error:
+                raise InputError(_without_variables(str(error), value)) from None
     return found
 
 
@@ -74,6 +78,15 @@ def _with_variables(value: object) -> object:
     if isinstance(value, list):
         return [_with_variables(item) for item in value]
     return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
+
+
+def _without_variables(message: str, written: object) -> str:
+    """The environment is where secrets are kept, so an error names the variable and not its value."""
+    for name in _VARIABLE.findall(str(written)):
+        value = os.environ.get(name, "")
+        for part in sorted({value, value.strip(), *re.split(r"[,;:]\s*", value)} - {""}, key=len, reverse=True):
+            message = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", f"${{{name}}}", message, flags=re.IGNORECASE)
+    return message
 
 
 def _variable(match: re.Match[str]) -> str:

@@ -11,8 +11,6 @@ from runfare.config.settings import Settings
 from runfare.config.workloads import WorkloadReader
 from runfare.recommender.workload import Workload
 
-_SIZING_KEYS = {"model", "class", "measured"}
-
 
 def select_workloads(settings: Settings, names: Sequence[str], keys: Mapping[str, Any]) -> list[Workload]:
     """Keys change the named workloads, or all of them. With no name, keys that size a job describe a new one."""
@@ -27,7 +25,8 @@ def select_workloads(settings: Settings, names: Sequence[str], keys: Mapping[str
         channels=tuple(settings.channels),
     )
     keys = _with_absolute_model_path(keys)
-    if not names and (keys.keys() & _SIZING_KEYS or (keys and not settings.workloads)):
+    sizes_a_job = "model" in keys or ("measured" in keys and ("class" in keys or keys.get("measured_only")))
+    if not names and (sizes_a_job or (keys and not settings.workloads)):
         return [reader.read(_name_for(keys), keys, "")]
     chosen = dict.fromkeys(names or settings.workloads)
     if not keys:

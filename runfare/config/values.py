@@ -64,6 +64,8 @@ def count(value: object) -> float:
 
 def whole(value: object) -> int:
     amount = number(value)
+    if re.match(r"\s*0\d", str(value)):
+        raise InputError(f"{value!r} starts with a zero; write a number without commas, which separate a list")
     if amount != int(amount) or not 1 <= amount <= 100_000_000:
         raise InputError(f"expected a whole number from 1 to 100,000,000, not {value!r}")
     return int(amount)

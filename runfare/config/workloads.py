@@ -1,5 +1,6 @@
 """`[workloads.NAME]`, and the same keys given as flags or to the Python API."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from pathlib import Path
@@ -21,6 +22,17 @@ from runfare.recommender.workload import Workload
 
 _TOKENS_SERVED = 1e6  # so that a serving workload's dollars read as dollars per million tokens
 _JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank")
+_TRAINING_KEYS = (
+    "method",
+    "optimizer",
+    "lora_rank",
+    "epochs",
+    "deadline",
+    "wait_usd_per_day",
+    "startup",
+    "runs_per_month",
+    "spread_commitment",
+)
 _FIELD_NAMES = {"class": "workload_class", "gpu_count": "gpu_counts"}
 
 
@@ -28,6 +40,8 @@ def _deadline(value: object) -> timedelta | date:
     if isinstance(value, date | timedelta):
         return value
     written = values.text(value)
+    if re.search(r"\dM$", written):
+        raise InputError(f"{written!r} could be minutes or months; write {written[:-1]}min or {written[:-1]}mo")
     for read in (date.fromisoformat, datetime.fromisoformat):
         try:
             return read(written.replace("/", "-").replace(" UTC", "Z"))
@@ -41,7 +55,7 @@ def _deadline(value: object) -> timedelta | date:
         ) from None
 
 
-def _provider(value: object) -> str:
+def _folded(value: object) -> str:
     return values.text(value).casefold()
 
 
@@ -62,7 +76,7 @@ KEYS: Keys = {
     "tokens": values.positive(values.count),
     "epochs": values.positive(values.number),
     "seq_len": values.whole,
-    "framework": values.text,
+    "framework": _folded,
     "optimizer": values.one_of(*get_args(Optimizer)),
     "lora_rank": values.whole,
     "fp8": values.boolean,
@@ -73,8 +87,8 @@ KEYS: Keys = {
     "gpu_count": values.list_of(values.whole),
     "tiers": _tiers,
     "stock": values.one_of("not-sold-out", "confirmed"),
-    "providers": values.list_of(_provider),
-    "exclude_providers": values.list_of(_provider),
+    "providers": values.list_of(_folded),
+    "exclude_providers": values.list_of(_folded),
     "gpus": values.list_of(values.text),
     "regions": values.list_of(values.text),
     "deadline": _deadline,
@@ -101,6 +115,8 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
     def read(self, name: str, raw: object, where: str) -> Workload:
         given = read_section(where, raw, KEYS)
         prefix = f"{where}." if where else ""
+        if given.get("kind") == "inference":
+            given = _for_serving(given)
         with at(f"{prefix}model"):
             job = self._job(given)
         with at(where or name):
@@ -115,8 +131,6 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
             given["own"] = read_ownership(f"{prefix}own", given["own"], self.gpus)
         if "deadline" in given:
             given["deadline"] = self._moment_or_duration(given["deadline"])
-        if given.get("kind") == "inference":
-            given.setdefault("startup", timedelta())
         return Workload(name=name, job=job, tokens=tokens, **{_FIELD_NAMES.get(k, k): v for k, v in given.items()})
 
     def read_changed(self, name: str, raw: Mapping[str, Any], changes: Mapping[str, Any]) -> Workload:
@@ -126,19 +140,21 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
         if not before.measured or "measured" in changed:
             return after
         if (before.job, before.kind) != (after.job, after.kind):
-            return self.read(name, written | {"measured": []} | changed, "")
+            if after.measured_only:
+                raise InputError(f"{name} ranks only what is measured, and its measurements are of another job")
+            note = "The workload's measurements are set aside, since they are of another job than the flags describe."
+            unmeasured = self.read(name, written | changed | {"measured": []}, "")
+            return replace(unmeasured, notes=(*unmeasured.notes, note))
         if before.tokens and after.tokens:
             scale = after.tokens / before.tokens
-        elif after.tokens or "epochs" in changed:
-            raise InputError(f"{name} is sized in hours, so tokens and epochs cannot be changed")
+        elif after.tokens:
+            raise InputError(f"{name} is sized in hours, so tokens cannot be changed")
         else:
             scale = 1.0
         return replace(after, measured=tuple(replace(m, hours=m.hours * scale) for m in before.measured))
 
     def _job(self, given: dict[str, Any]) -> Job | None:
         details = {key: given.pop(key) for key in _JOB_KEYS if key in given}
-        if given.get("kind") == "inference":
-            details.pop("method", None)
         return Job(model=find_model(given.pop("model"), self.folder), **details) if "model" in given else None
 
     def _check_channels(self, names: tuple[str, ...]) -> None:
@@ -153,9 +169,19 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
         return moment if moment.tzinfo else moment.replace(tzinfo=self.zone)
 
 
+def _for_serving(given: dict[str, Any]) -> dict[str, Any]:
+    """A server runs on, so nothing about one run's start or end may bear on the cost of a token."""
+    unused = [key for key in _TRAINING_KEYS if given.get(key)]
+    notes = (f"Not used for inference: {', '.join(unused)}.",) if unused else ()
+    kept = {key: value for key, value in given.items() if key not in _TRAINING_KEYS}
+    return kept | {"startup": timedelta(), "notes": notes}
+
+
 def _tokens(given: dict[str, Any]) -> float | None:
     default = _TOKENS_SERVED if given.get("kind") == "inference" else None
     tokens, epochs = given.pop("tokens", default), given.pop("epochs", 1)
+    if tokens is None and epochs != 1:
+        raise InputError("epochs needs tokens; measured hours are those of the whole run")
     if tokens is not None and tokens * epochs < 1:
         raise InputError("tokens must come to at least 1")
     return None if tokens is None else float(tokens * epochs)

@@ -50,7 +50,8 @@ def cost_move(before_usd: float, after_usd: float) -> str:
 
 
 def _cost(plan: Plan, *, serving: bool) -> str:
-    return usd(compared_usd(plan, serving=serving)) + (" per million tokens" if serving else "")
+    unit = " per million tokens" if serving else " with waiting" if plan.wait_usd >= 0.005 else ""
+    return usd(compared_usd(plan, serving=serving)) + unit
 
 
 def _figures(plan: Plan, *, serving: bool) -> str:

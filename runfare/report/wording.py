@@ -31,6 +31,8 @@ def confidence(plan: Plan) -> str:
         total = f"{usd(plan.total_low_usd)} to {usd(plan.total_high_usd)}{' with waiting' if plan.wait_usd else ''}"
         likely = f"{duration(plan.hours_low)} to {duration(plan.hours_high)}, and {total}"
     sentences = [f"{_BASIS[plan.basis]}: likely {likely}."]
+    if plan.may_miss_deadline:
+        sentences.append("It may miss the deadline.")
     if plan.close_call:
         sentences.append("A close call: another GPU is within the estimate's error.")
     if plan.available is None:
@@ -42,8 +44,9 @@ def launch_line(plan: Plan) -> str:
     parts = [f"{plan.nodes} instances of {plan.gpu_count // plan.nodes}"] if plan.nodes > 1 else []
     parts.append(plan.precision.upper())
     if plan.launch and plan.kind == "inference":
-        parts += [f"tensor parallel {plan.launch.tensor_parallel}"] if plan.launch.tensor_parallel > 1 else []
-        parts.append(f"{plan.launch.micro_batch} requests at once")
+        split, requests = plan.launch.tensor_parallel, f"{plan.launch.micro_batch} requests at once"
+        parts += [f"tensor parallel {split}"] if split > 1 else []
+        parts.append(f"{plan.gpu_count // split} replicas with {requests} each" if plan.gpu_count > split else requests)
     elif launch := plan.launch:
         parts += [launch.sharding.upper()] if launch.sharding != "none" else []
         parts += [f"tensor parallel {launch.tensor_parallel}"] if launch.tensor_parallel > 1 else []
@@ -59,19 +62,33 @@ def explanations(advice: Advice) -> list[str]:
     winner, insight, workload = advice.ranking.winner, advice.insight, advice.workload
     if winner is None:
         return []
-    found = [why_it_wins(winner, insight.margin), break_even(insight.margin)] if insight.margin else []
+    found = [_unit_costs(winner)]
+    if margin := insight.margin:
+        found += [why_it_wins(winner, margin), *([] if _is_tie(winner, margin) else [break_even(margin)])]
     found += _waiting(workload, insight.wait_switches)
     found += [
         _saving(winner, each) for each in insight.savings if each.saving_usd > _WORTH_MENTIONING * winner.total_usd
     ]
     found += [_standing(winner, insight.standing)] if insight.standing else []
-    found += _owning(workload, insight.owning)
-    return [*found, _unit_costs(workload, winner)]
+    return [*found, *_owning(workload, insight.owning)]
+
+
+def _is_tie(winner: Plan, margin: Margin) -> bool:
+    return margin.saving_usd < 1e-4 * winner.total_usd
+
+
+def _amount(winner: Plan, total_usd: float) -> str:
+    """A sum for the whole run, in the unit that the workload is judged by."""
+    if winner.kind == "training":
+        return usd(total_usd)
+    return f"{usd(total_usd / winner.total_usd * (winner.usd_per_million_tokens or 0))} per million tokens"
 
 
 def why_it_wins(winner: Plan, margin: Margin) -> str:
-    other, saving = margin.runner_up, usd(margin.saving_usd)
+    other, saving = margin.runner_up, _amount(winner, margin.saving_usd)
     with_waiting = " with waiting counted" if winner.wait_usd else ""
+    if _is_tie(winner, margin):
+        return f"It ties with {other.name}{with_waiting}."
     if margin.price_ratio >= 1:
         against = f"it costs {margin.price_ratio:.2f}× as much an hour and is {margin.speed_ratio:.2f}× as fast"
     else:
@@ -85,8 +102,8 @@ def break_even(margin: Margin) -> str:
     other, below = margin.runner_up, margin.runner_up_wins_below_usd_per_gpu_hour
     if below is None:
         return f"{other.gpu} on {other.provider} is too slow to win at any price."
-    now = usd(other.usd_per_gpu_hour)
-    return f"{other.gpu} on {other.provider} would take over below {usd(below)} a GPU-hour; it is {now} now."
+    price = usd(other.usd_per_gpu_hour)
+    return f"{other.gpu} on {other.provider} would take over below {usd(below)} a GPU-hour; its price is {price}."
 
 
 def _waiting(workload: Workload, switches: list[WaitSwitch]) -> Iterator[str]:
@@ -102,22 +119,23 @@ def _waiting(workload: Workload, switches: list[WaitSwitch]) -> Iterator[str]:
 
 
 def _saving(winner: Plan, saving: Saving) -> str:
-    amount = f"{usd(saving.saving_usd)} ({percent(saving.saving_usd / winner.total_usd)})"
+    amount = f"{_amount(winner, saving.saving_usd)} ({percent(saving.saving_usd / winner.total_usd)})"
+    committed = f", committing {usd(saving.plan.commitment_usd)}" if saving.plan.commitment_usd else ""
     if saving.option != "fp8":
-        return f"Allowing {saving.option} would save {amount}, with {saving.plan.name}."
+        return f"Allowing {saving.option} would save {amount}, with {saving.plan.name}{committed}."
     caveat = ", which is worth its price only with FP8 on" if saving.plan.gpu != winner.gpu else ""
     return f"FP8 would save {amount}, with {saving.plan.name}{caveat}."
 
 
 def _standing(winner: Plan, standing: Standing) -> str:
-    days = f"{standing.days} earlier day{'s' if standing.days > 1 else ''} with prices in the last 30"
-    low, high, today = usd(standing.low_usd), usd(standing.high_usd), usd(winner.total_usd)
+    days = f"{standing.days} day{'s' if standing.days > 1 else ''} with prices in the 30 before"
+    low, high, total = (_amount(winner, each) for each in (standing.low_usd, standing.high_usd, winner.total_usd))
     if low == high:
-        return f"The run costs {today} today, against {low} on the {days}."
-    spread = f"each day's best ranged from {low} to {high}, median {usd(standing.median_usd)}"
+        return f"The total is {total}, against {low} on the {days}."
+    spread = f"each day's best ranged from {low} to {high}, median {_amount(winner, standing.median_usd)}"
     if standing.cheaper_days == 0:
-        return f"Today's {today} is as low as on any of the {days}: {spread}."
-    return f"The run cost less than today's {today} on {standing.cheaper_days} of the {days}: {spread}."
+        return f"The total of {total} is as low as on any of the {days}: {spread}."
+    return f"The total of {total} was beaten on {standing.cheaper_days} of the {days}: {spread}."
 
 
 def _owning(workload: Workload, owning: Owning | None) -> Iterator[str]:
@@ -127,19 +145,25 @@ def _owning(workload: Workload, owning: Owning | None) -> Iterator[str]:
     if owning is None:
         yield f"Owning {machine} is no option: the job does not fit there, or its speed there is not known."
         return
-    payback = (
-        "never pays back" if owning.payback_months is None else f"pays back in {owning.payback_months:,.1f} months"
-    )
+    late = ", which misses the deadline" if owning.misses_deadline else ""
+    short = owning.runs_per_month < (workload.runs_per_month or 0)
+    use = f"{owning.runs_per_month:,.3g} runs a month" + (f", of your {workload.runs_per_month:g}," if short else "")
+    payback = "never pays back"
+    if owning.payback_months is not None:
+        too_late = owning.payback_months > workload.own.life_months
+        payback = f"pays back in {owning.payback_months:,.1f} months"
+        payback += f", after its life of {workload.own.life_months:g}" if too_late else ""
     yield (
         f"Owning {machine} costs {usd(owning.usd_per_run)} a run ({usd(owning.power_usd_per_run)} of it power) and "
-        f"takes {duration(owning.run_hours)}; at {owning.runs_per_month:,.3g} runs a month it {payback}."
+        f"takes {duration(owning.run_hours)}{late}. At {use} it {payback}."
     )
 
 
-def _unit_costs(workload: Workload, plan: Plan) -> str:
-    costs = [f"{usd(plan.usd_per_gpu_hour)} a GPU-hour"]
-    if plan.usd_per_billion_tokens and workload.kind == "training":
+def _unit_costs(plan: Plan) -> str:
+    discount = f" after your {percent(plan.discount)} discount" if plan.discount else ""
+    costs = [f"{usd(plan.usd_per_gpu_hour)} a GPU-hour{discount}"]
+    if plan.usd_per_billion_tokens and plan.kind == "training":
         costs.append(f"{usd(plan.usd_per_billion_tokens)} per billion tokens")
     costs += [f"{usd(plan.usd_per_tflop_hour * 1000)} per 1,000 TFLOP-hours"] if plan.usd_per_tflop_hour else []
     costs += [f"{usd(plan.usd_per_month)} a month"] if plan.usd_per_month else []
-    return f"That is {', '.join(costs)}."
+    return f"It costs {', '.join(costs)}."

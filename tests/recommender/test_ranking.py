@@ -3,7 +3,6 @@ from datetime import timedelta
 import pytest
 
 from runfare.recommender.plan import DailyCost
-from runfare.recommender.regions import in_regions
 from tests.support.ranking import A100, H100, NOW, insight, offer, rank, timed, workload
 
 LORA = {"model": "Llama-3.1-8B", "method": "lora", "tokens": "500M"}
@@ -90,6 +89,8 @@ def test_instances_are_joined_only_where_they_can_be_clustered():
     [
         ({"deadline": "5h"}, "Extend the deadline to 10h"),
         ({"gpu_count": 4}, "Allow gpu_count = 1"),
+        ({"measured": [{"gpu": H100, "precision": "fp8", "hours": 1}]}, "Set fp8 = true"),
+        ({"measured_only": False, "class": "text", "measured": [{"gpu": "B200", "hours": 1}]}, "Set memory_gb = 80"),
         (
             {"deadline": "5h", "stock": "confirmed", "gpus": "H100"},
             "Extend the deadline to 10h and accept unknown stock",
@@ -174,9 +175,57 @@ def test_today_is_set_against_the_last_30_days():
     assert (standing.days, standing.low_usd, standing.median_usd, standing.cheaper_days) == (3, 15, 25, 1)
 
 
+def warnings(job, offers):
+    return " ".join(rank(job, offers).warnings)
+
+
+def test_a_commitment_is_stated_in_full_and_bought_once_a_month():
+    reserved = [offer(H100, 1.6, 8, tier="reserved", term_months=12)]
+    for spread in (True, False):
+        job = timed(100, count=8, tiers="reserved", runs_per_month=4, spread_commitment=spread)
+        assert rank(job, reserved).winner.usd_per_month == pytest.approx(9344)
+        assert "12 months, to $112,128 in all" in warnings(job, reserved)
+    assert "need 3 such commitments" in warnings(timed(400, count=8, tiers="reserved", runs_per_month=4), reserved)
+
+
+def test_calibration_leaves_room_for_recomputation_and_says_when_it_holds_a_card_back():
+    job, offers = workload(**LORA, measured=[{"gpu": H100, "tokens_per_s": 25_000}]), [offer("RTX-A5000", 0.2)]
+    plan = rank(job, offers).winner
+    assert plan.launch.checkpointing and plan.tokens_per_s * 6 * 8e9 < 111.1e12
+    assert "would outrun its hardware" in warnings(job, offers)
+
+
+def test_a_run_that_fitted_fits_as_many_cards_with_as_much_memory():
+    job = workload(model="70B", tokens="1B", measured=[{"gpu": H100, "gpu_count": 8, "tokens_per_s": 5000}])
+    offers = [offer(H100, 3, 8), offer("H200-SXM", 2, 8), offer("H200-SXM", 1, 4, "fewer"), offer("L40S", 1, 8, "less")]
+    ranking = rank(job, offers)
+    assert (ranking.winner.gpu, obstacles(ranking)) == ("H200-SXM", {"fewer": "memory", "less": "memory"})
+    assert "you ran it in no more memory" in warnings(job, offers)
+
+
+def test_a_calibrated_range_widens_away_from_the_measured_size():
+    def spread(count):
+        job = workload(**LORA, gpu_count=count, startup=0, measured=[{"gpu": H100, "tokens_per_s": 9000}])
+        plan = rank(job, [offer(H100, 2, min(count, 8), max_nodes=64)]).winner
+        return plan.hours_high / plan.hours
+
+    assert spread(1) < spread(2) < spread(8) < spread(512)
+
+
 @pytest.mark.parametrize(
-    ("region", "name", "matches"),
-    [("us-east-1", "US", True), ("us-east1", "us-east", True), ("europe-west4", "eu", False), ("us-10", "us-1", False)],
+    ("keys", "said"),
+    [
+        ({"exclude_providers": "cloud.ai"}, "named in exclude_providers; did you mean 'cloud'"),
+        ({"framework": "hugingface"}, "'hugingface' is not known"),
+        ({"disk_gb": 9000}, "Nothing is charged for the disk"),
+        ({"kind": "inference", "wait_usd_per_day": 100}, "Not used for inference: method, wait_usd_per_day"),
+    ],
 )
-def test_regions_match_by_whole_words(region, name, matches):
-    assert in_regions(region, [name]) is matches
+def test_a_setting_that_had_no_effect_is_warned_of(keys, said):
+    assert said in warnings(workload(**LORA | keys), [offer(H100, 2)])
+
+
+@pytest.mark.parametrize(("price", "wait"), [(1.733333333, 0), (1.7, 1e18)])
+def test_totals_that_barely_differ_give_one_point_on_the_frontier(price, wait):
+    offers = [offer(H100, 1.7333333333, tier="community", available=True), offer(H100, price)]
+    assert len(insight(workload(**LORA | {"tokens": "10M", "wait_usd_per_day": wait}), offers).wait_switches) == 1

@@ -70,6 +70,10 @@ def test_a_config_reads_the_same_however_it_was_saved(load, saved):
         (JOB.replace('"1B"', "1B"), "line 3.*text needs quotes"),
         (JOB.replace('"1B"', "“1B”"), "curly quotes"),
         ("[workloads.a]\nmodel = '8B'", "workloads.a: needs tokens"),
+        (JOB + "deadline = '1M'", "minutes or months"),
+        (JOB + "gpu_count = '1,024'", "without commas"),
+        ("[workloads.llama-3.1-8b]", "a name with a dot needs quotes"),
+        ("[workloads.a]\nclass = 'text'\nepochs = 3\nmeasured = [{gpu = 'L4', hours = 1}]", "epochs needs tokens"),
         ("workloads = 3", "workloads: expected a table"),
         ("collect = ['runpd']", "did you mean 'runpod'"),
         ("collect = ['${NO_SUCH_VARIABLE}']", "NO_SUCH_VARIABLE is not set"),
@@ -88,9 +92,14 @@ def test_a_mistake_is_named_with_its_file_and_key(load, text, message):
         load(text)
 
 
-def test_a_bad_credential_is_not_repeated(load):
+@pytest.mark.parametrize(
+    "text",
+    ["notify.slack.url = 'hooks/very-secret'", "alerts.margin = '${TOKEN}'", "listen = 'http://u:very-secret@h'"],
+)
+def test_a_misplaced_credential_is_not_repeated(load, monkeypatch, text):
+    monkeypatch.setenv("TOKEN", "very-secret")
     with pytest.raises(InputError) as raised:
-        load("[notify.slack]\nurl = 'hooks.example.com/T0/very-secret'")
+        load(text)
     assert "very-secret" not in str(raised.value)
 
 
@@ -133,3 +142,4 @@ def test_the_time_zone_sets_the_schedule_and_the_end_of_a_deadline(load):
 def test_a_measurement_follows_changed_tokens_and_not_a_changed_job(load, keys, hours):
     (changed,) = select_workloads(load(JOB + "measured = [{gpu = 'L4', hours = 10}]"), ["café"], keys)
     assert [each.hours for each in changed.measured] == hours
+    assert bool(changed.notes) == (not hours)

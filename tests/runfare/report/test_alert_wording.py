@@ -10,7 +10,7 @@ from tests.support.notify import alert, plan
 
 def test_a_new_winner_gives_why_after_before_and_the_fallback():
     news = alert(cause="stock", plan=plan(usd=600.0, wait_usd=40.0, region="us-east", available=None))
-    assert alert_title(news) == "llama: switch to 8 × H100-SXM on runpod for $640.00, up 28% from $500.00"
+    assert alert_title(news) == "llama: switch to 8 × H100-SXM on runpod for $640.00 with waiting, up 28% from $500.00"
     assert alert_lines(news) == [
         "Why: the previous offer is sold out or gone.",
         "Now: $600.00 + $40.00 of waiting, 20.0 h · 8 × H100-SXM on runpod, us-east, $3.75/GPU-hour, stock unknown",
