@@ -91,12 +91,17 @@ def _graphql_stock(entry: dict[str, Any], cloud: str, mixed_size: int) -> Stock:
     for size in POD_SIZES:
         if _alias(cloud, size) in entry and (free := _has_stock(entry[_alias(cloud, size)])) is not None:
             stock[size] = free
-    if isinstance(counts := dig(entry, cloud, "availableGpuCounts"), list) and counts:
-        stock = {size: size in counts for size in POD_SIZES} | stock
+    stock = _listed_sizes(entry.get(cloud)) | stock
     if "lowestPrice" in entry and not stock:
         # An answer for both clouds at once settles a cloud's stock only when it is "none".
-        return {mixed_size: False if _has_stock(entry["lowestPrice"]) is False else None}
+        stock[mixed_size] = False if _has_stock(entry["lowestPrice"]) is False else None
+        stock |= {size: False for size, free in _listed_sizes(entry["lowestPrice"]).items() if not free}
     return stock
+
+
+def _listed_sizes(lowest: object) -> Stock:
+    counts = dig(lowest, "availableGpuCounts")
+    return {size: size in counts for size in POD_SIZES} if isinstance(counts, list) and counts else {}
 
 
 def _has_stock(lowest: object) -> bool | None:

@@ -199,8 +199,15 @@ def test_rows_are_read_without_their_classes(attribute):
     assert [rejection.reason for rejection in listing.rejected] == ["the GPU's name is missing"]
 
 
-def test_a_reply_in_which_everything_is_sold_out_is_not_taken_for_unknown_stock():
+@pytest.mark.parametrize(
+    ("lowest", "expected"),
+    [
+        ({"stockStatus": None, "uninterruptablePrice": None}, {1: False, 2: False}),
+        ({"stockStatus": "Low", "uninterruptablePrice": 3, "availableGpuCounts": [1]}, {1: None, 2: False}),
+    ],
+)
+def test_an_answer_for_both_clouds_still_shows_what_is_sold_out(lowest, expected):
     entry = {"id": H100, "securePrice": 3, "secureCloud": True, "communityCloud": False, "maxGpuCount": 2}
-    entry["lowestPrice"] = {"stockStatus": None, "uninterruptablePrice": None}
+    entry["lowestPrice"] = lowest
     listing = parse("runpod", json.dumps({"data": {"gpuTypes": [entry]}}).encode())
-    assert stock(listing.offers, H100) == {1: False, 2: False}
+    assert stock(listing.offers, H100) == expected
