@@ -9,6 +9,7 @@ from zlib import crc32
 from msgspec.structs import replace
 
 from runfare.catalog.collection import Listing, Rejection
+from runfare.catalog.links import web_url
 from runfare.catalog.offer import Offer
 from runfare.catalog.text import printable, redact
 
@@ -16,7 +17,6 @@ MAX_NAME = 200
 MAX_MESSAGE = 600
 MAX_USD_PER_GPU_HOUR = 10_000
 _URL = re.compile(r"\b(?:https?|socks5h?)://[^\s'\")]+", re.IGNORECASE)
-_LINK = re.compile(r"https?://[!-~]{1,1000}")
 
 
 def tidy_listing(listing: Listing, source: str, secrets: Iterable[str] = ()) -> Listing:
@@ -62,7 +62,7 @@ def _tidy_offer(offer: Offer, source: str) -> Offer:
         label=_name(offer.label),
         region=_name(offer.region or "") or None,
         suspect=offer.suspect and _line(offer.suspect, ()),
-        url=offer.url if offer.url and _LINK.fullmatch(offer.url) else None,
+        url=web_url(offer.url),
     )
 
 

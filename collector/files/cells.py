@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeGuard
 
 from runfare.catalog.label_reading import folded
+from runfare.catalog.links import web_url
 from runfare.catalog.offer import TIERS, Tier
 from runfare.catalog.text import printable
 from runfare.collector.files.grid import Cell
@@ -98,5 +99,4 @@ def months_in(text: str) -> float | None:
 
 def read_url(cell: Cell) -> str | None:
     """Reports link to it, so anything but a web address is dropped. That is no reason to lose the price."""
-    text = plain(cell)
-    return text if re.fullmatch(r"https?://[^\s<>\"]+", text, re.IGNORECASE) else None
+    return web_url(plain(cell))

@@ -7,11 +7,11 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runfare.catalog.links import web_url
 from runfare.catalog.text import printable
 from runfare.config.settings import Settings
 from runfare.notify.parcel import Parcel
 from runfare.notify.payload import Digest, Notice, Winner
-from runfare.report.links import web_url
 
 TEST_TEXT = "This channel works. Alerts and digests from runfare will arrive here."
 

@@ -1,10 +1,10 @@
 """An alert in words, for Slack, mail, the terminal, the page and the feed. All of it is plain text, not yet escaped."""
 
 from runfare.catalog.figures import duration, percent, usd
+from runfare.catalog.links import web_url
 from runfare.catalog.text import printable
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.plan import Plan
-from runfare.report.links import web_url
 
 
 def alert_title(alert: Alert) -> str:

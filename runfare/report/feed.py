@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from uuid import NAMESPACE_URL, uuid5
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from runfare.catalog.links import web_url
 from runfare.catalog.text import printable
 from runfare.recommender.alerts.alert import Alert
 from runfare.report.alert_wording import alert_lines, alert_link, alert_title
-from runfare.report.links import web_url
 
 
 def atom_feed(alerts: Sequence[Alert], *, page_url: str | None, now: datetime) -> bytes:

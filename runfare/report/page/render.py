@@ -13,12 +13,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from runfare.catalog import figures
+from runfare.catalog.links import web_url
 from runfare.catalog.text import printable
 from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
 from runfare.report import alert_wording, wording
 from runfare.report.answer import Answer
-from runfare.report.links import web_url
 from runfare.report.page import dates, market, section
 from runfare.report.page.trust import source_rows
 from runfare.storage import page as stored
