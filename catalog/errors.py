@@ -7,3 +7,8 @@ class RunfareError(Exception):
 
 class InputError(RunfareError, ValueError):
     """Bad input, with the file, key or row named. The command line exits 2."""
+
+
+def in_words(error: Exception) -> str:
+    explained = isinstance(error, RunfareError | OSError)
+    return str(error) if explained else f"unexpected {type(error).__name__}: {error}"

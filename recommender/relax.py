@@ -56,7 +56,7 @@ def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list
 def _advice(market: Market, keys: list[str], plans: list[Plan]) -> str:
     plan = min(plans, key=lambda each: each.hours) if "deadline" in keys else plans[0]
     steps = " and ".join(_step(key, plan, market) for key in keys)
-    return f"{steps[0].upper()}{steps[1:]}, and {plan.with_figures} is feasible."
+    return f"{steps[0].upper()}{steps[1:]}. Then {plan.with_figures} is feasible."
 
 
 def _step(key: str, plan: Plan, market: Market) -> str:

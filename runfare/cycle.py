@@ -11,6 +11,7 @@ from runfare.advise import advise_stored
 from runfare.alerting import record_alerts
 from runfare.app import App, utc_now
 from runfare.catalog.collection import Collection
+from runfare.catalog.errors import in_words
 from runfare.catalog.offer import Offer
 from runfare.collector.run import collect
 from runfare.collector.suspect import mark_suspects
@@ -129,5 +130,5 @@ def _write_digest(app: App, settings: Settings, answer: Answer, db: Database, pr
     try:
         return write_site(app.site_dir, settings, answer, db)
     except Exception as error:  # whatever is wrong with the page, the alerts must still go out
-        problems.append(f"the digest could not be written: {error}")
+        problems.append(f"the digest could not be written: {in_words(error)}")
         return None

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import click
 
-from runfare.catalog.errors import InputError, RunfareError
+from runfare.catalog.errors import InputError, in_words
 from runfare.cli.options import Invocation, global_options
 from runfare.cli.terminal import fail
 
@@ -71,10 +71,8 @@ def main() -> None:
             import traceback
 
             fail(traceback.format_exc())
-        elif isinstance(error, RunfareError | OSError):
-            fail(str(error))
         else:
-            fail(f"unexpected {type(error).__name__}: {error} (--debug shows where)")
+            fail(in_words(error))
         _abandon_stdout_if_broken()
         sys.exit(2 if isinstance(error, InputError) else 1)
 
