@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from msgspec import Struct
@@ -19,13 +19,12 @@ from runfare.storage.sources import (
     imported_times,
     save_imported_times,
     save_source,
+    settle_imports,
     source_rows,
 )
 from runfare.storage.spans import add_spans, delete_spans
 
-# Nothing says when a file's last prices ended. Without a limit they would count in every later day's figures.
-LAST_SNAPSHOT_HOLDS = timedelta(days=1)
-_SPANS_AT_ONCE = 200_000  # bounds the memory of a large import
+_SPANS_AT_ONCE = 50_000  # bounds the memory of a large import
 
 Snapshots = Mapping[datetime, frozenset[Offer]]
 Span = tuple[Offer, datetime, datetime | None]
@@ -54,8 +53,9 @@ def import_snapshots(
             merged = stored | given
             _write(db, source, merged)
             earliest = min([*differing, *sorted(stored)[-1:]])  # the old last snapshot may now hold for longer
-            revise_days(db, day_of(earliest), day_of(max(merged) + LAST_SNAPSHOT_HOLDS))
+            revise_days(db, day_of(earliest), day_of(max(merged)))
             roll_up(db, now)
+            settle_imports(db)
         spans = db.value("SELECT count(*) FROM price_history WHERE source = ?", [source])
     return Imported(source=source, first=min(given), last=max(given), spans=spans, changed=bool(differing))
 
@@ -71,6 +71,7 @@ def remove_import(db: Database, source: str) -> None:
         delete_spans(db, source)
         forget_source(db, source)
         save_imported_times(db, source, [])
+        settle_imports(db)
         if first:
             revise_days(db, day_of(first), day_of(last))
 
@@ -98,7 +99,8 @@ def _write(db: Database, source: str, snapshots: Snapshots) -> None:
         db.execute("DROP TABLE imported")
     save_imported_times(db, source, snapshots)
     last = max(snapshots)
-    until = last + LAST_SNAPSHOT_HOLDS
+    # Nothing says when a file's last prices ended. Without a limit they would count in every later day's figures.
+    until = datetime.combine(day_of(last) + timedelta(days=1), datetime.min.time(), UTC)
     save_source(
         db, SourceRow(source, "file", last_ok=last, latest=last, known_until=until, offers=len(snapshots[last]))
     )

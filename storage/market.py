@@ -28,7 +28,7 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
     if at is None:
         numbered = f"NOT MATERIALIZED (SELECT *, rowid AS place FROM internal.listed WHERE {_COLLECTED})"
     else:
-        numbered = f"MATERIALIZED (SELECT *, row_number() OVER () AS place FROM {_held_at(db, at)})"
+        numbered = f"MATERIALIZED (SELECT *, row_number() OVER () AS place FROM prices_at({time_literal(at)}))"
     in_region, params = "true", []
     if regions:
         in_region = "list_contains(?::VARCHAR[], region)"
@@ -51,17 +51,12 @@ def listed_offers(db: Database) -> list[Offer]:
     return read_offers(db, f"FROM {_KNOWN}")
 
 
-def count_offers(db: Database) -> int:
-    """Collected offers, stale ones included."""
-    return int(db.value(f"SELECT count(*) FROM {_KNOWN}"))
-
-
 def prices_as_of(db: Database, at: datetime | None = None) -> datetime | None:
     """When the prices that `candidate_offers` gives were last seen; None when there are none."""
     query = "SELECT max(last_ok) FROM internal.sources WHERE origin = 'collected' AND offers > 0"
     if at is not None:
         query = f"""
-            WITH held AS (SELECT source, max(valid_from) AS moment FROM {_held_at(db, at)} GROUP BY source)
+            WITH held AS (SELECT source, max(valid_from) AS moment FROM prices_at({time_literal(at)}) GROUP BY source)
             SELECT max(moment) FROM (
                 FROM held
                 UNION ALL SELECT source, collected_at FROM internal.collections WHERE outcome = 'ok'
@@ -88,17 +83,6 @@ def market_prices(db: Database) -> dict[tuple[str, Tier], list[tuple[str, str, f
 def matching_regions(db: Database, table: str, wanted: Sequence[str]) -> list[str]:
     stored = db.rows(f"SELECT DISTINCT region FROM {table} WHERE region IS NOT NULL")
     return [region for (region,) in stored if in_regions(region, wanted)]
-
-
-def _held_at(db: Database, at: datetime) -> str:
-    """An imported file never goes stale: when nothing else is known, its last snapshot stands."""
-    moment = time_literal(at)
-    if db.value(f"SELECT EXISTS (FROM prices_at({moment}))"):
-        return f"prices_at({moment})"
-    return f"""(
-        FROM internal.listed
-        SEMI JOIN (FROM internal.sources WHERE origin = 'file' AND last_ok <= {moment}) USING (source)
-    )"""
 
 
 def _in_stable_order(offer: Offer) -> tuple[float, str, str, str, int, str, float, str]:

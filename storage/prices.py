@@ -17,6 +17,7 @@ from runfare.storage.sources import (
     make_way_for_collection,
     save_source,
     source_rows,
+    supersede_imports,
 )
 from runfare.storage.spans import INSTANT, append_ended, delist, last_end
 
@@ -94,6 +95,7 @@ def _record_listing(db: Database, row: SourceRow, collection: Collection, max_ag
     if row.down:
         _end_listing(db, row, at)
     row.latest, row.known_until, row.down = at, max(collection.at + max_age, at + INSTANT), False
+    supersede_imports(db, row)
     begun = _record_differences(db, row.source, collection.offers, at)
     if day_of(at - INSTANT) < open_day(db):  # the collection began by midnight, or the clock went back
         save_source(db, row)

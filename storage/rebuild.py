@@ -21,6 +21,7 @@ from runfare.storage.sources import (
     make_way_for_collection,
     save_imported_times,
     save_source,
+    settle_imports,
     source_rows,
 )
 from runfare.storage.spans import INSTANT, add_spans, delete_spans, last_end
@@ -60,6 +61,7 @@ def import_export(db: Database, folder: Path, now: datetime) -> list[Imported]:
         if changed := [each.first for each in imported if each.changed]:
             revise_days(db, day_of(min(changed)), day_of(now))
             roll_up(db, now)
+            settle_imports(db)
         db.execute("DROP VIEW exported")
     return imported
 

@@ -1,7 +1,7 @@
 """What is remembered about each source, and the log of its collections."""
 
 from collections.abc import Container, Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
@@ -12,6 +12,7 @@ from runfare.storage.database import Database
 
 Origin = Literal["collected", "file", "export"]
 IMPORT_PREFIX = "import:"
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 class SourceRow(msgspec.Struct):
@@ -30,6 +31,7 @@ class SourceRow(msgspec.Struct):
     error: str | None = None
     skus_by_route: str = "{}"
     held_skus: str = "[]"
+    stands_until: datetime | None = None
 
     def state(self) -> SourceState:
         return SourceState(
@@ -101,6 +103,30 @@ def import_name(db: Database, wanted: str, reserved: Container[str] = ()) -> str
     if wanted in reserved or db.value(used, {"name": wanted}):
         return import_name(db, IMPORT_PREFIX + wanted, reserved)
     return wanted
+
+
+def settle_imports(db: Database) -> None:
+    """Work out how long each file's last prices stand. Files that end on the same day stand together."""
+    for name, row in source_rows(db).items():
+        if row.origin == "file":
+            db.execute(
+                """
+                UPDATE internal.sources SET stands_until = (
+                    SELECT coalesce(min(valid_from), $never) FROM price_history
+                    WHERE known_until > $end
+                        AND source NOT IN (SELECT source FROM internal.sources WHERE origin = 'file' AND last_ok < $end)
+                ) WHERE source = $name
+                """,
+                {"name": name, "end": row.known_until, "never": _NEVER},
+            )
+
+
+def supersede_imports(db: Database, row: SourceRow) -> None:
+    """What `settle_imports` would make of a new collection, without reading the history."""
+    db.execute(
+        "UPDATE internal.sources SET stands_until = $at WHERE stands_until > $at AND known_until < $until",
+        {"at": row.latest, "until": row.known_until},
+    )
 
 
 def imported_times(db: Database, source: str) -> list[datetime]:

@@ -53,7 +53,8 @@ CREATE TABLE internal.sources (
     failures INTEGER NOT NULL,
     error VARCHAR,
     skus_by_route VARCHAR NOT NULL,  -- JSON
-    held_skus VARCHAR NOT NULL  -- JSON
+    held_skus VARCHAR NOT NULL,  -- JSON
+    stands_until TIMESTAMPTZ  -- of a file: where newer prices from any source begin, else the year 9999
 );
 
 CREATE TABLE internal.collections (
@@ -119,18 +120,22 @@ CREATE TABLE internal.lows (
 -- The lowest of those among all sellers, for days that have ended. Most workloads need no more.
 CREATE TABLE internal.best_lows AS FROM internal.lows;
 
-CREATE VIEW price_history AS
+CREATE VIEW internal.spans AS
 SELECT source, provider, sku, label, gpu, vram_gb, gpu_count, max_nodes, tier, term_months, region,
     usd_per_hour, usd_per_hour / gpu_count AS usd_per_gpu_hour, available,
     min_nodes, billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, max_disk_gb,
-    rentable_until, url, suspect, second_hand, valid_from, valid_to, known_until
+    rentable_until, url, suspect, second_hand, valid_from, valid_to, known_until, stands_until
 FROM (
-    SELECT offers.* EXCLUDE (offer_id), usd_per_hour, available, valid_from, valid_to, valid_to AS known_until
+    SELECT offers.* EXCLUDE (offer_id), usd_per_hour, available, valid_from, valid_to,
+        valid_to AS known_until, valid_to AS stands_until
     FROM internal.ended JOIN internal.offers USING (offer_id)
     UNION ALL
-    SELECT listed.* EXCLUDE (fingerprint), CASE WHEN down THEN known_until END, known_until
+    SELECT listed.* EXCLUDE (fingerprint), CASE WHEN down THEN known_until END,
+        known_until, greatest(known_until, stands_until)
     FROM internal.listed JOIN internal.sources USING (source)
 );
+
+CREATE VIEW price_history AS SELECT * EXCLUDE (stands_until) FROM internal.spans;
 
 CREATE VIEW current_prices AS
 SELECT source, provider, sku, label, gpu, vram_gb, gpu_count, max_nodes, tier, term_months, region,
@@ -141,7 +146,7 @@ FROM internal.listed JOIN internal.sources USING (source)
 WHERE origin = 'collected' AND NOT down;
 
 CREATE MACRO prices_at(t) AS TABLE
-SELECT * FROM price_history WHERE valid_from <= t::TIMESTAMPTZ AND t::TIMESTAMPTZ < known_until;
+SELECT * EXCLUDE (stands_until) FROM internal.spans WHERE valid_from <= t::TIMESTAMPTZ AND t::TIMESTAMPTZ < stands_until;
 
 -- Trusted spans cut at each UTC midnight. Microseconds keep the reader's time zone out of it.
 CREATE MACRO internal.day_parts(since_us, until_us) AS TABLE
@@ -210,10 +215,10 @@ COMMENT ON COLUMN price_history.second_hand IS 'True when a third party reported
 COMMENT ON COLUMN price_history.valid_from IS 'When this price and stock were first seen';
 COMMENT ON COLUMN price_history.valid_to IS 'When the span ended (exclusive); null while it holds';
 COMMENT ON COLUMN price_history.known_until IS 'valid_to, or for an open span the time at which it ends unless seen again';
-COMMENT ON MACRO TABLE prices_at IS 'The rows of price_history that held at time t';
+COMMENT ON MACRO TABLE prices_at IS 'The rows of price_history that held at time t. An import''s last prices stand until newer ones begin';
 
 COMMENT ON VIEW current_prices IS 'One row for each offer listed now';
-COMMENT ON COLUMN current_prices.source IS 'Where runfare read the price: a collected source or an imported file';
+COMMENT ON COLUMN current_prices.source IS 'Where runfare read the price';
 COMMENT ON COLUMN current_prices.provider IS 'The cloud that one rents from';
 COMMENT ON COLUMN current_prices.sku IS 'The provider''s id for the instance';
 COMMENT ON COLUMN current_prices.label IS 'The provider''s own name for the GPU';

@@ -28,10 +28,12 @@ def test_snapshots_become_spans_that_never_go_stale_or_become_current(db):
     expire_sources(db, {}, NOW)
     assert spans(db, "sku, valid_from, valid_to, known_until") == [
         ("a", hour(0), hour(200), hour(200)),
-        ("a", hour(200), None, hour(224)),
+        ("a", hour(200), None, hour(216)),
         ("b", hour(0), hour(100), hour(100)),
-        ("b", hour(200), None, hour(224)),
+        ("b", hour(200), None, hour(216)),
     ]
+    assert db.value("SELECT max(day) FROM daily_prices") == hour(200).date()
+    assert db.rows("SELECT sku, usd_per_hour FROM prices_at(now()) ORDER BY sku") == [("a", 3), ("b", 1)]
     assert (db.rows("FROM current_prices"), source_states(db)) == ([], {})
 
 

@@ -1,5 +1,6 @@
-from runfare.storage.imports import import_snapshots
-from runfare.storage.market import candidate_offers, count_offers, market_prices, prices_as_of
+from runfare.storage.imports import import_snapshots, remove_import
+from runfare.storage.market import candidate_offers, listed_offers, market_prices, prices_as_of
+from runfare.storage.prices import expire_sources
 from tests.support.store import hour, offer, record
 
 
@@ -10,7 +11,7 @@ def skus(offers):
 def test_only_the_cheapest_of_like_offers_is_a_candidate(db):
     record(db, hour(0), offer("dear", 3.0), offer("tie", region="b"), offer("tie", region="a"), offer("tie-2"))
     assert candidate_offers(db) == [offer("tie", region="a")]
-    assert count_offers(db) == 4
+    assert len(listed_offers(db)) == 4
 
 
 def test_a_dearer_offer_stays_when_it_differs_in_anything_that_could_matter(db):
@@ -48,18 +49,34 @@ def test_regions_filter_before_pruning(db):
 
 def test_imports_count_only_in_the_past(db):
     import_snapshots(db, "old", [(hour(0), [offer("imported", source="old")])], hour(1))
-    assert (candidate_offers(db), count_offers(db), prices_as_of(db), market_prices(db)) == ([], 0, None, {})
+    assert (candidate_offers(db), listed_offers(db), prices_as_of(db), market_prices(db)) == ([], [], None, {})
     record(db, hour(1), offer("collected"))
     record(db, hour(2), offer("collected"))
     assert skus(candidate_offers(db, at=hour(3))) == ["collected", "imported"]
     assert [prices_as_of(db, at) for at in (hour(-1), hour(0.5), hour(3), None)] == [None, hour(0), hour(2), hour(2)]
 
 
-def test_an_import_outlasts_its_last_day_only_where_nothing_else_is_known(db):
-    import_snapshots(db, "old", [(hour(0), [offer("imported", source="old")])], hour(1))
-    record(db, hour(100), offer("collected"))
-    assert (skus(candidate_offers(db, at=hour(99))), prices_as_of(db, hour(99))) == (["imported"], hour(0))
-    assert skus(candidate_offers(db, at=hour(100))) == ["collected"]
+def test_the_last_prices_of_an_import_stand_until_newer_ones_begin(db):
+    def load(name, number):
+        import_snapshots(db, name, [(hour(number), [offer(name, source=name)])], hour(1000))
+
+    def held(*numbers):
+        return [skus(candidate_offers(db, at=hour(number))) for number in numbers]
+
+    load("new", 100)
+    load("old", 0)
+    load("twin", 103)
+    assert held(99, 100, 900) == [["old"], ["new"], ["new", "twin"]]
+    assert prices_as_of(db, hour(99)) == hour(0)
+
+    record(db, hour(200), offer("collected"))
+    record(db, hour(300), offer("collected"))
+    assert held(199, 200, 250) == [["new", "twin"], ["collected"], []]  # an outage does not bring them back
+
+    expire_sources(db, {}, hour(301))
+    remove_import(db, "new")
+    remove_import(db, "twin")
+    assert held(199, 200, 250) == [["old"], ["collected"], []]
 
 
 def test_market_prices_give_each_seller_one_voice(db):
