@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 
-from runfare.catalog.errors import RunfareError
+from runfare.catalog.errors import InputError, RunfareError
 from runfare.storage import generations
 from runfare.storage.database import Database, first_line, is_disk_full
 from runfare.storage.locking import WAIT_SECONDS, locked
@@ -40,6 +40,8 @@ class Store:
 @contextmanager
 def open_store(data_dir: Path, *, wait_seconds: float = WAIT_SECONDS) -> Iterator[Store]:
     """The store, created or migrated as needed, with every other writer kept waiting."""
+    if "?" in str(data_dir.resolve()):  # DuckDB takes it for the start of a URL's query when it names its log
+        raise InputError(f"DuckDB cannot write to a folder with '?' in its path, as {data_dir.resolve()} has")
     with ExitStack() as stack:
         with _explained(data_dir):
             data_dir.mkdir(parents=True, exist_ok=True)
@@ -121,7 +123,7 @@ def _attach_store(db: Database, data_dir: Path) -> None:
         advice = f"If it is damaged, move {STORE_NAME} away: runfare then carries on from the newest snapshot"
         if "Conflicting lock" in str(error):
             advice = f"Close it there, and open {generations.LINK_NAME} instead"
-        raise RunfareError(f"cannot open {path}: {first_line(error).rstrip('.')}. {advice}") from error
+        raise RunfareError(f"cannot open {path}: {first_line(error).rstrip('.!')}. {advice}") from error
     db.detach()
     db.attach(path)
     migrate(db, pending)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from runfare.catalog.errors import RunfareError
+from runfare.catalog.errors import InputError, RunfareError
 from runfare.storage import generations, schema
 from runfare.storage.store import connect_to_snapshot, open_snapshot, open_store
 from tests.support.paths import ROOT
@@ -197,3 +197,13 @@ def test_a_killed_writer_loses_nothing_committed(data, is_new, syncs_survived):
         prices = db.value("SELECT list(usd_per_hour ORDER BY valid_from) FROM price_history")
     assert prices == ([4.0] if is_new else [2.0, 3.0, 4.0])
     assert not list(data.rglob("*.partial*"))
+
+
+def test_any_folder_name_works_or_is_refused_untouched(tmp_path):
+    odd = tmp_path / """it's a "folder" [1]*%20#é"""
+    publish(odd, hour(0), offer())
+    with open_snapshot(odd) as db:
+        assert db.value("SELECT count(*) FROM price_history") == 1
+    with pytest.raises(InputError, match=r"'\?' in its path"):
+        publish(tmp_path / "why?", hour(0), offer())
+    assert not (tmp_path / "why?").exists()
