@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import duckdb
-from msgspec import Struct
 
 from runfare.catalog.errors import InputError, RunfareError
 from runfare.storage.database import Database, literal
+from runfare.storage.text_result import TABLE, TextResult
 
 # The statement's kind gives the clear refusal. The guarantee is _CONFINE, since a SELECT can hold a COPY.
 _READING = {"SELECT", "EXPLAIN", "PRAGMA", "MULTI"}  # PIVOT is MULTI
@@ -20,12 +20,7 @@ _CONFINE = """
 """
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _ZONED = "TIMESTAMP WITH TIME ZONE"
-
-
-class TextResult(Struct, frozen=True):
-    columns: list[str]
-    numeric: list[str]  # those columns that hold numbers
-    rows: list[tuple[str | None, ...]]
+_TAME = ("BOOLEAN", "DATE", _ZONED)
 
 
 def query_text(db: Database, sql: str, *, rounded: bool = False) -> TextResult:
@@ -33,9 +28,12 @@ def query_text(db: Database, sql: str, *, rounded: bool = False) -> TextResult:
     with _as_bad_input(db):
         result = _prepare(db, sql)
         names, kinds = _unique(result.columns), [str(kind) for kind in result.types]
-        cells = [_as_text(f"#{place}", kind, rounded) for place, kind in enumerate(kinds, start=1)]
-        numeric = [name for name, kind in zip(names, kinds, strict=True) if _NUMERIC.fullmatch(kind)]
-        return TextResult(names, numeric, result.project(", ".join(cells)).fetchall())
+        cells = [f"{_as_text(f'#{n}', kind, rounded)} AS c{n}" for n, kind in enumerate(kinds, start=1)]
+        db.execute(f"DROP TABLE IF EXISTS {TABLE}")
+        result.project(", ".join(cells)).query("runfare_query", f"CREATE TEMP TABLE {TABLE} AS FROM runfare_query")
+    numeric = [name for name, kind in zip(names, kinds, strict=True) if _NUMERIC.fullmatch(kind)]
+    free = [name for name, kind in zip(names, kinds, strict=True) if name not in numeric and kind not in _TAME]
+    return TextResult(db, names, numeric, free)
 
 
 def query_json(db: Database, sql: str) -> list[str]:
@@ -85,7 +83,7 @@ def _as_bad_input(db: Database) -> Iterator[None]:
             "or open prices.duckdb in any DuckDB client"
         ) from None
     except duckdb.CatalogException as error:
-        views = db.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal ORDER BY 1")
+        views = db.rows("SELECT view_name FROM duckdb_views() WHERE comment IS NOT NULL AND NOT internal ORDER BY 1")
         raise InputError(f"{error}\nThe views are {', '.join(name for (name,) in views)} and prices_at(t).") from None
     except (duckdb.IOException, duckdb.OutOfMemoryException, duckdb.InternalException) as error:
         raise RunfareError(str(error)) from error

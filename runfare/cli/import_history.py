@@ -86,8 +86,8 @@ def _import_file(app: App, path: Path, name: str | None) -> tuple[list["Imported
     history = read_price_history(path, source=wanted, gpus=settings.gpus, usd_rates=settings.usd_rates)
     snapshots = history.snapshots
     if not any(offers for _, offers in snapshots):
-        first = "".join(f" ({each.row}: {each.reason})" for each in history.rejected[:1])
-        raise InputError(f"{path}: no row can be imported{first}")
+        why = "".join(f"\n  {line}" for line in _skipped_lines(_by_reason(history.rejected)))
+        raise InputError(f"{path}: no row can be imported, so nothing was changed{why}")
     with _changing(app) as db:
         source = import_name(db, wanted, reserved={*BUILT_IN, *settings.sources})
         if source != wanted:
@@ -129,13 +129,18 @@ def _by_reason(skipped: Sequence[Rejection]) -> dict[str, list[str]]:
     return dict(sorted(rows.items(), key=lambda item: -len(item[1])))
 
 
-def _report_left_out(reasons: dict[str, list[str]], unrecognised: list[str]) -> None:
+def _skipped_lines(reasons: dict[str, list[str]]) -> Iterator[str]:
     counted = list(reasons.items())
     for reason, rows in counted[:_REASONS_SHOWN]:
         where = rows[0] if len(rows) == 1 else f"{len(rows):,} rows (from {rows[0]})"
-        terminal.warn(f"skipped {where}: {reason}")
+        yield f"skipped {where}: {reason}"
     if others := sum(len(rows) for _, rows in counted[_REASONS_SHOWN:]):
-        terminal.warn(f"skipped {others:,} more for other reasons, which --json lists")
+        yield f"skipped {others:,} more for other reasons"
+
+
+def _report_left_out(reasons: dict[str, list[str]], unrecognised: list[str]) -> None:
+    for line in _skipped_lines(reasons):
+        terminal.warn(line)
     if unrecognised:
         more = f" and {len(unrecognised) - 5} more" if len(unrecognised) > 5 else ""
         terminal.warn(f"stored, but not recognised as GPUs: {', '.join(unrecognised[:5])}{more}")

@@ -50,7 +50,7 @@ def print_prices(shown: Sequence[Priced], *, with_regions: bool) -> None:
     terminal.say()
     notes = {
         "List prices. TFLOP-hour: at the dense 16-bit peak. Month: 730 instance-hours.": True,
-        "* Second-hand: reported by a third party.": any(each.offer.second_hand for each in shown),
+        "* A third party reports this price.": any(each.offer.second_hand for each in shown),
         "? Unrecognised GPU: not ranked until the config names it.": any(not each.offer.gpu for each in shown),
         "stale: its source has not answered within max_age.": any(each.stale for each in shown),
         "suspect: the price may not be real; --json says why.": any(each.offer.suspect for each in shown),

@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,9 +52,8 @@ def command(app: App, query: str | None, query_file: str | None, form: str | Non
             terminal.note("No prices are stored yet: run `runfare refresh` or `runfare import`.")
             db = stack.enter_context(open_empty())
             record_gpus(db, built_in_gpus().values())
-        {"table": _print_table, "csv": _print_csv, "json": _print_json}["json" if as_json else form or "table"](
-            db, text
-        )
+        printers = {"table": _print_table, "csv": _print_csv, "json": _print_json}
+        printers["json" if as_json else form or "table"](db, text)
 
 
 def _query_text(query: str | None, query_file: str | None) -> str:
@@ -85,11 +86,13 @@ def _print_table(db: "Database", text: str) -> None:
 
     result = query_text(db, text, rounded=True)
     if result.columns == ["explain_key", "explain_value"]:
-        for line in "\n".join(plan or "" for _, plan in result.rows).splitlines():
+        for line in "\n".join(plan or "" for _, plan in result.rows()).splitlines():
             terminal.say(line)
-        return
-    rows = [["NULL" if cell is None else cell for cell in row] for row in result.rows]
-    terminal.print_table(result.columns, rows, right=result.numeric)
+    elif not sys.stdout.isatty() and (lines := result.aligned_lines()):
+        _write(lines)
+    else:
+        rows = [["NULL" if cell is None else cell for cell in row] for row in result.rows()]
+        terminal.print_table(result.columns, rows, right=result.numeric)
 
 
 def _print_csv(db: "Database", text: str) -> None:
@@ -97,11 +100,24 @@ def _print_csv(db: "Database", text: str) -> None:
     from runfare.storage.query import query_text
 
     result = query_text(db, text)
-    click.echo(csv_text(result.columns, result.rows).encode(), nl=False)
+    header = csv_text(result.columns, [])
+    click.echo(header.encode(), nl=False)
+    for plain, rows in groupby(result.comma_lines(), key=lambda row: isinstance(row, str)):
+        if plain:
+            _write(map(str, rows))
+        else:
+            click.echo(csv_text(result.columns, rows).removeprefix(header).encode(), nl=False)
 
 
 def _print_json(db: "Database", text: str) -> None:
     from runfare.storage.query import query_json
 
     rows = query_json(db, text)
-    click.echo(("[\n" + ",\n".join(rows) + "\n]" if rows else "[]").encode())
+    _write(chain("[", (f"{row}," for row in rows[:-1]), rows[-1:], "]") if rows else ["[]"])
+
+
+def _write(lines: Iterable[str]) -> None:
+    """As UTF-8, a part at a time: copying tens of megabytes whole takes longer than the query."""
+    remaining = iter(lines)
+    while part := list(islice(remaining, 500)):
+        click.echo("\n".join(part).encode())

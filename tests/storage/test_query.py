@@ -85,7 +85,7 @@ def test_every_kind_of_reading_works(snapshot, sql):
 
 def test_every_type_has_a_form_in_json_and_in_text(snapshot):
     sql = "FROM test_all_types()"
-    assert len(objects(snapshot, sql)) == len(query_text(snapshot, sql, rounded=True).rows) == 3
+    assert len(objects(snapshot, sql)) == len(query_text(snapshot, sql, rounded=True).rows()) == 3
 
 
 def test_json_has_plain_numbers_utc_times_and_every_column(snapshot):
@@ -110,5 +110,10 @@ def test_json_has_plain_numbers_utc_times_and_every_column(snapshot):
 
 def test_text_is_exact_unless_rounded_for_reading(snapshot):
     sql = "SELECT 0.1::DOUBLE + 0.2 AS x, TIMESTAMPTZ '2026-03-01 12:00:00.5+02' AS t, NULL AS nothing"
-    assert query_text(snapshot, sql).rows == [("0.30000000000000004", "2026-03-01T10:00:00.5Z", None)]
-    assert query_text(snapshot, sql, rounded=True).rows == [("0.3", "2026-03-01 10:00:00", None)]
+    assert query_text(snapshot, sql).rows() == [("0.30000000000000004", "2026-03-01T10:00:00.5Z", None)]
+    assert query_text(snapshot, sql, rounded=True).rows() == [("0.3", "2026-03-01 10:00:00", None)]
+
+
+def test_lines_keep_the_order_of_a_result_that_is_made_in_parallel(snapshot):
+    result = query_text(snapshot, "SELECT range AS n, 'x' FROM range(250000) ORDER BY n DESC")
+    assert result.comma_lines() == [f"{n},x" for n in reversed(range(250_000))]

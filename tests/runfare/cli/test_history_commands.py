@@ -9,6 +9,8 @@ from click.testing import CliRunner
 from runfare.app import utc_now
 from runfare.catalog.errors import InputError
 from runfare.cli.main import cli as group
+from runfare.cli.terminal import print_table
+from runfare.collector.files.writing import csv_text
 from tests.support.store import offer, publish
 
 QUOTES = """
@@ -72,7 +74,10 @@ def test_a_file_is_imported_drawn_exported_and_rebuilt(cli, run):
     ("content", "message"),
     [
         ("provider,gpu,usd_per_hour\nacme,B200,2\n", "observed_at"),
-        ("observed_at,provider,gpu,usd_per_hour\n2026-03-01,acme,B200,0\n", "no row can be imported"),
+        (
+            "observed_at,provider,gpu,usd_per_hour,tier\n" + "2026-03-01,acme,B200,2,mixed\n" * 3,
+            r"no row can be imported.*\n  skipped 3 rows \(from line 2\): tier 'mixed'",
+        ),
     ],
 )
 def test_an_unusable_file_changes_nothing(cli, run, content, message):
@@ -88,6 +93,17 @@ def test_sql_takes_an_argument_a_file_or_stdin_before_any_refresh(cli, run):
         assert json.loads(run("sql", *arguments, "--json", stdin=query).stdout) == [{"vram_gb": 180, "offers": 0}]
     assert run("sql", query).stdout.split() == ["vram_gb", "offers", "180", "0"]
     assert not cli.data_dir.exists()
+
+
+@pytest.mark.parametrize("odd", ["a b", "", " 100% ", "a,b", 'a"b', "=1", "-x", "a;@b", "a\nb", "\x1b[0m", "雲", None])
+def test_sql_prints_by_the_same_rules_as_other_commands(cli, run, capsys, odd):
+    """Plain rows take a quicker way."""
+    rows = [["plain", "-1.5"], [odd, None], ["last", "20.0"]]
+    cell = "null" if odd is None else f"'{odd}'"
+    query = f"from (values ('plain', -1.5), ({cell}, null), ('last', 20)) as given(name, \"n,%s\")"
+    assert run("sql", query, "--format", "csv").stdout == csv_text(["name", "n,%s"], rows)
+    print_table(["name", "n,%s"], [["NULL" if each is None else each for each in row] for row in rows], right=["n,%s"])
+    assert capsys.readouterr().out == run("sql", query).stdout
 
 
 def test_a_wrong_query_exits_2(cli):
