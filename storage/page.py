@@ -1,6 +1,7 @@
 """What the digest page reads: the market, its trends, doubtful offers and past winners."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
@@ -8,12 +9,12 @@ from runfare.storage.database import Database
 from runfare.storage.rollup import day_of, open_day
 
 Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
+Alias = Callable[[str], str | None]  # the GPU that the config now gives to a label stored without one
 
 _TREND_DAYS = 30  # that have prices, so that an imported history counts however old it is
 _MOVE_DAYS = 7
 _MOVES = 5  # each way
 _LEAST_MOVE = 0.01
-_SET_ASIDE = 30
 _PICKS = 200
 
 # Unlike current_prices, this keeps the offers of sources that are down: the page shows them as stale.
@@ -75,14 +76,18 @@ class SetAside(NamedTuple):
     reason: str | None
     offers: int
     usd_per_gpu_hour: float
-    groups: int  # how many such rows there are in all
 
 
-def cheapest_listed(db: Database) -> list[Listed]:
-    return db.rows(
-        f"""SELECT source, provider, gpu, tier, available, min(usd_per_gpu_hour) FROM {_OFFERS}
-            WHERE gpu IS NOT NULL AND suspect IS NULL AND tier <> 'reserved' GROUP BY ALL"""
+def cheapest_listed(db: Database, alias: Alias) -> list[Listed]:
+    rows = db.rows(
+        f"""SELECT source, provider, gpu, if(gpu IS NULL, label, ''), tier, available, min(usd_per_gpu_hour)
+            FROM {_OFFERS} WHERE suspect IS NULL AND tier <> 'reserved' GROUP BY ALL"""
     )
+    return [
+        (source, provider, name, tier, available, usd)
+        for source, provider, gpu, label, tier, available, usd in rows
+        if (name := gpu or alias(label))
+    ]
 
 
 def trends(db: Database, now: datetime) -> Trends:
@@ -120,8 +125,8 @@ def suspects(db: Database) -> list[SetAside]:
     return _set_aside(db, "suspect IS NOT NULL")
 
 
-def unrecognised(db: Database) -> list[SetAside]:
-    return _set_aside(db, "gpu IS NULL")
+def unrecognised(db: Database, alias: Alias) -> list[SetAside]:
+    return [each for each in _set_aside(db, "gpu IS NULL") if not alias(each.label)]
 
 
 def past_picks(db: Database) -> dict[str, list[PastPick]]:
@@ -139,8 +144,8 @@ def past_picks(db: Database) -> dict[str, list[PastPick]]:
 
 def _set_aside(db: Database, condition: str) -> list[SetAside]:
     rows = db.rows(
-        f"""SELECT label, provider, min(suspect), count(*), min(usd_per_gpu_hour), count(*) OVER () FROM {_OFFERS}
-            WHERE {condition} GROUP BY label, provider ORDER BY count(*) DESC, provider, label LIMIT {_SET_ASIDE}"""
+        f"""SELECT label, provider, min(suspect), count(*), min(usd_per_gpu_hour) FROM {_OFFERS}
+            WHERE {condition} GROUP BY label, provider ORDER BY count(*) DESC, provider, label"""
     )
     return [SetAside(*row) for row in rows]
 

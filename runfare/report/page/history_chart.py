@@ -10,11 +10,11 @@ from runfare.report.answer import Advice, Answer
 from runfare.report.page.canvas import LEFT, RIGHT, TOP, Canvas, Figure, Point
 from runfare.report.page.dates import day_text
 from runfare.report.page.lettering import shorten
+from runfare.report.page.lines import simplified, unbroken_runs
 from runfare.report.page.scales import calendar_scale, money_scale
 from runfare.storage.page import PastPick
 
 _DAYS_FOR_A_DAILY_LINE = 3
-_GAP = timedelta(days=4)  # the line is not drawn across a longer time without prices
 _MARKS = 24
 _LABELS = 5
 _PLAIN_DESCRIPTION = 6
@@ -41,8 +41,8 @@ def history_chart(advice: Advice, recorded: Sequence[PastPick], answer: Answer, 
     def place(pick: PastPick) -> Point:
         return x(pick.at.timestamp()), y(pick.total_usd or 0)
 
-    for run in _runs(picks) if by_day else _steps(picks):
-        canvas.line(_simplified([place(pick) for pick in run]), "cost")
+    for run in unbroken_runs(picks, lambda pick: pick.at) if by_day else _steps(picks):
+        canvas.line(simplified([place(pick) for pick in run]), "cost")
     reigns = _reigns(picks)
     for first, _ in reigns[1:][-_MARKS:]:
         canvas.dot(*place(first), 2.8, "change", _describe(first, zone))
@@ -76,15 +76,6 @@ def _daily_picks(advice: Advice, now: datetime) -> list[PastPick]:
     ]
 
 
-def _runs(picks: Sequence[PastPick]) -> list[list[PastPick]]:
-    runs = [[picks[0]]]
-    for before, after in pairwise(picks):
-        if after.at - before.at > _GAP:
-            runs.append([])
-        runs[-1].append(after)
-    return runs
-
-
 def _steps(picks: Sequence[PastPick]) -> list[list[PastPick]]:
     """A cost holds until the next change; the line breaks while no plan was feasible."""
     runs: list[list[PastPick]] = [[]]
@@ -94,15 +85,6 @@ def _steps(picks: Sequence[PastPick]) -> list[list[PastPick]]:
         else:
             runs[-1] += [before, before._replace(at=after.at), *([after] if after.total_usd is not None else [])]
     return [run for run in runs if run]
-
-
-def _simplified(points: Sequence[Point]) -> list[Point]:
-    """Without repeats and the points inside level stretches."""
-    kept: list[Point] = []
-    for _, level in groupby(points, key=lambda point: round(point[1])):
-        first, *rest = level
-        kept += [first, *rest[-1:]]
-    return kept if len(kept) > 1 else kept * 2
 
 
 def _reigns(picks: Sequence[PastPick]) -> list[tuple[PastPick, timedelta]]:

@@ -54,9 +54,11 @@ def why_it_lost(plan: Plan, winner: Plan, *, serving: bool) -> str:
     costs = _compared(rate, "about the same", "{} more", "{} less", "{} as much")
     takes = _compared(time, "about as long", "{} longer", "{} less time", "{} as long")
     joint = "but" if min(rate, time) < 1 - _SAME and max(rate, time) > 1 + _SAME else "and"
-    reason = f"costs {costs} an hour {joint} takes {takes}"
     if serving:
-        return f"{reason}: {percent(gap / winner.total_usd)} more a token."
+        speed = (plan.tokens_per_s or 1) / (winner.tokens_per_s or 1)
+        serves = _compared(speed, "about as many", "{} more", "{} fewer", "{} as many")
+        return f"costs {costs} an hour {joint} serves {serves} tokens: {percent(gap / winner.total_usd)} more a token."
+    reason = f"costs {costs} an hour {joint} takes {takes}"
     if plan.billed_hours > 1.1 * plan.hours:
         reason += f", and is billed for {duration(plan.billed_hours)}"
     if plan.disk_usd - winner.disk_usd > max(gap / 2, 0.01):
@@ -75,6 +77,12 @@ def _compared(ratio: float, same: str, more: str, less: str, times: str) -> str:
 def _examples(rejected: Sequence[Rejected]) -> str:
     by_gpu = list({each.gpu or each.label: each for each in rejected}.items())
     if rejected[0].obstacle not in _SELF_EVIDENT:
-        return " ".join(f"{gpu} on {each.provider}: {each.reason.rstrip('.')}." for gpu, each in by_gpu[:_REASONS])
+        return " ".join(f"{gpu} on {each.provider}: {_detail(each)}." for gpu, each in by_gpu[:_REASONS])
     named = [f"{gpu} on {each.provider}" for gpu, each in by_gpu[:_NAMES]]
     return ", ".join(named) + (" and others." if len(rejected) > len(named) else ".")
+
+
+def _detail(rejected: Rejected) -> str:
+    """Without the opening words that only repeat the heading."""
+    repeats = rejected.obstacle in ("memory", "deadline")
+    return (rejected.reason.split(": ", 1)[-1] if repeats else rejected.reason).rstrip(".")

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from runfare.report.page.canvas import path_through
+from runfare.report.page.lines import LONG_GAP, simplified, unbroken_runs
 from runfare.storage.page import Listed, Move, Trends
 
 _PROVIDERS = 20
@@ -69,12 +71,13 @@ def market_table(listed: Sequence[Listed], trends: Trends, stale: Collection[str
     gpus = sorted(steady.keys() | spot.keys(), key=lambda gpu: (position.get(gpu, len(order)), gpu))
     days = sorted({day for lows in trends.lows.values() for day, _ in lows})
     span = (days[0], days[-1]) if len(days) > 1 else None
+    across = _across(days) if span else {}
     rows = [
         Row(
             gpu,
             min(steady[gpu].values(), default=None),
             spot.get(gpu),
-            _trend(trends.lows.get(gpu, []), span) if span else None,
+            _trend(trends.lows.get(gpu, []), across) if span else None,
             [steady[gpu].get(provider) for provider in providers],
         )
         for gpu in gpus[:_GPUS]
@@ -82,17 +85,20 @@ def market_table(listed: Sequence[Listed], trends: Trends, stale: Collection[str
     return MarketTable(providers, rows, len(coverage), len(gpus), span, trends.moves)
 
 
-def _trend(lows: Sequence[tuple[date, float]], span: tuple[date, date]) -> Trend | None:
+def _across(days: Sequence[date]) -> dict[date, float]:
+    """Where each day lies in a sparkline. A long time without prices takes no more room than a short one."""
+    steps = accumulate((min(after - before, LONG_GAP).days for before, after in pairwise(days)), initial=0)
+    places = dict(zip(days, steps, strict=True))
+    return {day: SPARK_WIDTH * place / places[days[-1]] for day, place in places.items()}
+
+
+def _trend(lows: Sequence[tuple[date, float]], across: Mapping[date, float]) -> Trend | None:
     if len(lows) < 2:
         return None
     low, high = min(usd for _, usd in lows), max(usd for _, usd in lows)
     reach = max(high - low, 0.1 * high)  # so that a move of a cent does not look like a crash
-    points = [
-        (
-            SPARK_WIDTH * ((day - span[0]) / (span[1] - span[0])),
-            SPARK_HEIGHT * (0.5 - (usd - (low + high) / 2) / reach),
-        )
-        for index, (day, usd) in enumerate(lows)
-        if index in (0, len(lows) - 1) or not lows[index - 1][1] == usd == lows[index + 1][1]
-    ]
-    return Trend(path_through(points), lows[-1][1] / lows[0][1] - 1, high < 1.005 * low)
+    lines = (
+        simplified([(across[day], SPARK_HEIGHT * (0.5 - (usd - (low + high) / 2) / reach)) for day, usd in run])
+        for run in unbroken_runs(lows, lambda each: each[0])
+    )
+    return Trend("".join(map(path_through, lines)), lows[-1][1] / lows[0][1] - 1, high < 1.005 * low)

@@ -15,6 +15,7 @@ from runfare.report.page.scales import Scale, log_hours_scale, money_scale
 _OTHER_PLANS = 50
 _LABELS = 6
 _DOT_SPACING = 7
+_LITTLE_MORE = 1.05
 _DEAREST = 4  # times the winner's invoice: a plan beyond that would squeeze the rest into a corner
 
 
@@ -85,7 +86,9 @@ def _stairs(points: Sequence[Point], end: float) -> list[Point]:
 
 
 def _finding(winner: Plan, frontier: Sequence[Plan]) -> str:
-    faster = next((plan for plan in reversed(frontier) if plan.hours < 0.6 * winner.hours), frontier[0])
+    much_faster = [plan for plan in frontier if plan.hours < 0.6 * winner.hours] or [frontier[0]]
+    bargains = (plan for plan in much_faster if plan.invoice_usd <= _LITTLE_MORE * winner.invoice_usd)
+    faster = next(bargains, much_faster[-1])
     cheapest = frontier[-1]
     if faster.hours < 0.95 * winner.hours:
         return f"Finishing in {duration(faster.hours)} would cost {usd(faster.invoice_usd - winner.invoice_usd)} more"

@@ -16,6 +16,7 @@ _DEAR_DAY_USD = 2000  # some plan always saves a minute at an absurd price, and 
 class Waiting(NamedTuple):
     stops: list[float]
     switches: list[WaitSwitch]  # those that hold at some stop
+    ends: list[float | None]  # the cost at which each stops winning, perhaps to a plan that is left out
     current: int  # which of them holds at the configured cost
     left_out: bool
 
@@ -34,7 +35,8 @@ def waiting(advice: Advice) -> Waiting | None:
         if len(reached) <= _ROWS:
             break
     current = reached.index(bisect_right(starts, configured) - 1)
-    return Waiting(stops, [every[index] for index in reached], current, len(reached) < len(every))
+    ends = [[*starts, None][index + 1] for index in reached]
+    return Waiting(stops, [every[index] for index in reached], ends, current, len(reached) < len(every))
 
 
 def _round_sums(low: float, high: float, multiples: Sequence[float]) -> list[float]:

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -14,24 +15,39 @@ def browser():
         yield running
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a page, and afterwards fails the test if it logged, threw, opened a dialog or asked for anything."""
-    tabs, complaints = [], []
+@pytest.fixture(scope="module")
+def tabs(browser):
+    """A tab with JavaScript and one without, and what they complained of. Opening one takes longer than most tests."""
+    complaints = []
 
-    def open_page(path, *, width=1280, scheme="light", javascript=True):
-        viewport = {"width": width, "height": 900}
-        tab = browser.new_page(viewport=viewport, color_scheme=scheme, java_script_enabled=javascript, offline=True)
-        tabs.append(tab)
+    def open_tab(javascript):
+        tab = browser.new_page(java_script_enabled=javascript, offline=True)
         tab.set_default_timeout(20_000)
         tab.on("console", lambda message: complaints.append(message.text))
         tab.on("pageerror", lambda error: complaints.append(str(error)))
         tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-        tab.on("request", lambda request: request.url == path.as_uri() or complaints.append(request.url))
+        tab.on("request", lambda request: is_the_page(request) or complaints.append(request.url))
+        return tab
+
+    return {javascript: open_tab(javascript) for javascript in (True, False)}, complaints
+
+
+def is_the_page(request):
+    return request.is_navigation_request() and re.fullmatch(r"file:.*/site/index\.html", request.url)
+
+
+@pytest.fixture
+def visit(tabs):
+    """Opens a page, and afterwards fails the test if it logged, threw, opened a dialog or asked for anything."""
+    by_javascript, complaints = tabs
+    complaints.clear()
+
+    def open_page(path, *, width=1280, scheme="light", javascript=True):
+        tab = by_javascript[javascript]
+        tab.set_viewport_size({"width": width, "height": 900})
+        tab.emulate_media(media="screen", color_scheme=scheme)
         tab.goto(path.as_uri())
         return tab
 
     yield open_page
-    for tab in tabs:
-        tab.close()
     assert complaints == []

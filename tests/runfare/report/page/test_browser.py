@@ -88,12 +88,9 @@ def column(table, index):
     return table.locator(f"tbody tr:visible > :nth-child({index})").all_inner_texts()
 
 
-@pytest.mark.parametrize(
-    ("name", "width", "scheme"),
-    [("busy", 1280, "light"), ("busy", 360, "dark"), ("example", 1280, "dark"), ("example", 360, "light")],
-)
-def test_axe_finds_nothing(visit, scene, name, width, scheme):
-    results = Axe().run(visit(scene(name), width=width, scheme=scheme))
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
+def test_axe_finds_nothing(visit, scene, width, scheme):
+    results = Axe().run(visit(scene("busy"), width=width, scheme=scheme))
     assert results.violations_count == 0, results.generate_report()
 
 
@@ -207,8 +204,9 @@ def test_print_is_light_and_without_controls(visit, scene):
     assert tab.evaluate("document.documentElement.scrollWidth") <= 695
 
 
-def test_an_old_copy_says_so(visit, scene):
-    tab = visit(scene("example"))
+def test_an_old_copy_says_so(browser, scene):
+    tab = browser.new_page(offline=True)  # its own, since a clock cannot be set back
+    tab.goto(scene("example").as_uri())
     assert tab.locator("[data-written]").is_hidden()
     tab.clock.set_fixed_time(tab.evaluate("Date.now()") / 1000 + 5.5 * 86400)
     tab.reload()

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from runfare.report.page.templating import page_template
 from runfare.storage.store import open_empty
 from tests.support.digest import (
     SPEEDS_AND_PRICES,
@@ -19,14 +20,20 @@ from tests.support.digest import (
     wide_market,
     words,
 )
-from tests.support.store import offer
+from tests.support.store import offer, undone
 
 WAITING = measured_workload(extra="wait_usd_per_day = 50")
 
 
-@pytest.fixture
-def newsroom(tmp_path):
+@pytest.fixture(scope="module")
+def empty_store():
     with open_empty() as db:
+        yield db
+
+
+@pytest.fixture
+def newsroom(tmp_path, empty_store):
+    with undone(empty_store) as db:
         yield lambda workloads=WAITING, sources=("acme",): Newsroom(tmp_path, db, workloads, sources)
 
 
@@ -59,8 +66,8 @@ def test_the_figures_around_the_winner(newsroom):
     room.collect(measured_offers())
     page = room.read()
     assert [row[:2] for row in rows(page.select_one(".switches"))] == [
-        ["$0", "1 × RTX-4090 on acme"],
-        ["$12.24", "1 × H100-SXM on acme"],
+        ["$0 to $12.24", "1 × RTX-4090 on acme"],
+        ["$12.24 or more", "1 × H100-SXM on acme"],
     ]
     assert [words(total) for total in page.select(".column .total")] == ["$11.9k", "$8.23k", "$6.35k"]
     assert "deadline: 300 days" in words(chart(page, "frontier").svg)
@@ -123,16 +130,18 @@ def test_an_infeasible_workload_says_what_to_relax(newsroom):
     page = room.read()
     (relax, *_) = room.answer.workloads[0].ranking.relax
     assert f"No plan is feasible Try {relax}" in words(page.select_one(".card"))
-    assert "Would miss the deadline: 3 ruled out." in words(page.select_one("#w1"))
+    assert re.search(r"Would miss the deadline: 3 ruled out. \S+ on acme: takes \d", words(page.select_one("#w1")))
 
 
 def test_serving_is_priced_by_the_million_tokens(newsroom):
     speed = '[[workloads.chat.measured]]\ngpu = "A100-SXM-80GB"\ntokens_per_s = 3679'
+    speed += '\n[[workloads.chat.measured]]\ngpu = "RTX-4090"\ntokens_per_s = 367.9'
     room = newsroom(f'[workloads.chat]\nkind = "inference"\nmeasured_only = true\n{speed}')
     room.collect(measured_offers({"A100-SXM-80GB": 1.82}))
     page = room.read()
     assert "$0.14 per million tokens Serves 3,679 tokens a second for $1.82 an hour." in words(page.select_one(".card"))
     assert rows(page.select_one(".plans"))[0][4:6] == ["3,679", "$0.14"]
+    assert "costs 81% less an hour but serves 90% fewer tokens: 87% more a token." in words(page)
     assert not page.select(".slider")
 
 
@@ -178,6 +187,41 @@ def test_movers_compare_with_a_week_ago(newsroom):
     assert {row[0]: row[3] for row in rows(page.select_one(".matrix"))}["A100-SXM-80GB"] == "−84%"
 
 
+def test_a_trend_is_not_drawn_through_months_without_prices(newsroom):
+    room = newsroom()
+    room.collect([offer(usd_per_hour=2)], days_ago=100)
+    room.collect([offer(usd_per_hour=4)])
+    assert room.read().select_one(".spark path")["d"] == "M0 14 18.7 14M56 0 56 0"
+
+
+def test_a_new_alias_counts_before_the_next_collection(newsroom):
+    room = newsroom('[aliases]\nZX900 = "B200"\n' + WAITING)
+    room.collect([offer("named", 4, gpu=None, label="ZX900"), offer("other", 5, gpu=None, label="ZX1")])
+    page = room.read()
+    assert rows(page.select_one("[aria-label='Unrecognised GPUs']")) == [["ZX1 on acme", "1", "$5.00"]]
+    assert [row[:2] for row in rows(page.select_one(".matrix"))] == [["B200", "4.00"]]
+
+
+def test_the_frontier_is_headed_by_the_most_time_that_a_little_money_buys(newsroom):
+    room = newsroom(measured_workload())
+    room.collect(measured_offers({"A100-SXM-80GB": 0.73, "H100-SXM": 1.23}))
+    assert words(chart(room.read(), "frontier").h3) == "Finishing in 57.9 days would cost $41.67 more"
+
+
+def test_compiled_templates_are_kept_and_may_be_damaged(newsroom, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    room = newsroom()
+    pages = []
+    for _ in range(2):
+        page_template.cache_clear()
+        pages.append(room.write().read_bytes())
+        compiled = list(tmp_path.glob("*/runfare-*.cache"))
+        assert compiled
+        for file in compiled:
+            file.write_bytes(file.read_bytes()[:30])
+    assert pages[0] == pages[1]
+
+
 def test_when_every_price_is_stale_a_banner_says_so(newsroom):
     room = newsroom()
     room.collect(measured_offers(), days_ago=9)
@@ -220,9 +264,9 @@ POWERS_OF_TEN = st.floats(-6, 9).map(lambda power: 10**power)
 
 @settings(max_examples=6)
 @given(st.lists(POWERS_OF_TEN, min_size=3, max_size=3), st.just(0) | POWERS_OF_TEN, st.integers(0, 13))
-def test_any_sizes_of_price_and_run_give_finite_charts(tmp_path, prices, wait, power):
+def test_any_sizes_of_price_and_run_give_finite_charts(tmp_path, empty_store, prices, wait, power):
     workload = measured_workload(extra=f"wait_usd_per_day = {wait}").replace('"15B"', f"{10**power}")
-    with open_empty() as db:
+    with undone(empty_store) as db:
         room = Newsroom(tmp_path, db, workload)
         room.collect(measured_offers(), days_ago=0.5, decide=True)
         room.collect(measured_offers(dict(zip(SPEEDS_AND_PRICES, prices, strict=True))))
@@ -242,6 +286,8 @@ def test_each_stop_of_the_slider_has_its_true_winner_in_a_short_table(newsroom):
             row = [row for row in table if float(row["data-from"]) <= wait][-1]
             plans = [*advice.ranking.plans, *advice.insight.frontier]
             best = min(plan.invoice_usd + plan.hours / 24 * wait for plan in plans)
+            *_, end = words(row.td).split()
+            assert end == "more" or wait <= float(end.lstrip("$").replace(",", "")) * 1.001
             assert float(row["data-invoice"]) + float(row["data-days"]) * wait == pytest.approx(best)
 
 
