@@ -30,6 +30,7 @@ def record_collection(db: Database, collection: Collection, *, now: datetime, ma
         row = _collected_source(db, collection)
         # When the last attempt lies in the future it is the clock that went back, and this collection is the newer.
         if row.last_attempt and collection.at < row.last_attempt <= now:
+            log_collection(db, collection, changed=0)  # overtaken by a later one
             return
         roll_up(db, max(now, collection.at))
         _apply_max_age(db, row, max_age, collection.at)

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import duckdb
@@ -58,8 +58,12 @@ def open_store(data_dir: Path, *, wait_seconds: float = WAIT_SECONDS) -> Iterato
 def open_snapshot(data_dir: Path) -> Iterator[Database | None]:
     """The newest snapshot, read-only; None before the first is published."""
     db = _snapshot_reader(data_dir)
-    with closing(db) if db else nullcontext():
-        yield db
+    try:
+        with closing(db) if db else nullcontext():
+            yield db
+    except duckdb.IOException as error:  # DuckDB finds a damaged block only when it reads it
+        _publish_again(data_dir)
+        raise RunfareError(f"cannot read the snapshot in {data_dir}: {first_line(error)}. Try again") from error
 
 
 def connect_to_snapshot(data_dir: Path) -> duckdb.DuckDBPyConnection:
@@ -85,17 +89,23 @@ def _reader() -> Database:
 
 
 def _snapshot_reader(data_dir: Path) -> Database | None:
+    """A snapshot that is missing, written to or damaged is replaced: it must never stop collection."""
     link = data_dir / generations.LINK_NAME
     try:
-        _repair_snapshot(data_dir)
-        if not link.exists():
-            return None
-        with ExitStack() as on_failure:
-            db = on_failure.enter_context(closing(_reader()))
-            _attach_snapshot(db, link)
-            on_failure.pop_all()
+        if link.exists() and generations.is_as_published(link.resolve()):
+            with suppress(duckdb.Error):
+                return _read(link)
+        _publish_again(data_dir)
+        return _read(link) if link.exists() else None
     except (duckdb.Error, OSError) as error:
         raise RunfareError(f"cannot read {link}: {first_line(error)}") from error
+
+
+def _read(link: Path) -> Database:
+    with ExitStack() as on_failure:
+        db = on_failure.enter_context(closing(_reader()))
+        _attach_snapshot(db, link)
+        on_failure.pop_all()
     return db
 
 
@@ -150,16 +160,15 @@ def _create_store(db: Database, path: Path) -> None:
             file.unlink(missing_ok=True)
 
 
-def _repair_snapshot(data_dir: Path) -> None:
-    """Publish again if the snapshot is missing or a client has written to it, when the store can be had."""
-    link = data_dir / generations.LINK_NAME
-    if (link.exists() and generations.is_as_published(link.resolve())) or not (data_dir / STORE_NAME).exists():
+def _publish_again(data_dir: Path) -> None:
+    """When the store cannot be had, whatever snapshot there is must do."""
+    if not (data_dir / STORE_NAME).exists():
         return
     try:
         with open_store(data_dir, wait_seconds=_REPAIR_WAIT_SECONDS) as store:
             store.publish()
     except RunfareError:
-        if not link.exists():
+        if not (data_dir / generations.LINK_NAME).exists():
             raise
 
 

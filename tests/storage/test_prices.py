@@ -76,10 +76,11 @@ def test_a_source_state_follows_its_collections(db):
     assert state.skus_by_route == {"api": 2, "page": 1}
 
 
-def test_a_collection_overtaken_by_a_later_one_is_ignored(db):
+def test_a_collection_overtaken_by_a_later_one_is_only_logged(db):
     record(db, hour(2), offer("a", 3.0))
     record(db, hour(1), offer("a", 2.0), now=hour(3))
     assert spans(db) == [("a", 3.0, hour(2), None)]
+    assert db.rows("SELECT collected_at, changed FROM collections") == [(hour(2), 1), (hour(1), 0)]
 
 
 def test_a_clock_that_goes_back_neither_stops_collection_nor_reverses_a_span(db):

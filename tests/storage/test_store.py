@@ -4,7 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -207,3 +207,16 @@ def test_any_folder_name_works_or_is_refused_untouched(tmp_path):
     with pytest.raises(InputError, match=r"'\?' in its path"):
         publish(tmp_path / "why?", hour(0), offer())
     assert not (tmp_path / "why?").exists()
+
+
+@pytest.mark.parametrize("spoilt", [b"DUCK", b"marker"], ids=["header", "block"])
+def test_a_snapshot_that_rots_on_disk_is_published_again(tmp_path, spoilt):
+    publish(tmp_path, hour(0), offer("marker"))
+    generation = (tmp_path / "prices.duckdb").resolve()
+    before, content = generation.stat(), generation.read_bytes()
+    generation.write_bytes(content.replace(spoilt, b"x" * len(spoilt)))
+    os.utime(generation, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with suppress(RunfareError), open_snapshot(tmp_path) as db:
+        db.rows("FROM price_history")
+    with open_snapshot(tmp_path) as db:
+        assert db.rows("SELECT sku FROM price_history") == [("marker",)]
