@@ -32,6 +32,7 @@ class Price(NamedTuple):
 
 class Trend(NamedTuple):
     path: str
+    end: str  # a dot on the newest price
     change: float
     flat: bool
 
@@ -97,8 +98,9 @@ def _trend(lows: Sequence[tuple[date, float]], across: Mapping[date, float]) -> 
         return None
     low, high = min(usd for _, usd in lows), max(usd for _, usd in lows)
     reach = max(high - low, 0.1 * high)  # so that a move of a cent does not look like a crash
-    lines = (
+    lines = [
         simplified([(across[day], SPARK_HEIGHT * (0.5 - (usd - (low + high) / 2) / reach)) for day, usd in run])
         for run in unbroken_runs(lows, lambda each: each[0])
-    )
-    return Trend("".join(map(path_through, lines)), lows[-1][1] / lows[0][1] - 1, high < 1.005 * low)
+    ]
+    path, end = "".join(map(path_through, lines)), path_through(lines[-1][-1:] * 2)
+    return Trend(path, end, lows[-1][1] / lows[0][1] - 1, high < 1.005 * low)

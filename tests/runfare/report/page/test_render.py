@@ -191,7 +191,7 @@ def test_a_trend_is_not_drawn_through_months_without_prices(newsroom):
     room = newsroom()
     room.collect([offer(usd_per_hour=2)], days_ago=100)
     room.collect([offer(usd_per_hour=4)])
-    assert room.read().select_one(".spark path")["d"] == "M0 14 18.7 14M56 0 56 0"
+    assert [path["d"] for path in room.read().select(".spark path")] == ["M0 14 18.7 14M56 0 56 0", "M56 0 56 0"]
 
 
 def test_a_new_alias_counts_before_the_next_collection(newsroom):
