@@ -64,7 +64,7 @@ def _about_the_offer(winner: Plan, market: Market) -> Iterator[str]:
             f"{winner.provider} has them all, and what it charges for a cluster."
         )
     if winner.second_hand:
-        yield f"The price of {winner.name} is second-hand, from a catalog and not from the provider."
+        yield f"The price of {winner.name} comes from a third party's catalog, not from the provider."
 
 
 def _about_the_bill(workload: Workload, winner: Plan) -> Iterator[str]:

@@ -39,7 +39,7 @@ class Screen:
 
     def admitted(self, line: list[Entry]) -> list[Entry]:
         """The entries that pass the workload's filters."""
-        if self._unwanted_product(line[0].offer):
+        if self.unwanted_product(line[0].offer):
             return []
         if not self._minds_the_seller:
             return line
@@ -92,7 +92,7 @@ class Screen:
         sure_enough = offer.available or self.workload.stock != "confirmed"
         return sure_enough and self._wanted_provider(offer.provider) and self._wanted_region(offer.region)
 
-    def _unwanted_product(self, offer: Offer) -> Blocked | None:
+    def unwanted_product(self, offer: Offer) -> Blocked | None:
         if offer.gpu not in self.market.gpus:
             return _UNRECOGNISED
         if self.workload.gpus and offer.gpu not in self.workload.gpus:
@@ -103,7 +103,7 @@ class Screen:
         """What stopped the offer that got furthest; of equals, the largest instance."""
         if not self._wanted_provider(shelf[0].provider):
             return _EXCLUDED_PROVIDER
-        if unwanted := self._unwanted_product(shelf[0]):
+        if unwanted := self.unwanted_product(shelf[0]):
             return unwanted
         return max(map(self._what_stopped, shelf), key=lambda blocked: _PROGRESS[blocked.obstacle])
 

@@ -110,13 +110,9 @@ class Rejected(Struct, frozen=True, kw_only=True, gc=False):
 class RunShape(Struct, frozen=True, gc=False):
     """What the run takes on one kind of instance, whoever sells it. With this, past prices give past run costs."""
 
-    gpu: str
-    instance_gpus: int
-    nodes: int
-    tier: Tier
+    kind_id: int
     gpu_hours: float  # billed
     fixed_usd: float  # waiting and disk, which do not move with the GPU price
-    term_months: float | None = None
 
 
 class DailyCost(Struct, frozen=True):

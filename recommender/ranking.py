@@ -6,6 +6,8 @@ from datetime import datetime
 from operator import attrgetter
 
 from runfare.catalog.gpu import Gpu
+from runfare.catalog.offer import Offer
+from runfare.recommender.bill import Bill
 from runfare.recommender.cautions import cautions
 from runfare.recommender.market import Market
 from runfare.recommender.obstacles import RunCache, Screen
@@ -28,10 +30,9 @@ class Planner:
         self.sizer = Sizer(workload, gpus)
         self._gpus = gpus
         self._runs: RunCache = {}
-        self._last: Survey | None = None
 
     def rank(self, market: Market, now: datetime) -> Ranking:
-        survey = self._survey(market, now)
+        survey = Survey(Screen(self.workload, self.sizer, self._runs, market, now))
         quotes = sorted(survey.best, key=attrgetter("order"))
         near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
         close = [quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
@@ -60,26 +61,14 @@ class Planner:
         quotes = sorted(_frontier(survey.cheapest), key=attrgetter("order"))
         return [make_plan(survey.screen, quote) for quote in quotes]
 
-    def shapes(self, market: Market, now: datetime) -> list[RunShape]:
-        return [_shape(quote) for quote in self._survey(market, now).cheapest]
-
-    def _survey(self, market: Market, now: datetime) -> Survey:
-        if self._last is None or self._last.screen.market is not market or self._last.screen.now != now:
-            self._last = Survey(Screen(self.workload, self.sizer, self._runs, market, now))
-        return self._last
-
-
-def _shape(quote: Quote) -> RunShape:
-    hardware, bill, offer = quote.costing.run.hardware, quote.costing.bill, quote.entry.offer
-    return RunShape(
-        gpu=hardware.gpu.gpu,
-        instance_gpus=hardware.instance_gpus,
-        nodes=hardware.instances,
-        tier=offer.tier,
-        gpu_hours=bill.instance_hours * hardware.instance_gpus,
-        fixed_usd=bill.disk_usd + bill.wait_usd,
-        term_months=offer.term_months,
-    )
+    def shapes(self, kinds: Mapping[int, Offer], market: Market, now: datetime) -> list[RunShape]:
+        """Every way to do the run on these kinds of instance, whether or not they are on the market."""
+        screen, found = Screen(self.workload, self.sizer, self._runs, market, now), []
+        for kind_id, terms in kinds.items():
+            if not screen.unwanted_product(terms) and isinstance(runs := screen.runs_on(terms), list):
+                bills = [Bill.of(self.workload, terms, run.hardware.instances, run.hours) for run in runs]
+                found += [RunShape(kind_id, b.instance_hours * terms.gpu_count, b.disk_usd + b.wait_usd) for b in bills]
+        return found
 
 
 def _speed_inputs(workload: Workload) -> tuple[object, ...]:

@@ -64,8 +64,9 @@ def advise_stored(
     offers = candidate_offers(db, at=at) if db else []
     if at and not offers:
         raise InputError(f"no prices are stored for {at:%Y-%m-%d %H:%M} UTC")
+    past = _Past(db, at or now, look_back) if db else None
     if db is None or not offers:
-        return _advise_bundled(settings, db, workloads, now, look_back)
+        return _advise_bundled(settings, workloads, now, past)
     states = {} if at else source_states(db)
     stale = frozenset(name for name, state in states.items() if state.is_stale(now, _max_age(settings, name)))
     market = market_of(settings, offers, stale)
@@ -78,15 +79,32 @@ def advise_stored(
         at=at or now,
         as_of=as_of,
         prices="live",
-        workloads=[_advise(each, regional.get(each.regions, market), at or now, db, look_back) for each in workloads],
+        workloads=[_advise(each, regional.get(each.regions, market), at or now, past) for each in workloads],
         stale_sources=tuple(sorted(stale & {offer.source for offer in offers})),
         notices=[f"Every price is stale: the newest is from {as_of:%Y-%m-%d %H:%M} UTC."] if market.all_stale else [],
     )
 
 
-def _advise_bundled(
-    settings: Settings, db: "Database | None", workloads: Sequence[Workload], now: datetime, look_back: timedelta
-) -> Answer:
+class _Past:
+    """The days before `until`, on which runs can be priced."""
+
+    def __init__(self, db: "Database", until: datetime, look_back: timedelta) -> None:
+        from runfare.storage.trends import past_kinds
+
+        self._db, self._until, self._look_back = db, until, look_back
+        self._kinds = past_kinds(db, since=until - look_back, until=until)
+
+    def run_costs(self, planner: Planner, market: Market) -> list[DailyCost]:
+        from runfare.storage.trends import daily_run_costs
+
+        workload, until = planner.workload, self._until
+        # The rollup has no regions, and a year of spans is slow to read.
+        since = until - (STANDING_WINDOW if workload.regions else self._look_back)
+        shapes = planner.shapes(self._kinds, market, until)
+        return daily_run_costs(self._db, shapes, workload, discounts=market.discounts, since=since, until=until)
+
+
+def _advise_bundled(settings: Settings, workloads: Sequence[Workload], now: datetime, past: _Past | None) -> Answer:
     from runfare.collector.bundled import bundled_prices
 
     offers, as_of = bundled_prices(settings.gpus)
@@ -95,29 +113,16 @@ def _advise_bundled(
         "Run `runfare refresh` with a network before you spend money."
     )
     market = market_of(settings, offers)
-    advice = [_advise(workload, market, now, db, look_back) for workload in workloads]
+    advice = [_advise(workload, market, now, past) for workload in workloads]
     return Answer(at=now, as_of=as_of, prices="bundled", workloads=advice, notices=[notice])
 
 
-def _advise(
-    workload: Workload,
-    market: Market,
-    now: datetime,
-    db: "Database | None" = None,
-    look_back: timedelta = STANDING_WINDOW,
-) -> Advice:
+def _advise(workload: Workload, market: Market, now: datetime, past: _Past | None = None) -> Advice:
     planner = Planner(workload, market.gpus)
     ranking = planner.rank(market, now)
-    past: list[DailyCost] = []
-    if db and ranking.plans:
-        from runfare.storage.trends import daily_run_costs
-
-        # The rollup has no regions, and a year of spans is slow to read.
-        since = now - (STANDING_WINDOW if workload.regions else look_back)
-        shapes = planner.shapes(market, now)
-        past = daily_run_costs(db, shapes, workload, discounts=market.discounts, since=since, until=now)
-    insight = explain(planner, ranking, market, now, past)
-    return Advice(workload=workload, ranking=ranking, insight=insight, past_costs=past)
+    costs = past.run_costs(planner, market) if past and ranking.plans else []
+    insight = explain(planner, ranking, market, now, costs)
+    return Advice(workload=workload, ranking=ranking, insight=insight, past_costs=costs)
 
 
 def market_of(settings: Settings, offers: Sequence[Offer], stale: frozenset[str] = frozenset()) -> Market:

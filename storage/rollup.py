@@ -2,13 +2,16 @@
 
 from datetime import UTC, date, datetime, timedelta
 
-from runfare.storage.database import Database
+from runfare.storage.database import Database, Params
 from runfare.storage.offer_rows import same
 
 LOWS_KEPT = timedelta(days=370)
 _DAY = timedelta(days=1)
-_INSTANCE = ("gpu", "tier", "term_months", "gpu_count", "min_nodes", "max_nodes", "available")
-_KIND = ("day", "source", "provider", *_INSTANCE)
+_LOW = ("day", "source", "provider", "kind_id", "available")
+KIND_COLUMNS = (
+    *("gpu", "vram_gb", "gpu_count", "min_nodes", "max_nodes", "tier", "term_months"),
+    *("billing_seconds", "minimum_seconds", "disk_usd_per_gb_month", "included_disk_gb"),
+)
 
 
 def day_of(moment: datetime) -> date:
@@ -26,6 +29,12 @@ def day_parts(first: date, last: date) -> str:
     return f"internal.day_parts({_microseconds(first)}, {_microseconds(last + _DAY)})"
 
 
+def with_kinds(table: str) -> str:
+    return (
+        f"(SELECT spans.*, kind_id FROM {table} AS spans JOIN internal.kinds ON {same(KIND_COLUMNS, 'spans', 'kinds')})"
+    )
+
+
 def roll_up(db: Database, now: datetime) -> None:
     """Sum up the days that have ended. This has work to do once a day."""
     first, today = open_day(db), day_of(now)
@@ -37,6 +46,8 @@ def roll_up(db: Database, now: datetime) -> None:
 
 def revise_days(db: Database, first: date, last: date) -> None:
     """Work out again whatever is summed up of these days, after their spans have changed."""
+    for table in ("internal.offers", "internal.listed"):
+        _note_kinds(db, table)
     today = open_day(db)
     last = min(last, today)
     last_whole, first_low = min(last, today - _DAY), max(first, today - LOWS_KEPT)
@@ -46,14 +57,12 @@ def revise_days(db: Database, first: date, last: date) -> None:
         db.execute(f"INSERT INTO internal.daily FROM internal.days({bounds}) ORDER BY day, gpu, provider, tier")
     if first_low <= last:
         _delete_lows(db, first_low, last)
+        db.execute(f"INSERT INTO internal.lows {_lows_of(day_parts(first_low, last))} ORDER BY day, kind_id")
         db.execute(
-            f"INSERT INTO internal.lows {_lows_of(day_parts(first_low, last))} ORDER BY day, gpu, tier, gpu_count"
-        )
-        db.execute(
-            f"""
+            """
             INSERT INTO internal.best_lows FROM internal.lows WHERE day BETWEEN ? AND ?
-            QUALIFY row_number() OVER (PARTITION BY day, {", ".join(_INSTANCE)} ORDER BY usd_per_gpu_hour, provider) = 1
-            ORDER BY day, gpu, tier, gpu_count
+            QUALIFY row_number() OVER (PARTITION BY day, kind_id, available ORDER BY usd_per_gpu_hour, provider) = 1
+            ORDER BY day, kind_id
             """,
             [first_low, last_whole],
         )
@@ -61,6 +70,7 @@ def revise_days(db: Database, first: date, last: date) -> None:
 
 def note_new_prices(db: Database, source: str, at: datetime) -> None:
     """Add to the open day's lows those of the source's spans that began at this time."""
+    _note_kinds(db, "(FROM internal.listed WHERE source = ? AND valid_from = ?)", [source, at])
     trusted = """(
         SELECT *, $day AS day, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM internal.listed
         WHERE source = $source AND valid_from = $at AND gpu IS NOT NULL AND suspect IS NULL
@@ -70,9 +80,22 @@ def note_new_prices(db: Database, source: str, at: datetime) -> None:
         INSERT INTO internal.lows
         SELECT * FROM ({_lows_of(trusted)}) AS fresh
         ANTI JOIN (FROM internal.lows WHERE day = $day) AS known
-            ON {same(_KIND, "fresh", "known")} AND known.usd_per_gpu_hour <= fresh.usd_per_gpu_hour
+            ON {same(_LOW, "fresh", "known")} AND known.usd_per_gpu_hour <= fresh.usd_per_gpu_hour
         """,
         {"day": day_of(at), "source": source, "at": at},
+    )
+
+
+def _note_kinds(db: Database, table: str, params: Params = ()) -> None:
+    db.execute(
+        f"""
+        INSERT INTO internal.kinds
+        SELECT (SELECT count(*) FROM internal.kinds) + row_number() OVER (ORDER BY gpu, gpu_count), * FROM (
+            SELECT {", ".join(KIND_COLUMNS)} FROM {table} WHERE gpu IS NOT NULL
+            EXCEPT SELECT * EXCLUDE (kind_id) FROM internal.kinds
+        )
+        """,
+        params,
     )
 
 
@@ -83,8 +106,8 @@ def _delete_lows(db: Database, first: date, last: date) -> None:
 
 def _lows_of(table: str) -> str:
     return f"""
-        SELECT {", ".join(_KIND)}, min(usd_per_gpu_hour) AS usd_per_gpu_hour
-        FROM {table} WHERE available IS NOT false GROUP BY ALL
+        SELECT {", ".join(_LOW)}, min(usd_per_gpu_hour) AS usd_per_gpu_hour
+        FROM {with_kinds(table)} WHERE available IS NOT false GROUP BY ALL
     """
 
 

@@ -5,15 +5,14 @@ from datetime import date, datetime
 
 import msgspec
 
-from runfare.catalog.offer import Tier
+from runfare.catalog.offer import Offer, Tier
 from runfare.recommender.plan import DailyCost, RunShape
 from runfare.recommender.workload import Workload
 from runfare.storage.database import Database
 from runfare.storage.market import matching_regions
-from runfare.storage.rollup import LOWS_KEPT, day_of, day_parts, open_day
+from runfare.storage.rollup import KIND_COLUMNS, LOWS_KEPT, day_of, day_parts, open_day, with_kinds
 
-_SHAPE = """{"gpu": "VARCHAR", "instance_gpus": "INTEGER", "nodes": "INTEGER", "tier": "VARCHAR",
-    "term_months": "DOUBLE", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE"}"""
+_SHAPE = '{"kind_id": "INTEGER", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE"}'
 
 
 class DailyPrice(msgspec.Struct, frozen=True):
@@ -45,6 +44,16 @@ def daily_prices(
         {"gpus": list(gpus), "providers": [name.lower() for name in providers], "tiers": list(tiers), "days": days},
     )
     return [DailyPrice(*row) for row in rows]
+
+
+def past_kinds(db: Database, *, since: date, until: date) -> dict[int, Offer]:
+    """Each kind of instance that had a price on these days, as an offer of no one's at a dollar an hour."""
+    prices = _prices_by_day(db, since, until, by_region=False, by_seller=False)
+    kinds = {}
+    for kind_id, *cells in db.rows(f"FROM internal.kinds WHERE kind_id IN (SELECT kind_id FROM {prices})"):
+        terms = {column: cell for column, cell in zip(KIND_COLUMNS, cells, strict=True) if cell is not None}
+        kinds[kind_id] = Offer(provider="", sku="", label="", usd_per_hour=1.0, **terms)
+    return kinds
 
 
 def daily_run_costs(
@@ -79,17 +88,16 @@ def daily_run_costs(
     prices = _prices_by_day(db, since, until, by_region=bool(workload.regions), by_seller=by_seller)
     rows = db.rows(
         f"""
-        SELECT day, unnest(arg_min(row(total_usd, provider, gpu, tier), total_usd)) FROM (
-            SELECT day, provider, prices.gpu, prices.tier,
-                usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd AS total_usd
-            FROM {prices} AS prices
-            JOIN (SELECT unnest(from_json(line, '{_SHAPE}')) FROM unnest($shapes) AS lines(line)) AS shapes
-                ON prices.gpu = shapes.gpu AND prices.tier = shapes.tier AND gpu_count = instance_gpus
-                AND prices.term_months IS NOT DISTINCT FROM shapes.term_months
-                AND nodes BETWEEN min_nodes AND max_nodes
-            WHERE {" AND ".join(conditions)}
+        SELECT day, best.total_usd, best.provider, gpu, tier FROM (
+            SELECT day, arg_min(struct_pack(total_usd, provider, kind_id), total_usd) AS best FROM (
+                SELECT day, provider, kind_id, usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd AS total_usd
+                FROM {prices} AS prices
+                JOIN (SELECT unnest(from_json(line, '{_SHAPE}')) FROM unnest($shapes) AS lines(line)) USING (kind_id)
+                WHERE {" AND ".join(conditions)}
+            )
+            GROUP BY day
         )
-        GROUP BY day ORDER BY day
+        JOIN internal.kinds ON best.kind_id = kinds.kind_id ORDER BY day
         """,
         params,
     )
@@ -101,7 +109,7 @@ def _prices_by_day(db: Database, since: date, until: date, *, by_region: bool, b
     first, last = (day_of(bound) if isinstance(bound, datetime) else bound for bound in (since, until))
     today = open_day(db)
     if by_region or first < today - LOWS_KEPT:
-        return day_parts(first, last)
+        return with_kinds(day_parts(first, last))
     wanted = f"day BETWEEN '{first}' AND '{last}'"
     if by_seller:
         return f"(FROM internal.lows WHERE {wanted})"

@@ -102,17 +102,18 @@ CREATE TABLE internal.daily (
     in_stock_share DOUBLE
 );
 
+-- Hardware and terms. A run is billed for the same hours and disk on every offer of one kind.
+CREATE TABLE internal.kinds AS
+SELECT 0 AS kind_id, gpu, vram_gb, gpu_count, min_nodes, max_nodes, tier, term_months,
+    billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb
+FROM internal.offers;
+
 -- The lowest rentable price of each kind of instance on recent days. A kind may have several rows a day.
 CREATE TABLE internal.lows (
     day DATE NOT NULL,
     source VARCHAR NOT NULL,
     provider VARCHAR NOT NULL,
-    gpu VARCHAR NOT NULL,
-    tier VARCHAR NOT NULL,
-    term_months DOUBLE,
-    gpu_count INTEGER NOT NULL,
-    min_nodes INTEGER NOT NULL,
-    max_nodes INTEGER NOT NULL,
+    kind_id INTEGER NOT NULL,
     available BOOLEAN,
     usd_per_gpu_hour DOUBLE NOT NULL
 );

@@ -2,31 +2,23 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runfare.recommender.plan import RunShape
-from runfare.recommender.workload import Workload
+from runfare.recommender.ranking import Market, Planner
 from runfare.storage.imports import import_snapshots
 from runfare.storage.rollup import roll_up
 from runfare.storage.store import open_empty
-from runfare.storage.trends import daily_prices, daily_run_costs
+from runfare.storage.trends import daily_prices, daily_run_costs, past_kinds
+from tests.support.ranking import GPUS, timed
 from tests.support.store import hour, offer, record
 
 DAY = timedelta(hours=24)
 
 
-def shape(**fields):
-    usual = {"gpu": "H100-SXM", "instance_gpus": 1, "nodes": 1, "tier": "on-demand", "gpu_hours": 100, "fixed_usd": 7}
-    return RunShape(**usual | fields)
-
-
-def costs(db, shapes=None, discounts=None, **workload):
-    days = daily_run_costs(
-        db,
-        shapes or [shape()],
-        Workload(name="w", **workload),
-        discounts=discounts or {},
-        since=hour(0),
-        until=hour(47),
-    )
+def costs(db, discounts=None, **keys):
+    """For a job of 100 GPU-hours, which on one GPU comes with $7 of waiting."""
+    count, window = keys.get("gpu_count", 1), {"since": hour(0), "until": hour(47)}
+    job = timed(100 / count, count=count, **{"wait_usd_per_day": 1.68} | keys)
+    shapes = Planner(job, GPUS.by_id).shapes(past_kinds(db, **window), Market(offers=[], gpus=GPUS.by_id), hour(47))
+    days = daily_run_costs(db, shapes, job, discounts=discounts or {}, **window)
     return [(pytest.approx(day.total_usd), day.provider) for day in days]
 
 
@@ -79,13 +71,25 @@ def test_each_day_has_its_cheapest_rentable_run(market):
 
 @pytest.mark.parametrize(
     "only_sure",
-    [{"stock": "confirmed"}, {"providers": ("sure",)}, {"exclude_providers": ("ACME", "past")}, {"regions": ("eu",)}],
+    [{"stock": "confirmed"}, {"providers": "sure"}, {"exclude_providers": ["ACME", "past"]}, {"regions": "eu"}],
 )
 def test_a_workloads_filters_apply_to_the_past(market, only_sure):
     assert costs(market, **only_sure) == [(407, "Sure")] * 2
 
 
-def test_a_shape_is_priced_only_by_offers_of_its_term_and_node_limits(market):
-    assert costs(market, [shape(tier="reserved", term_months=1.0)]) == [(97, "acme")] * 2
-    assert costs(market, [shape(instance_gpus=8, nodes=2)]) == [(157, "big")] * 2
-    assert costs(market, [shape(instance_gpus=8, nodes=1), shape(instance_gpus=8, nodes=5)]) == []
+def test_each_offer_keeps_its_own_term_and_node_limits(market):
+    assert costs(market, tiers="reserved") == [(0.9 * 730 + 7, "acme")] * 2
+    assert costs(market, gpu_count=16, wait_usd_per_day=0) == [(150, "big")] * 2
+    assert costs(market, gpu_count=8) == costs(market, gpu_count=40) == []
+
+
+def test_one_sellers_price_is_never_joined_to_anothers_disk(db):
+    record(db, hour(0), offer("free disk", 3.0), offer("dear disk", 2.5, provider="b", disk_usd_per_gb_month=0.73))
+    assert costs(db, disk_gb=1000) == [(307, "acme")]
+
+
+def test_an_offer_that_is_gone_today_still_counts_on_its_own_days(db):
+    record(db, hour(0), offer("stays", 3.0), offer("goes", 1.0, provider="b", billing_seconds=60), max_age=DAY)
+    for later in (23, 25):
+        record(db, hour(later), offer("stays", 3.0), max_age=DAY)
+    assert costs(db) == [(107, "b"), (307, "acme")]

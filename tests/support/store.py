@@ -78,8 +78,9 @@ def assert_rollups_match_spans(db):
     lows = {
         key: min((usd for usd, stock, _ in held if stock is not False), default=None) for key, held in parts.items()
     }
-    best = "SELECT day, gpu, tier, min(usd_per_gpu_hour) FROM internal.{} WHERE day < ? GROUP BY ALL ORDER BY ALL"
+    best = "SELECT day, kind_id, min(usd_per_gpu_hour) FROM internal.{} WHERE day < ? GROUP BY ALL ORDER BY ALL"
     assert db.rows(best.format("best_lows"), [last]) == db.rows(best.format("lows"), [last])
     assert db.rows(
-        "SELECT day, provider, gpu, tier, min(usd_per_gpu_hour) FROM internal.lows GROUP BY ALL ORDER BY ALL"
+        "SELECT day, provider, gpu, tier, min(usd_per_gpu_hour) FROM internal.lows JOIN internal.kinds USING (kind_id) "
+        "GROUP BY ALL ORDER BY ALL"
     ) == [(*key, low) for key, low in sorted(lows.items()) if low and last - LOWS_KEPT <= key[0] <= last]
