@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from runfare.catalog.collection import SourceState
+from runfare.catalog.tables import built_in_gpus
 from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.alerts.change import same_setup
@@ -16,19 +17,25 @@ from runfare.storage.alerts import StoredListings, add_alerts, add_recommendatio
 from runfare.storage.database import Database
 from runfare.storage.sources import source_states
 
+States = Mapping[str, SourceState]
+
 
 def record_alerts(db: Database, settings: Settings, answer: Answer, now: datetime) -> list[Alert]:
     stored = source_states(db)
     states = {name: stored.get(name, SourceState(name=name)) for name in settings.sources}
-    alerts = _source_alerts(db, settings, states, now)
+    remembered = load_memories(db, "source", SourceMemory)
+    alerts = _source_alerts(db, settings, states, remembered, now)
     if answer.prices == "live":
-        alerts += _workload_alerts(db, settings, states, answer, now)
+        routes = {name: memory.route for name, memory in remembered.items() if memory.route}
+        switched = frozenset(name for name, state in states.items() if routes.get(name, state.route) != state.route)
+        alerts += _workload_alerts(db, settings, states, switched, answer, now)
     add_alerts(db, alerts)
     return alerts
 
 
-def _source_alerts(db: Database, settings: Settings, states: Mapping[str, SourceState], now: datetime) -> list[Alert]:
-    remembered = load_memories(db, "source", SourceMemory)
+def _source_alerts(
+    db: Database, settings: Settings, states: States, remembered: Mapping[str, SourceMemory], now: datetime
+) -> list[Alert]:
     memories, alerts = {}, []
     for name, state in states.items():
         memories[name], raised = judge_source(
@@ -40,11 +47,11 @@ def _source_alerts(db: Database, settings: Settings, states: Mapping[str, Source
 
 
 def _workload_alerts(
-    db: Database, settings: Settings, states: Mapping[str, SourceState], answer: Answer, now: datetime
+    db: Database, settings: Settings, states: States, switched: frozenset[str], answer: Answer, now: datetime
 ) -> list[Alert]:
     remembered = load_memories(db, "workload", Memory)
     listings = StoredListings(db, now)
-    discounts = {name: source.discount for name, source in settings.sources.items()}
+    market_settings = _market_settings(settings)
     unheard = {name for name, state in states.items() if state.last_ok is None and state.failures}
     rerouted = frozenset(name for name, state in states.items() if len(state.skus_by_route) > 1)
     memories, new_best, alerts = {}, {}, []
@@ -55,9 +62,10 @@ def _workload_alerts(
             workload=advice.workload,
             ranking=advice.ranking,
             listings=listings,
-            fingerprint=fingerprint(advice.workload, discounts, settings.alerts),
+            fingerprint=fingerprint(advice.workload, settings.alerts, market_settings),
             stale_sources=frozenset(unheard.union(answer.stale_sources)),
             rerouted_sources=rerouted,
+            switched_sources=switched,
         )
         before = remembered.get(name)
         memory, raised = judge(before, look, settings.alerts)
@@ -69,6 +77,13 @@ def _workload_alerts(
     save_memories(db, "workload", memories, now)
     add_recommendations(db, new_best, now)
     return alerts
+
+
+def _market_settings(settings: Settings) -> object:
+    """What the config says about prices and GPUs. A release that only adds built-in GPUs leaves it as it is."""
+    discounts = {name: source.discount for name, source in settings.sources.items()}
+    own_gpus = [gpu for name, gpu in settings.gpus.by_id.items() if gpu != built_in_gpus().get(name)]
+    return [discounts, settings.usd_rates, own_gpus]
 
 
 def _same_advice(one: Plan | None, other: Plan | None) -> bool:

@@ -58,6 +58,7 @@ jobs:
         env: # one line for each ${NAME} in runfare.toml
           SLACK_WEBHOOK_URL: ${{ secrets.SLACK_WEBHOOK_URL }}
           SMTP_PASSWORD: ${{ secrets.SMTP_PASSWORD }}
+          HEARTBEAT_URL: ${{ secrets.HEARTBEAT_URL }}
           RUNPOD_API_KEY: ${{ secrets.RUNPOD_API_KEY }}
           LAMBDA_API_KEY: ${{ secrets.LAMBDA_API_KEY }}
         run: runfare refresh --quiet --config runfare.toml

@@ -18,12 +18,13 @@ class Alert(Struct, frozen=True, kw_only=True):
     cause: Cause
     plan: Plan | None
     previous: Plan | None  # as last announced
+    staying: Plan | None = None  # the previous pick as it stands now, if another has won and it can still be rented
     fallback: Plan | None = None
     recovered: bool = False  # back under budget, feasible again, or the source is back
-    serving: bool = False  # an inference workload
+    past_deadline: bool = False  # the previous plan would no longer finish by the deadline
     source: str | None = None
     budget_usd: float | None = None
-    detail: str | None = None  # a source's error, what to relax, or that the deadline has drawn too near
+    detail: str | None = None  # a source's error, or what to relax
 
 
 class AlertRules(Struct, frozen=True, kw_only=True):

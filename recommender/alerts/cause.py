@@ -37,6 +37,8 @@ def arrival_reason(plan: Plan, look: Look, were_stale: frozenset[str]) -> Reason
     if plan.source in were_stale:
         return "stale"
     before = look.listings.before(plan)
+    if plan.source in look.switched_sources and not (before and before.listed):
+        return "stale"
     if before is None or _rentable(before, look):
         return "price"
     stock_unseen = before.listed and None in (before.available, plan.available)
@@ -62,6 +64,8 @@ def _why_lost(plan: Plan, look: Look) -> Reason | None:
     stock = look.listings.now(plan)
     if _rentable(stock, look):
         return None
+    if not stock.listed and plan.source in look.switched_sources:  # the route that priced it has stopped answering
+        return "stale"
     return "route" if stock.available is None and plan.source in look.rerouted_sources else "stock"
 
 

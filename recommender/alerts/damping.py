@@ -11,13 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runfare.recommender.alerts.alert import AlertRules
-from runfare.recommender.alerts.change import Change
+from runfare.recommender.alerts.change import Change, differs
 from runfare.recommender.alerts.look import Look
 from runfare.recommender.plan import Plan
 
 HALF_LIFE = timedelta(hours=72)
 SOLD_OUT_LOSS = 0.2  # a pick that cannot be rented counts as this much dearer than the best
-LONGEST_SOLD_OUT = timedelta(hours=6)  # however hot, nobody is left with such a pick for longer
+LONGEST_SOLD_OUT = timedelta(hours=5)  # however hot, nobody is left with such a pick for longer
 REMEMBERED = timedelta(days=14)  # a pick that has not won for this long is a newcomer, not a flapper
 _HOUR = timedelta(hours=1)
 
@@ -35,7 +35,15 @@ class Lead(Struct, frozen=True):
 class Rival(Struct, frozen=True):
     pick: Pick
     won_at: datetime
+    lowest_usd: float  # of its totals since it first won
+    highest_usd: float
     lead: Lead = Lead()
+
+    def after(self, hours: float, look: Look, announced_loss: float) -> "Rival":
+        plan = look.plan_for(self.pick)
+        totals = [self.lowest_usd, self.highest_usd, *([plan.total_usd] if plan else [])]
+        lead = self.lead.after(hours, announced_loss - _loss(self.pick, look))
+        return replace(self, lowest_usd=min(totals), highest_usd=max(totals), lead=lead)
 
 
 class Damper(Struct, frozen=True, kw_only=True):
@@ -49,8 +57,17 @@ class Damper(Struct, frozen=True, kw_only=True):
     def is_quiet(self, now: datetime, rules: AlertRules) -> bool:
         return self.changed_at is None or now - self.changed_at >= rules.quiet_spell
 
-    def is_newcomer(self, plan: Plan) -> bool:
-        return all(rival.pick != plan.pick for rival in self.rivals)
+    def rival(self, plan: Plan) -> Rival | None:
+        return next((rival for rival in self.rivals if rival.pick == plan.pick), None)
+
+    def is_new_low(self, plan: Plan, by: float) -> bool:
+        """True too for a pick that has not won lately."""
+        rival = self.rival(plan)
+        return rival is None or (plan.total_usd < rival.lowest_usd and differs(rival.lowest_usd, plan.total_usd, by=by))
+
+    def is_new_high(self, plan: Plan, by: float) -> bool:
+        rival = self.rival(plan)
+        return bool(rival and plan.total_usd > rival.highest_usd and differs(rival.highest_usd, plan.total_usd, by=by))
 
     def heated(self, now: datetime) -> "Damper":
         return replace(self, heat=self.heat + 1, changed_at=now)
@@ -61,17 +78,15 @@ class Damper(Struct, frozen=True, kw_only=True):
         hours = elapsed / _HOUR
         rivals = {rival.pick: rival for rival in self.rivals if look.at - rival.won_at < REMEMBERED}
         for plan in filter(None, (leader, change.plan if change else None)):
-            rivals[plan.pick] = Rival(plan.pick, look.at, rivals[plan.pick].lead if plan.pick in rivals else Lead())
+            known = rivals.get(plan.pick, Rival(plan.pick, look.at, plan.total_usd, plan.total_usd))
+            rivals[plan.pick] = replace(known, won_at=look.at)
         announced_loss = _loss(announced.pick, look) if announced else 0.0
         sold_out = announced is not None and look.plan_for(announced.pick) is None
         return replace(
             self,
             seen_at=look.at,
             heat=self.heat * 0.5 ** (elapsed / HALF_LIFE),
-            rivals=tuple(
-                replace(rival, lead=rival.lead.after(hours, announced_loss - _loss(rival.pick, look)))
-                for rival in rivals.values()
-            ),
+            rivals=tuple(rival.after(hours, look, announced_loss) for rival in rivals.values()),
             other_lead=self.other_lead.after(hours, _other_loss(change)),
             sold_out_since=(self.sold_out_since or look.at) if sold_out else None,
         )
@@ -79,10 +94,8 @@ class Damper(Struct, frozen=True, kw_only=True):
     def lets_through(self, change: Change, rules: AlertRules) -> bool:
         if self.sold_out_since and self.seen_at - self.sold_out_since >= LONGEST_SOLD_OUT:
             return True
-        lead = self.other_lead
-        if change.kind == "winner" and change.plan:
-            lead = next(rival.lead for rival in self.rivals if rival.pick == change.plan.pick)
-        return lead.total >= rules.patience * self.heat
+        rival = self.rival(change.plan) if change.kind == "winner" and change.plan else None
+        return (rival.lead if rival else self.other_lead).total >= rules.patience * self.heat
 
     def settled(self, look: Look, announced: Plan | None) -> "Damper":
         """After an announcement, leads count afresh, against the new pick."""

@@ -1,7 +1,6 @@
 """What the rules are shown of one workload at one moment."""
 
 import hashlib
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Protocol
 
@@ -40,6 +39,7 @@ class Look(Struct, frozen=True, kw_only=True):
     fingerprint: str = ""
     stale_sources: frozenset[str] = frozenset()  # with those that have never answered
     rerouted_sources: frozenset[str] = frozenset()  # served by more than one route so far
+    switched_sources: frozenset[str] = frozenset()  # served by another route than at the last look
 
     def plan_for(self, pick: tuple[str, str, str]) -> Plan | None:
         """The best plan that can be rented from that provider, on that GPU and tier."""
@@ -58,10 +58,10 @@ def offer_key(plan: Plan) -> OfferKey:
     )
 
 
-def fingerprint(workload: Workload, discounts: Mapping[str, float], rules: AlertRules) -> str:
-    """Changes with any setting that can move the winner. `discounts` names every collected source."""
+def fingerprint(workload: Workload, rules: AlertRules, market_settings: object) -> str:
+    """Changes with any setting that can move the winner."""
     ranked = replace(workload, name="", budget_usd=None, own=None, notify=None)
-    settings = [_without_defaults(ranked), dict(discounts), rules.margin, rules.cost_change]
+    settings = [_without_defaults(ranked), market_settings, rules.margin, rules.cost_change]
     return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:16]
 
 

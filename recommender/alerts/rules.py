@@ -37,8 +37,8 @@ def judge(before: Memory | None, look: Look, rules: AlertRules) -> tuple[Memory 
         return before, []
     memory, alerts = _follow(before, look, rules) if before else _begin(look)
     stock_news_held = memory.reason in ("stock", "route") and find_change(memory.announced, look, rules)
-    if best and not stock_news_held:
-        budget, crossed = check_budget(memory.budget, look.workload.budget_usd, best.invoice_usd, look.at, rules)
+    if best and (not stock_news_held or memory.budget.budget_usd != look.workload.budget_usd):
+        budget, crossed = check_budget(memory.budget, look.workload.budget_usd, best, look.at, rules)
         memory = replace(memory, budget=budget)
         if crossed and (reason := _budget_reason(before, best, look, rules, alerts)) != "route":
             alert = _alert(look, "budget", reason, best, before.announced if before else None)
@@ -73,7 +73,7 @@ def _follow(before: Memory, look: Look, rules: AlertRules) -> tuple[Memory, list
     cause = reason if own is None or own == "route" else own
     if cause == "route":
         return memory, []
-    told_at_once = not _can_flap(change, cause) or _is_fresh(change, before.damper, look, rules)
+    told_at_once = not _can_flap(change, cause) or _is_fresh(change, before, look, rules)
     if not (told_at_once or damper.lets_through(change, rules)):
         return memory, []
     memory = replace(memory, announced=change.plan, leader=change.plan, damper=damper.settled(look, change.plan))
@@ -101,12 +101,18 @@ def _can_flap(change: Change, reason: Reason) -> bool:
     return reason == "stock" or (reason == "price" and change.kind != "cost")
 
 
-def _is_fresh(change: Change, damper: Damper, look: Look, rules: AlertRules) -> bool:
+def _is_fresh(change: Change, before: Memory, look: Look, rules: AlertRules) -> bool:
     """News that no amount of heat holds back."""
-    if not rules.damping or change.is_recovery or damper.is_quiet(look.at, rules):
+    damper = before.damper
+    back_in_budget = before.budget.over and change.plan and not change.plan.over_budget
+    if not rules.damping or change.is_recovery or back_in_budget or damper.is_quiet(look.at, rules):
         return True
-    undercut = change.kind == "winner" and change.previous and look.plan_for(change.previous.pick)
-    return bool(undercut and change.plan and damper.is_newcomer(change.plan))
+    if change.kind != "winner" or not (change.previous and change.plan):
+        return False
+    # A flap is a return to something seen before.
+    kept = look.plan_for(change.previous.pick)
+    repriced = kept and same_setup(kept, change.previous) and damper.is_new_high(kept, rules.cost_change)
+    return bool(repriced) or damper.is_new_low(change.plan, rules.margin)
 
 
 def _budget_reason(before: Memory | None, best: Plan, look: Look, rules: AlertRules, told: list[Alert]) -> Reason:
@@ -121,9 +127,7 @@ def _budget_reason(before: Memory | None, best: Plan, look: Look, rules: AlertRu
 
 
 def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Plan | None) -> Alert:
-    details = look.ranking.relax[:2] if plan is None else []
-    if previous and isinstance(look.workload.deadline, datetime) and misses_deadline(previous, look):
-        details = ["The previous plan would no longer finish by the deadline.", *details]
+    has_date = isinstance(look.workload.deadline, datetime)
     return Alert(
         at=look.at,
         workload=look.workload.name,
@@ -131,7 +135,8 @@ def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Pl
         cause=cause,
         plan=plan,
         previous=previous,
+        staying=look.plan_for(previous.pick) if previous and plan and plan.pick != previous.pick else None,
         fallback=plan and next((other for other in look.ranking.plans if other.pick != plan.pick), None),
-        serving=look.workload.kind == "inference",
-        detail=" ".join(details) or None,
+        past_deadline=has_date and previous is not None and misses_deadline(previous, look),
+        detail=None if plan else " ".join(look.ranking.relax[:2]) or None,
     )

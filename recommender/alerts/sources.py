@@ -11,6 +11,7 @@ from runfare.recommender.alerts.alert import Alert
 class SourceMemory(Struct, frozen=True):
     down: bool = False  # as last announced
     first_failure: datetime | None = None  # of a source that has never answered
+    route: str | None = None
 
 
 def judge_source(
@@ -34,4 +35,4 @@ def judge_source(
         recovered=not down,
         detail=state.error if down else None,
     )
-    return SourceMemory(down, first_failure), [alert] if down != memory.down else []
+    return SourceMemory(down, first_failure, state.route), [alert] if down != memory.down else []

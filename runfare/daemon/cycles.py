@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from runfare.app import App
 from runfare.catalog.collection import Collection
-from runfare.catalog.errors import RunfareError
+from runfare.catalog.errors import in_words
 from runfare.catalog.text import redact
 from runfare.cycle import run_cycle
 from runfare.report.alert_wording import alert_title
@@ -68,9 +68,7 @@ class Cycles:
         return finished
 
     def _failed(self, error: Exception) -> None:
-        words = (
-            str(error) if isinstance(error, RunfareError | OSError) else f"unexpected {type(error).__name__}: {error}"
-        )
+        words = in_words(error)
         self.failure = redact(f"the last cycle failed: {words}", self._app.settings.secrets)
         log.error("the cycle failed and will be tried again: %s", words, exc_info=log.isEnabledFor(logging.DEBUG))
 

@@ -20,6 +20,7 @@ from runfare.collector.settings import SourceSettings
 from runfare.daemon.cycles import Cycles
 from runfare.daemon.pacing import (
     AFTER_FAILED_CYCLE,
+    JITTER,
     LONGEST_BACKOFF,
     next_chore,
     pause_after_failed_cycle,
@@ -56,6 +57,7 @@ class Timetable:
         self._state = threading.RLock()  # guards the slots and jobs; never held for long
         self._catching_up = threading.Lock()
         self._active = 0
+        self._usd_rates = app.settings.usd_rates  # a file's prices are converted as it is read
         self._edited = False  # and no cycle has begun since
         self._scheduler = BackgroundScheduler(
             timezone=UTC,
@@ -77,14 +79,17 @@ class Timetable:
 
     def follow_settings(self) -> None:
         """Collect new and edited sources now, and rank again."""
-        sources, now = self._app.settings.sources, utc_now()
+        settings, now = self._app.settings, utc_now()
+        sources = settings.sources
         with self._state:
+            repriced, self._usd_rates = settings.usd_rates != self._usd_rates, settings.usd_rates
             for name in self._slots.keys() - sources.keys():
                 del self._slots[name]
                 with suppress(JobLookupError):
                     self._scheduler.remove_job(f"source {name}")
             for name, source in sources.items():
-                if name not in self._slots or self._slots[name].source != source:
+                if name not in self._slots or self._slots[name].source != source or (repriced and source.path):
+                    _warn_if_stale_between_collections(source)
                     self._slots[name] = _Slot(source, now)
                     self._plan_source(self._slots[name], now)
             self._edited = True
@@ -177,3 +182,8 @@ class Timetable:
             name=job_id,
             replace_existing=True,
         )
+
+
+def _warn_if_stale_between_collections(source: SourceSettings) -> None:
+    if source.max_age <= source.every * (1 + JITTER):
+        log.warning("%s: its prices will go stale between collections; set max_age well above `every`", source.name)

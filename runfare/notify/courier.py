@@ -32,6 +32,10 @@ class Courier:
         entries, last = self._ledger.open(self._channel)
         now = self._ledger.now()
         if last and is_waiting(last.retry_after, now):
+            if self._ignore_backoff:  # somebody asked for a delivery now
+                self._report(
+                    f"the server asked for a wait until {last.retry_after:%Y-%m-%d %H:%M:%S} UTC", "will retry"
+                )
             return
         self._last_sent = last.attempted_at if last else None
         try:
@@ -101,5 +105,5 @@ class Courier:
             reason = f"{error}, although later alerts were accepted"
             self._ledger.drop(Parcel.of(old), reason, channels.settings_mark(self._channel))
 
-    def _report(self, error: SendError, fate: str) -> None:
+    def _report(self, error: SendError | str, fate: str) -> None:
         self._ledger.problems.append(f"channel {self._channel.name}: {error} ({fate})")

@@ -41,7 +41,7 @@ def _notices(answer: Answer) -> list[str]:
 
 def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
     name, ranking, plan = advice.workload.name, advice.ranking, advice.ranking.winner
-    cost_usd = compared_usd(plan, serving=advice.workload.kind == "inference") if plan else 0.0
+    cost_usd = compared_usd(plan) if plan else 0.0
     moved = None if before is None else _moved(plan, cost_usd, before.get(name))
     if plan is None:
         return Winner(workload=name, headline=headline(advice), lines=ranking.relax, moved=moved)

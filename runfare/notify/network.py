@@ -24,7 +24,8 @@ def connection_problem(error: BaseException) -> str:
     while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):
             why = "it is for another host name" if "mismatch" in cause.verify_message else cause.verify_message
-            return f"the server's TLS certificate is not trusted ({why}); for a private authority, set ca_file"
+            remedy = "for a private authority, set ca_file or SSL_CERT_FILE"
+            return f"the server's TLS certificate is not trusted ({why}); {remedy}"
         if isinstance(cause, ssl.SSLError):
             return f"the TLS handshake failed ({cause.reason}); check that this port speaks TLS"
         if isinstance(cause, socket.gaierror):

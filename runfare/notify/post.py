@@ -1,4 +1,4 @@
-"""One POST to a secret address: a total deadline, a bounded reply, no redirect, and the address in no error or log."""
+"""One request to a secret address: a total deadline, a bounded reply, no redirect, the address in no error or log."""
 
 import asyncio
 import logging
@@ -37,28 +37,39 @@ _HINTS = {
 
 def post_json(channel: Channel, body: bytes, headers: Mapping[str, str] | None = None) -> str:
     """The start of a successful reply."""
-    request = _request(channel, body, headers or {})
+    return _ask(channel, "POST", body, {"Content-Type": "application/json", **(headers or {})})
+
+
+def ping(channel: Channel) -> None:
+    _ask(channel, "GET", b"", {})
+
+
+def _ask(channel: Channel, method: str, body: bytes, headers: Mapping[str, str]) -> str:
+    """Raises nothing but SendError."""
+    request = _request(channel, method, body, headers)
     try:
         with asyncio.Runner(loop_factory=EventLoop) as runner:
             response, reply = runner.run(_exchange(request, _transport(channel, request.url)))
     except TimeoutError:
         raise SendError(f"no complete reply within {DEADLINE_SECONDS:g} s") from None
-    except (httpx.HTTPError, OSError) as error:
+    except SendError:
+        raise
+    except Exception as error:  # a bad proxy setting, for one, is no HTTPError
         raise SendError(connection_problem(error)) from None
     if response.is_success:
         return reply
     raise _refusal(response, reply.strip(), channel)
 
 
-def _request(channel: Channel, body: bytes, headers: Mapping[str, str]) -> httpx.Request:
+def _request(channel: Channel, method: str, body: bytes, headers: Mapping[str, str]) -> httpx.Request:
     try:
         url = httpx.URL(channel.url)
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host:
         raise SendError("the url is not an http or https address", permanent=True)
-    fixed = {"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": user_agent()}
-    request = httpx.Request("POST", url, content=body, headers={**fixed, **headers})
+    fixed = {"Accept-Encoding": "identity", "User-Agent": user_agent()}
+    request = httpx.Request(method, url, content=body, headers={**fixed, **headers})
     return next(httpx.BasicAuth(url.username, url.password).auth_flow(request)) if url.userinfo else request
 
 

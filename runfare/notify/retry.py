@@ -7,7 +7,7 @@ from runfare.notify.failure import SendError
 from runfare.storage.outbox import Attempt, Entry
 
 _LONGEST_WAIT = timedelta(days=1)  # a longer one comes from a wrong clock
-_AFTER_FAILURE = (timedelta(seconds=15), timedelta(minutes=15))  # the first pause, and the longest
+_AFTER_FAILURE = (timedelta(seconds=5), timedelta(minutes=15))  # the first pause, and the longest
 _AFTER_REFUSAL = (timedelta(hours=1), timedelta(hours=6))
 
 

@@ -4,6 +4,7 @@ from runfare.catalog.figures import duration, percent, usd
 from runfare.catalog.links import web_url
 from runfare.catalog.text import printable
 from runfare.recommender.alerts.alert import Alert
+from runfare.recommender.alerts.change import same_setup
 from runfare.recommender.plan import Plan
 
 
@@ -21,7 +22,7 @@ def alert_lines(alert: Alert) -> list[str]:
     else:
         plans = {"Now": alert.plan, "Before": alert.previous, "If it sells out": alert.plan and alert.fallback}
         lines = [_why(alert), alert.detail or ""]
-        lines += [f"{label}: {_figures(plan, serving=alert.serving)}" for label, plan in plans.items() if plan]
+        lines += [f"{label}: {_figures(plan)}" for label, plan in plans.items() if plan]
     return [printable(line) for line in lines if line]
 
 
@@ -36,9 +37,9 @@ def plan_cautions(plan: Plan) -> list[str]:
     return [caution for caution, applies in cautions.items() if applies]
 
 
-def compared_usd(plan: Plan, *, serving: bool) -> float:
+def compared_usd(plan: Plan) -> float:
     """The figure whose moves are reported."""
-    return (serving and plan.usd_per_million_tokens) or plan.total_usd
+    return (plan.kind == "inference" and plan.usd_per_million_tokens) or plan.total_usd
 
 
 def cost_move(before_usd: float, after_usd: float) -> str:
@@ -49,15 +50,15 @@ def cost_move(before_usd: float, after_usd: float) -> str:
     return f"{direction} {percent(abs(after_usd / before_usd - 1))} from {usd(before_usd)}"
 
 
-def _cost(plan: Plan, *, serving: bool) -> str:
-    unit = " per million tokens" if serving else " with waiting" if plan.wait_usd >= 0.005 else ""
-    return usd(compared_usd(plan, serving=serving)) + unit
+def _cost(plan: Plan) -> str:
+    unit = " per million tokens" if plan.kind == "inference" else " with waiting" if plan.wait_usd >= 0.005 else ""
+    return usd(compared_usd(plan)) + unit
 
 
-def _figures(plan: Plan, *, serving: bool) -> str:
+def _figures(plan: Plan) -> str:
     waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
     offer = [plan.name, plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_cautions(plan)]
-    figures = _cost(plan, serving=True) if serving else f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)}"
+    figures = _cost(plan) if plan.kind == "inference" else f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)}"
     return f"{figures} · {', '.join(filter(None, offer))}"
 
 
@@ -65,13 +66,12 @@ def _news(alert: Alert) -> str:
     plan = alert.plan
     if plan is None:
         return "no plan is feasible"
-    cost, move = _cost(plan, serving=alert.serving), ""
-    if alert.previous:
-        move = ", " + cost_move(*(compared_usd(each, serving=alert.serving) for each in (alert.previous, plan)))
+    cost = _cost(plan)
+    move = f", {cost_move(compared_usd(alert.previous), compared_usd(plan))}" if alert.previous else ""
     if alert.kind == "winner":
         return f"switch to {plan.name} for {cost}{move}"
     if alert.kind == "cost":
-        return f"{'serving' if alert.serving else 'the run'} now costs {cost}{move}"
+        return f"{'serving' if plan.kind == 'inference' else 'the run'} now costs {cost}{move}"
     if alert.kind == "budget":
         budget = "budget" if alert.budget_usd is None else f"the {usd(alert.budget_usd)} budget"
         return f"the invoice of {usd(plan.invoice_usd)} is {'back within' if alert.recovered else 'over'} {budget}"
@@ -85,11 +85,13 @@ def _why(alert: Alert) -> str:
     if alert.kind == "first":
         return "This is the first pick for this workload."
     if alert.cause == "config":
-        nothing_changed = previous is None and not alert.recovered
-        deadline_drew_near = "finish by the deadline" in (alert.detail or "")
-        return "" if nothing_changed or deadline_drew_near else "Why: the settings or the estimate changed."
+        if alert.past_deadline:
+            return "Why: the previous plan would no longer finish by the deadline."
+        if previous or alert.recovered:
+            return "Why: the settings or the estimate changed."
+        return "" if plan else "Why: no offer meets this workload's settings."
     if alert.cause == "price":
-        return f"Why: {_price_reason(plan, previous)}."
+        return f"Why: {_price_reason(alert)}."
     if plan and (alert.recovered or (previous and plan.total_usd < previous.total_usd)):
         if alert.cause == "stale":
             return f"Why: only fresh prices count, and those from {plan.source} now win."
@@ -99,12 +101,16 @@ def _why(alert: Alert) -> str:
     return "Why: the previous offer is sold out or gone." if previous else "Why: the offers that would do are sold out."
 
 
-def _price_reason(plan: Plan | None, previous: Plan | None) -> str:
+def _price_reason(alert: Alert) -> str:
+    plan, previous, staying = alert.plan, alert.previous, alert.staying
     if plan is None or previous is None:
         return "prices changed"
     if plan.pick != previous.pick:
+        saving = max(previous.total_usd - plan.total_usd, 0)
+        if staying and staying.total_usd - previous.total_usd > saving:  # its rise is the larger part of the change
+            return f"the previous pick now costs {_cost(staying)}"
         return "prices moved, and this offer is now the cheapest"
-    if plan.usd_per_gpu_hour == previous.usd_per_gpu_hour:
+    if plan.usd_per_gpu_hour == previous.usd_per_gpu_hour or not same_setup(plan, previous):
         return "prices changed"
     return f"the price {'rose' if plan.usd_per_gpu_hour > previous.usd_per_gpu_hour else 'fell'}"
 

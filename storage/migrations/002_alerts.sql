@@ -51,7 +51,7 @@ COMMENT ON COLUMN alerts.previous_gpu IS 'The GPU last announced before this ale
 COMMENT ON COLUMN alerts.previous_tier IS 'The tier last announced before this alert.';
 COMMENT ON COLUMN alerts.previous_total_usd IS 'The total last announced before this alert.';
 COMMENT ON COLUMN alerts.budget_usd IS 'The budget crossed, for a budget alert.';
-COMMENT ON COLUMN alerts.detail IS 'A source''s error, what to relax, or that the deadline has drawn too near.';
+COMMENT ON COLUMN alerts.detail IS 'A source''s error, or what to relax.';
 COMMENT ON COLUMN alerts.plan IS 'The whole plan announced, as JSON; null when none is feasible.';
 COMMENT ON COLUMN alerts.previous IS 'The whole plan last announced before, as JSON.';
 

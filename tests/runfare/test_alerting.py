@@ -35,11 +35,11 @@ class Site:
         self._config.write_text(text)
         self.settings = load_settings(self._config)
 
-    def cycle(self, at, **listings):
+    def cycle(self, at, route="api", **listings):
         """A source's listing is a list of offers, or None for a time-out."""
         now, settings = hour(at), self.settings
         for source, offers in listings.items():
-            failure = {} if offers else {"outcome": "failed", "error": "timed out"}
+            failure = {"route": route} if offers else {"outcome": "failed", "error": "timed out"}
             record(self.db, now, *offers or (), source=source, **failure)
         expire_sources(self.db, {name: source.max_age for name, source in settings.sources.items()}, now)
         answer = advise_stored(settings, self.db, list(settings.workloads.values()), now)
@@ -87,6 +87,20 @@ def test_a_discount_or_a_dropped_source_is_told_as_config(site):
     assert site.cycle(1) == ["winner config b 300"]
     site.configure(SOURCES.replace('["a", "b"]', '["a"]') + WORKLOAD_TOML)
     assert site.cycle(2) == ["winner config a 500"]
+
+
+def test_an_edited_exchange_rate_is_told_as_config(site):
+    site.cycle(0, a=[A])
+    site.configure(SOURCES + "usd_rates.EUR = 1.2" + WORKLOAD_TOML)
+    assert site.cycle(1, a=[run_at("a", 600)]) == ["cost config a 600"]
+
+
+def test_a_winner_that_the_page_omits_is_stale_and_not_sold_out(site):
+    other = run_at("a", 900, sku="other")
+    site.cycle(0, a=[A, other], b=[B])
+    assert site.cycle(1, "page", a=[other]) == ["winner stale b 600"]
+    assert site.cycle(2, a=[A, other]) == ["winner stale a 500"]
+    assert site.cycle(3, a=[other]) == ["winner stock b 600"]
 
 
 def test_a_renamed_workload_begins_again_and_the_old_name_is_forgotten(site):
@@ -138,8 +152,8 @@ def test_what_the_first_release_stored_is_still_understood(site):
 
 def test_the_fingerprint_follows_only_what_can_move_the_winner(site):
     workload, rules = site.settings.workloads["job"], site.settings.alerts
-    usual = fingerprint(workload, {"a": 0.0, "b": 0.0}, rules)
+    usual = fingerprint(workload, rules, {"a": 0.0, "b": 0.0})
     assert (
-        fingerprint(replace(workload, name="x", notify=("mail",), budget_usd=5), {"b": 0.0, "a": 0.0}, rules) == usual
+        fingerprint(replace(workload, name="x", notify=("mail",), budget_usd=5), rules, {"b": 0.0, "a": 0.0}) == usual
     )
-    assert fingerprint(replace(workload, startup=timedelta(hours=1)), {"a": 0.0, "b": 0.0}, rules) != usual
+    assert fingerprint(replace(workload, startup=timedelta(hours=1)), rules, {"a": 0.0, "b": 0.0}) != usual

@@ -8,7 +8,7 @@ from runfare.heartbeat import send_heartbeat
 from runfare.storage.outbox import add_entries, pending_entries, postpone_entries
 from runfare.storage.store import open_store
 from tests.support.loopback import Reply
-from tests.support.mail import free_port
+from tests.support.mail import free_port, private_tls
 from tests.support.store import offer, record
 
 PING = "/ping/heartbeatSecret4Tests"
@@ -81,16 +81,28 @@ def test_the_heartbeat_is_sent_only_while_runfare_works(cli, serve):
     collected(app, a=True, b=False)
     assert send_heartbeat(app) is None
     server.routes[PING] = Reply(PING, 500)
-    assert send_heartbeat(app) == "heartbeat failed: HTTP 500"
+    assert send_heartbeat(app) == "heartbeat failed: HTTP 500: the server is in trouble"
     unreachable = send_heartbeat(installed(cli, f"http://127.0.0.1:{free_port()}{PING}"))
-    assert "could not be reached" in unreachable and PING not in unreachable
+    assert "connection was refused" in unreachable and PING not in unreachable
     collected(app, a=False)
     assert send_heartbeat(app).startswith("heartbeat withheld: every source failed")
     assert len(server.requests) == 2
 
 
 def test_offline_the_heartbeat_goes_only_to_loopback(cli, monkeypatch):
-    monkeypatch.setattr("runfare.heartbeat._ping", lambda *_: pytest.fail("it was sent"))
+    monkeypatch.setattr("runfare.notify.post.ping", lambda *_: pytest.fail("it was sent"))
     app = installed(cli, f"https://monitor.invalid{PING}")
     collected(app, a=True, b=True)
     assert send_heartbeat(app) is None
+
+
+def test_the_heartbeat_trusts_the_authority_in_ssl_cert_file(cli, serve, monkeypatch):
+    context, authority = private_tls(cli.folder)
+    server = serve({PING: "OK"})
+    server._server.socket = context.wrap_socket(server._server.socket, server_side=True)
+    app = installed(cli, server.url.replace("http", "https") + PING)
+    collected(app, a=True, b=True)
+    assert "not trusted" in send_heartbeat(app)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    assert send_heartbeat(app) is None
+    assert [request.method for request in server.requests] == ["GET"]

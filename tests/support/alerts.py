@@ -78,7 +78,7 @@ class Story:
             workload=self.workload,
             ranking=Planner(self.workload, GPUS).rank(market, self.now),
             listings=self._listings,
-            fingerprint=fingerprint(self.workload, {}, self.rules),
+            fingerprint=fingerprint(self.workload, self.rules, {}),
             stale_sources=frozenset(stale),
             rerouted_sources=frozenset(rerouted),
         )

@@ -46,7 +46,14 @@ def test_flapping_stock_is_told_once_unless_damping_is_off(others, expected):
 def test_stock_that_flaps_across_the_budget_is_damped_too():
     story = Story(budget_usd=550)
     story.see(A, B)
-    assert flap(story, B) == ["winner stock b 600", "budget stock b 600"]
+    over, back = ["winner stock b 600", "budget stock b 600"], ["winner stock a 500", "budget back stock a 500"]
+    assert flap(story, B) == over + back
+
+
+def test_an_edited_budget_is_told_while_news_of_stock_is_held():
+    story = hot()
+    story.edit(budget_usd=400)
+    assert story.see(A, B) == ["budget config a 500"]
 
 
 def test_a_change_that_lasts_is_told_in_the_end_with_its_cause():
@@ -61,7 +68,7 @@ def test_a_larger_saving_is_told_sooner():
         story = hot()
         return next(hours for hours in range(100) if story.see(run_at("a", usd), B, after=1))
 
-    assert hours_until_told(200) < hours_until_told(400) < hours_until_told(550)
+    assert hours_until_told(500) < hours_until_told(530) < hours_until_told(560)
 
 
 def test_after_a_quiet_spell_a_change_is_told_in_the_same_cycle():
@@ -73,6 +80,25 @@ def test_after_a_quiet_spell_a_change_is_told_in_the_same_cycle():
 
 def test_a_newcomer_that_undercuts_is_told_at_once_however_hot():
     assert hot().see(A, B, run_at("c", 300)) == ["winner price c 300"]
+
+
+def test_a_pick_that_sells_out_is_replaced_at_once_by_one_that_has_not_flapped():
+    assert hot().see(run_at("c", 700)) == ["winner stock c 700"]
+
+
+@pytest.mark.parametrize("prices", [[(500, 450), (400, 450), (400, 350)], [(700, 600), (700, 800), (900, 800)]])
+def test_prices_never_seen_before_are_told_at_once_each_time(prices):
+    story = Story()
+    story.see(A, B)
+    for a, b in prices:
+        assert story.see(run_at("a", a), run_at("b", b)) == [f"winner price {'a' if a < b else 'b'} {min(a, b)}"]
+
+
+def test_a_price_that_flaps_is_told_once_each_way():
+    story = Story()
+    story.see(A, B)
+    heard = [words for usd in (450, 600) * 10 for words in story.see(A, run_at("b", usd))]
+    assert heard == ["winner price b 450", "winner price a 500"]
 
 
 def test_a_pure_price_move_is_told_at_once_however_hot():

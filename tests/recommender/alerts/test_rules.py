@@ -25,7 +25,7 @@ def test_the_first_pick_is_told_once_with_a_fallback():
 def test_a_new_winner_is_told_with_no_time_elapsed():
     story = begun(A, B)
     assert story.see(A, run_at("b", 450)) == ["winner price b 450"]
-    assert story.alerts[-1].previous.provider == "a"
+    assert story.alerts[-1].previous.provider == story.alerts[-1].staying.provider == "a"
 
 
 @pytest.mark.parametrize(("usd", "expected"), [(486, []), (485, ["winner price b 485"])])
@@ -121,7 +121,7 @@ def test_time_passing_towards_a_deadline():
     story = begun(A, slow, deadline=hour(250))
     assert story.see(A, slow, after=40) == []
     assert story.see(A, slow, after=20) == ["winner config a 500"]
-    assert "deadline" in story.alerts[-1].detail
+    assert story.alerts[-1].past_deadline
     assert story.see(A, slow, after=100) == ["infeasible config"]
     assert story.see(A, slow, after=200) == []
 
@@ -175,6 +175,10 @@ def test_the_budget_is_on_the_invoice_and_follows_edits():
     assert story.see(A) == ["budget config a 1500"]
     story.edit(budget_usd=None)
     assert story.see(A) == []
+
+
+def test_an_invoice_that_prints_as_the_budget_is_within_it():
+    assert Story(budget_usd=500).see(run_at("a", 500.001)) == ["first config a 500"]
 
 
 def test_a_first_pick_over_budget_says_so():

@@ -37,11 +37,12 @@ def test_flags_try_other_rules(cli, history):
     assert "--margin" in cli("replay", history, "--margin", "lots", code=2).stderr
 
 
-def test_real_prices_give_few_alerts_that_are_good_to_follow(cli):
+@pytest.mark.parametrize(("record", "changes"), [("hourly", 566), ("half-hourly", 99)])
+def test_real_prices_give_few_alerts_that_are_good_to_follow(cli, record, changes):
     """Scored from the printed alerts and the file, without runfare's own figures."""
-    file, config = shared("history/replay-hourly.parquet"), shared("history/replay.toml")
+    file, config = shared(f"history/replay-{record}.parquet"), shared("history/replay.toml")
     [job] = cli.json("replay", file, "--config", config)["workloads"]
-    assert job["winner_changes"] > 500 and len(job["alerts"]) <= 60
+    assert job["winner_changes"] == changes and len(job["alerts"]) <= 60
 
     picks = {datetime.fromisoformat(a["at"]): (a["plan"]["provider"], a["plan"]["gpu"]) for a in job["alerts"]}
     scored, pick = [], None

@@ -88,6 +88,21 @@ def test_after_a_sleep_all_are_collected_except_one_that_asked_to_be_left_alone(
     assert sum("rude" in names for names in cycles.asked) == 1
 
 
+def test_an_edited_exchange_rate_reads_the_files_again(cli, start, cycles):
+    app, timetable = start(quotes="1h")
+    cycles.wait("quotes")
+    cli.configure(config(quotes="1h") + "\nusd_rates.EUR = 1.2")
+    app.settings = app.load_settings()
+    timetable.follow_settings()
+    cycles.wait("quotes", times=2)
+
+
+def test_a_max_age_shorter_than_the_pause_is_warned_of(cli, cycles, caplog):
+    app = App(cli.configure(config(quotes="1h").replace("every", 'max_age = "1m", every')), cli.data_dir, offline=True)
+    Timetable(app, cycles).follow_settings()
+    assert "quotes: its prices will go stale between collections" in caplog.text
+
+
 def test_an_edit_collects_only_new_and_changed_sources(cli, start, cycles):
     app, timetable = start(kept="1h", changed="1h", dropped="1h")
     cycles.wait("kept changed dropped")

@@ -67,7 +67,7 @@ def test_a_split_message_repeats_only_the_part_that_failed(office, slack):
     names = [f"w{number:03}-{'x' * 60}" for number in range(160)]
     office.send(*map(alert, names))
     assert office.outcomes() == ["sent", "failed"]
-    assert office.deliver(0.1).attempted == 0  # the parts that were not tried wait too
+    assert office.deliver(0).attempted == 0  # the parts that were not tried wait too
 
     slack.server.routes[slack.path] = slack
     office.deliver(2)
@@ -77,11 +77,11 @@ def test_a_split_message_repeats_only_the_part_that_failed(office, slack):
 def test_backoff_doubles_for_the_daemon_and_refresh_ignores_it(office, slack):
     slack.outage = Reply("", 503)
     assert office.send(alert()).problems == ["channel slack: HTTP 503: the server is in trouble (will retry)"]
-    assert [office.deliver(at).attempted for at in (0.2, 0.5, 0.9, 1.2)] == [0, 1, 0, 1]
-    assert office.deliver(1.3, ignore_backoff=True).attempted == 1
+    assert [office.deliver(at).attempted for at in (0, 1, 1.1, 2)] == [0, 1, 0, 1]
+    assert office.deliver(2.1, ignore_backoff=True).attempted == 1
     (state,) = outbox_state(office.db)
     assert (state.pending, state.oldest, state.refused) == (1, START, 0)
-    assert minute(3.2) < state.next_attempt < minute(4)
+    assert minute(2.7) < state.next_attempt < minute(3.3)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,8 @@ def test_retry_after_holds_for_refresh_and_for_new_alerts(office, slack, headers
     slack.outage = Reply("rate_limited", 429, {"Retry-After": headers["Retry-After"]})
     office.send(alert("a"))
     slack.outage = None
-    assert office.send(alert("b", minute(9)), ignore_backoff=True).attempted == 0
+    held = office.send(alert("b", minute(9)), ignore_backoff=True)
+    assert held.attempted == 0 and "asked for a wait until 2026-03-02 09:10" in held.problems[0]
     assert office.deliver(11).attempted == 1
     assert len(slack.messages) == 1 and office.pending() == {}
 

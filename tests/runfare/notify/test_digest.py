@@ -109,6 +109,6 @@ def test_a_delayed_digest_does_not_arrive_after_newer_alerts(office, slack):
 def test_a_digest_behind_failing_alerts_waits_with_them(office, slack):
     slack.outage = Reply("", 500)
     office.queue(alert())
-    assert [send_digest(office, 0, {"llama": [plan()]}).attempted, office.deliver(0.1).attempted] == [1, 0]
+    assert [send_digest(office, 0, {"llama": [plan()]}).attempted, office.deliver(0).attempted] == [1, 0]
     office.deliver(5)
     assert outbox_state(office.db)[0].next_attempt > minute(5)  # the daemon wakes up for this

@@ -29,7 +29,10 @@ def test_a_new_winner_gives_why_after_before_and_the_fallback():
         ({"cause": "stale", "plan": plan(usd=600.0)}, "switch to", "prices from lambda are stale"),
         ({"cause": "stale"}, "switch to", "those from runpod now win"),
         ({"cause": "config"}, "switch to", "the settings or the estimate changed"),
-        ({"cause": "config", "detail": "It would not finish by the deadline."}, "switch to", "It would not finish"),
+        ({"cause": "config", "past_deadline": True}, "switch to", "no longer finish by the deadline"),
+        ({"staying": plan("lambda", 700.0)}, "switch to", "the previous pick now costs $700.00"),
+        ({"staying": plan("lambda", 510.0)}, "switch to", "this offer is now the cheapest"),
+        ({"kind": "cost", "previous": plan(usd=320.0, sku="other")}, "up 25%", "prices changed"),
         ({"kind": "budget", "budget_usd": 350.0}, "invoice of $400.00 is over the $350.00 budget", "prices moved"),
         ({"kind": "budget", "budget_usd": 450.0, "recovered": True}, "back within the $450.00 budget", "prices moved"),
         ({"kind": "infeasible", "plan": None, "cause": "stock"}, "no plan is feasible", "sold out or gone"),
@@ -44,8 +47,9 @@ def test_each_kind_and_cause(changes, title, first_line):
 
 
 def test_serving_is_worded_per_million_tokens():
-    plans = {"plan": plan(usd_per_million_tokens=0.12), "previous": plan(usd=800.0, usd_per_million_tokens=0.24)}
-    news = alert(kind="cost", serving=True, fallback=None, **plans)
+    plans = {"plan": plan(kind="inference", usd_per_million_tokens=0.12)}
+    plans["previous"] = plan(kind="inference", usd=800.0, usd_per_million_tokens=0.24)
+    news = alert(kind="cost", fallback=None, **plans)
     assert alert_title(news) == "llama: serving now costs $0.12 per million tokens, down 50% from $0.24"
     assert alert_lines(news)[1] == "Now: $0.12 per million tokens · 8 × H100-SXM on runpod, $2.50/GPU-hour"
 
@@ -53,6 +57,7 @@ def test_serving_is_worded_per_million_tokens():
 def test_every_combination_is_clean_single_lines():
     for kind, cause, now, before in product(get_args(Kind), get_args(Cause), (plan(), None), (plan(), None)):
         news = alert("a\nb", kind=kind, cause=cause, plan=now, previous=before, source="x\x1b[0m", detail="c\rd")
+        assert alert_lines(alert(kind=kind, cause=cause, plan=now, previous=before))  # the page shows the first
         for text in (alert_title(news), *alert_lines(news)):
             assert text and text.isprintable() and "None" not in text
 
