@@ -18,6 +18,7 @@ from pathlib import Path
 
 from benchmarks import speed_inputs
 from benchmarks.big_store import build_history, made_up_offers
+from runfare.catalog.offer import Offer
 
 OFFERS, WORKLOADS, HISTORY_ROWS = 50_000, 20, 10_000_000
 PEER_ENVIRONMENT = Path(__file__).parents[1] / ".venv" / "peer"
@@ -40,14 +41,15 @@ QUERIES = {
     "prices at a time": f"select gpu, min(usd_per_gpu_hour) from prices_at('{_LAST_YEAR}') group by gpu",
     "a year's daily minimum": "select day, min(min_usd_per_gpu_hour) from daily_prices "
     f"where gpu = 'H100-SXM' and day >= '{_LAST_YEAR}' group by day order by day",
+    "all 50,000 current prices, printed": "from current_prices",
 }
 
 
 class Site:
     """A folder with a config, a price file and a store that has had one refresh."""
 
-    def __init__(self, folder: Path, offers: int) -> None:
-        self.folder, self.offers = folder, made_up_offers(offers)
+    def __init__(self, folder: Path, offers: list[Offer]) -> None:
+        self.folder, self.offers = folder, offers
         self._chance = random.Random(1)
         folder.mkdir()
         speed_inputs.write_config(folder, WORKLOADS)
@@ -103,8 +105,11 @@ def peer_command(folder: Path) -> list[str]:
 
 
 def measure(folder: Path, rounds: int) -> list[str]:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled, as the peer is
     peer = peer_command(folder)
-    new, old, wide = (Site(folder / name, n) for name, n in {"new": OFFERS, "old": OFFERS, "wide": 10 * OFFERS}.items())
+    new, old = (Site(folder / name, made_up_offers(OFFERS)) for name in ("new", "old"))
+    wide = Site(folder / "wide", made_up_offers(10 * OFFERS))
+    scattered = Site(folder / "scattered", speed_inputs.scattered_offers(OFFERS))
     build_history(old.folder / "data", HISTORY_ROWS)
     timings = Timings()
     for _ in range(rounds):
@@ -114,6 +119,8 @@ def measure(folder: Path, rounds: int) -> list[str]:
         timings.take("refresh, 10 million history rows", old.changed_refresh())
         timings.take("refresh, ten times the offers", wide.changed_refresh())
         timings.take("recommend, ten times the offers", wide.command("recommend", "job-0"))
+        timings.take("recommend, scattered market", scattered.command("recommend", "job-0"))
+        timings.take("refresh, scattered market", scattered.changed_refresh())
         for name, query in {"select 1": "select 1", **QUERIES}.items():
             timings.take(f"sql, {name}", old.command("sql", query))
     rows_before = new.history_rows()
@@ -126,6 +133,8 @@ def measure(folder: Path, rounds: int) -> list[str]:
         timings.row("refresh, 10 million history rows", "refresh", 1.5),
         timings.row("refresh, ten times the offers", "refresh", 11),
         timings.row("recommend, ten times the offers", "recommend", 11),
+        timings.row("recommend, scattered market", "gpuhunt", 0.6, 200),
+        timings.row("refresh, scattered market", "gpuhunt", 3, 500),
         timings.row("sql, select 1"),
         *(timings.row(f"sql, {name}", "sql, select 1", 2) for name in QUERIES),
         f"\nA refresh in which no price changed added {new.history_rows() - rows_before} history rows.",

@@ -15,6 +15,24 @@ CHANGED_SHARE = 0.02
 _MODELS = ("Llama-3.1-8B", "Qwen3-4B", "Mistral-7B", "Qwen2.5-14B", "Qwen3-32B", "Llama-3.1-70B", "Mixtral-8x7B")
 
 
+def scattered_offers(count: int) -> list[Offer]:
+    """The worst case for ranking: 40 clouds that each sell nearly every GPU, in every size and three tiers."""
+    chance, gpus = random.Random(1), list(built_in_gpus())
+    return [
+        Offer(
+            provider=f"cloud-{chance.randrange(40)}",
+            sku=f"sku-{number}",
+            label=(gpu := chance.choice(gpus)),
+            gpu=gpu,
+            gpu_count=(size := chance.choice((1, 2, 4, 8))),
+            tier=chance.choice(("on-demand", "community", "spot")),
+            usd_per_hour=round(size * chance.uniform(0.3, 8), 3),
+            available=chance.random() < 0.9,
+        )
+        for number in range(count)
+    ]
+
+
 def write_config(folder: Path, workloads: int) -> None:
     jobs = islice(product(("lora", "qlora", "full"), _MODELS), workloads)
     tables = [
