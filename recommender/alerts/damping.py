@@ -37,13 +37,14 @@ class Rival(Struct, frozen=True):
     won_at: datetime
     lowest_usd: float  # of its totals since it first won
     highest_usd: float
+    has_sold_out: bool = False
     lead: Lead = Lead()
 
     def after(self, hours: float, look: Look, announced_loss: float) -> "Rival":
         plan = look.plan_for(self.pick)
         totals = [self.lowest_usd, self.highest_usd, *([plan.total_usd] if plan else [])]
         lead = self.lead.after(hours, announced_loss - _loss(self.pick, look))
-        return replace(self, lowest_usd=min(totals), highest_usd=max(totals), lead=lead)
+        return Rival(self.pick, self.won_at, min(totals), max(totals), self.has_sold_out or plan is None, lead)
 
 
 class Damper(Struct, frozen=True, kw_only=True):
@@ -64,6 +65,10 @@ class Damper(Struct, frozen=True, kw_only=True):
         """True too for a pick that has not won lately."""
         rival = self.rival(plan)
         return rival is None or (plan.total_usd < rival.lowest_usd and differs(rival.lowest_usd, plan.total_usd, by=by))
+
+    def has_sold_out(self, plan: Plan) -> bool:
+        rival = self.rival(plan)
+        return rival is not None and rival.has_sold_out
 
     def is_new_high(self, plan: Plan, by: float) -> bool:
         rival = self.rival(plan)

@@ -107,12 +107,19 @@ def _is_fresh(change: Change, before: Memory, look: Look, rules: AlertRules) -> 
     back_in_budget = before.budget.over and change.plan and not change.plan.over_budget
     if not rules.damping or change.is_recovery or back_in_budget or damper.is_quiet(look.at, rules):
         return True
-    if change.kind != "winner" or not (change.previous and change.plan):
+    return _is_unprecedented(change, damper, look, rules)
+
+
+def _is_unprecedented(change: Change, damper: Damper, look: Look, rules: AlertRules) -> bool:
+    """A flap is a return to something seen before."""
+    previous, plan = change.previous, change.plan
+    if previous is None or change.kind == "cost":
         return False
-    # A flap is a return to something seen before.
-    kept = look.plan_for(change.previous.pick)
-    repriced = kept and same_setup(kept, change.previous) and damper.is_new_high(kept, rules.cost_change)
-    return bool(repriced) or damper.is_new_low(change.plan, rules.margin)
+    if plan and damper.is_new_low(plan, rules.margin):
+        return True
+    if kept := look.plan_for(previous.pick):
+        return same_setup(kept, previous) and damper.is_new_high(kept, rules.cost_change)
+    return not damper.has_sold_out(previous)
 
 
 def _budget_reason(before: Memory | None, best: Plan, look: Look, rules: AlertRules, told: list[Alert]) -> Reason:

@@ -131,6 +131,7 @@ def test_the_views_show_alerts_and_every_change_of_the_best_plan(site):
     assert site.db.rows("SELECT id, alerts.at, kind, provider, previous_provider, plan.gpu::TEXT FROM alerts") == [
         (1, hour(0), "first", "a", None, '"H100-SXM"'),
         (2, hour(3), "winner", "b", "a", '"H100-SXM"'),
+        (3, hour(4), "infeasible", None, "b", None),
     ]
 
 

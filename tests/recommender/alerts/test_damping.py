@@ -83,7 +83,14 @@ def test_a_newcomer_that_undercuts_is_told_at_once_however_hot():
 
 
 def test_a_pick_that_sells_out_is_replaced_at_once_by_one_that_has_not_flapped():
-    assert hot().see(run_at("c", 700)) == ["winner stock c 700"]
+    story = hot()
+    story.see(A)
+    assert story.see(run_at("c", 700)) == ["winner stock c 700"]
+
+
+@pytest.mark.parametrize(("left", "expected"), [([A], "winner stock a 500"), ([], "infeasible stock")])
+def test_the_first_time_that_a_pick_sells_out_is_told_at_once_however_hot(left, expected):
+    assert hot().see(*left) == [expected]
 
 
 @pytest.mark.parametrize("prices", [[(500, 450), (400, 450), (400, 350)], [(700, 600), (700, 800), (900, 800)]])
