@@ -22,6 +22,7 @@ class Rejection(Struct, frozen=True):
 class Listing(Struct):
     offers: list[Offer] = []
     rejected: list[Rejection] = []
+    observed_at: datetime | None = None  # where the listing dates its own prices
 
 
 class Collection(Struct, frozen=True, kw_only=True):
@@ -34,6 +35,12 @@ class Collection(Struct, frozen=True, kw_only=True):
     error: str | None = None  # free of secrets; on "ok", why a better route did not serve
     seconds: float = 0.0
     retry_after: timedelta | None = None  # how long the provider asked to be left alone
+    observed_at: datetime | None = None
+
+    @property
+    def seen_at(self) -> datetime:
+        """When the prices were last known to hold. Reading an old file again makes it no fresher."""
+        return min(self.at, self.observed_at or self.at)
 
 
 class SourceState(Struct, frozen=True, kw_only=True):

@@ -25,13 +25,14 @@ class GpuCatalog:
     def __init__(self, extra: Iterable[Gpu] = (), aliases: Mapping[str, str] | None = None) -> None:
         added = {gpu.gpu: gpu for gpu in extra}
         self.by_id: dict[str, Gpu] = built_in_gpus() | added
+        self.aliases = dict(aliases or {})
         self._users: dict[str, str] = {}
         self._users_by_bare_name: dict[str, list[tuple[Gpu, bool]]] = {}
         self._matches: dict[tuple[str, float | None], str | None] = {}
         for name, gpu in added.items():
             if name not in built_in_gpus():
                 self._learn(name, gpu)
-        for name, gpu in [(name, self.require(target)) for name, target in (aliases or {}).items()]:
+        for name, gpu in [(name, self.require(target)) for name, target in self.aliases.items()]:
             self._learn(name, gpu)
 
     def match(self, label: str, vram_gb: float | None = None) -> str | None:

@@ -15,4 +15,7 @@ def collect_file(usd_rates: Mapping[str, float], job: Job) -> Collection:
         return job.ended("failed", "a file source needs a path")
     listing = read_price_file(settings.path, source=settings.name, gpus=job.gpus, usd_rates=usd_rates)
     require_offers(listing)
-    return job.ended("ok", route="file", listing=listing)
+    too_old = None
+    if listing.observed_at and job.at - listing.observed_at > settings.max_age:
+        too_old = f"its prices, of {listing.observed_at:%Y-%m-%d}, are stale; raise max_age if they still hold"
+    return job.ended("ok", too_old, route="file", listing=listing)

@@ -53,4 +53,5 @@ class Job(Struct, frozen=True, kw_only=True):
             error=error and tidy_message(error, self.secrets),
             seconds=time.monotonic() - self.began,
             retry_after=retry_after,
+            observed_at=listing.observed_at if listing else None,
         )

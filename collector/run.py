@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from urllib.parse import urlsplit
 
 from runfare.catalog.collection import Collection, SourceState
-from runfare.catalog.errors import RunfareError
+from runfare.catalog.errors import in_words
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.collector.job import Job
@@ -81,7 +81,7 @@ def _reader(settings: SourceSettings, usd_rates: Mapping[str, float], offline: b
 
         return partial(collect_provider, BUILT_IN[settings.kind].load())
     except Exception as error:
-        problem = _in_words(error)
+        problem = in_words(error)
         return lambda job: job.ended("failed", problem)
 
 
@@ -117,7 +117,7 @@ def _work(job: Job, reader: Reader, ended: SimpleQueue[Collection]) -> None:
         try:
             ended.put(reader(job))
         except Exception as error:
-            ended.put(job.ended("failed", _in_words(error)))
+            ended.put(job.ended("failed", in_words(error)))
 
 
 def _interrupt(thread: threading.Thread) -> None:
@@ -126,7 +126,3 @@ def _interrupt(thread: threading.Thread) -> None:
 
     if thread.ident and thread.is_alive():
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), ctypes.py_object(SystemExit))
-
-
-def _in_words(error: Exception) -> str:
-    return str(error) if isinstance(error, RunfareError | OSError) else f"unexpected {type(error).__name__}: {error}"

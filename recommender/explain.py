@@ -17,6 +17,7 @@ from runfare.recommender.ranking import Planner
 from runfare.recommender.workload import Workload
 
 STANDING_WINDOW = timedelta(days=30)
+_MOST_FP8_GAIN = 2.0
 _CHEAPER_TIERS: tuple[Tier, ...] = ("spot", "reserved")
 
 
@@ -72,8 +73,8 @@ def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datet
     found = {}
     usual_with_fp8 = workload.job and workload.job.method != "qlora"  # few trainers join 4-bit weights with FP8
     if not workload.fp8 and (usual_with_fp8 or any(m.precision == "fp8" for m in workload.measured)):
-        hopeful = _fp8_candidates(workload, plans, market)
-        best = planner.best_for(replace(workload, fp8=True, gpus=hopeful), market, now) if hopeful else []
+        variant = _with_fp8(workload, plans, market)
+        best = planner.best_for(variant, market, now) if variant else []
         found["fp8"] = [plan for plan in best if plan.precision == "fp8"]
     for tier in _CHEAPER_TIERS:
         if tier not in workload.tiers:
@@ -85,12 +86,15 @@ def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datet
     ]
 
 
-def _fp8_candidates(workload: Workload, plans: Sequence[Plan], market: Market) -> tuple[str, ...]:
-    """FP8 at most doubles a modelled speed, so a GPU that costs over twice the winner is not worth working out."""
+def _with_fp8(workload: Workload, plans: Sequence[Plan], market: Market) -> Workload | None:
+    """A GPU that FP8 could not bring level with the winner is not worth working out."""
     lowest = {plan.gpu: plan.total_usd for plan in reversed(plans)}
-    within_reach = math.inf if workload.measured else 2 * plans[0].total_usd
-    with_fp8 = (name for name in workload.gpus or market.gpus if market.gpus[name].fp8_dense_tflops)
-    return tuple(name for name in with_fp8 if lowest.get(name, 0) <= within_reach)
+    within_reach = (
+        math.inf if workload.measured or workload.kind == "inference" else _MOST_FP8_GAIN * plans[0].total_usd
+    )
+    capable = (name for name in workload.gpus or market.gpus if market.gpus[name].fp8_dense_tflops)
+    hopeful = tuple(name for name in capable if lowest.get(name, 0) <= within_reach)
+    return replace(workload, fp8=True, gpus=hopeful) if hopeful else None
 
 
 def _standing(winner: Plan, past: Sequence[DailyCost], now: datetime) -> Standing | None:

@@ -13,18 +13,24 @@ from runfare.recommender.workload import Workload
 TIE_USD = 1e-8  # totals this near differ only by rounding
 
 
-class Costing(Struct, frozen=True):
+class Costing:
     """A run on one set of terms, at any price."""
 
-    run: Run
-    bill: Bill
-    low: Bill
-    high: Bill
+    __slots__ = ("_range", "_terms", "_workload", "bill", "run")
 
-    @classmethod
-    def of(cls, workload: Workload, terms: Offer, run: Run) -> "Costing":
-        instances = run.hardware.instances
-        return cls(run, *[Bill.of(workload, terms, instances, h) for h in (run.hours, run.hours_low, run.hours_high)])
+    def __init__(self, workload: Workload, terms: Offer, run: Run) -> None:
+        self._workload, self._terms, self.run = workload, terms, run
+        self.bill = self._bill_for(run.hours)
+        self._range: tuple[Bill, Bill] | None = None
+
+    def range(self) -> tuple[Bill, Bill]:
+        """Worked out on demand, since most costings never give a plan."""
+        if self._range is None:
+            self._range = (self._bill_for(self.run.hours_low), self._bill_for(self.run.hours_high))
+        return self._range
+
+    def _bill_for(self, hours: float) -> Bill:
+        return Bill.of(self._workload, self._terms, self.run.hardware.instances, hours)
 
 
 class Quote(Struct, frozen=True, gc=False):
@@ -58,6 +64,7 @@ def make_plan(screen: Screen, quote: Quote, close_call: bool = False) -> Plan:
     run, bill, tokens = costing.run, costing.bill, workload.tokens
     hardware, pace, instances = run.hardware, run.pace, run.hardware.instances
     invoice, per_gpu = bill.invoice_usd(price), price / offer.gpu_count
+    low, high = costing.range()
     return Plan(
         source=offer.source,
         provider=offer.provider,
@@ -81,8 +88,8 @@ def make_plan(screen: Screen, quote: Quote, close_call: bool = False) -> Plan:
         invoice_usd=invoice,
         wait_usd=bill.wait_usd,
         total_usd=quote.total_usd,
-        total_low_usd=costing.low.total_usd(price),
-        total_high_usd=costing.high.total_usd(price),
+        total_low_usd=low.total_usd(price),
+        total_high_usd=high.total_usd(price),
         hours_low=run.hours_low,
         hours_high=run.hours_high,
         billed_hours=bill.instance_hours / instances,

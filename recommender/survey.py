@@ -18,7 +18,7 @@ class Survey:
         for line in screen.market.lines:
             terms = line[0].offer
             if (entries := screen.admitted(line)) and isinstance(runs := screen.runs_on(terms), list):
-                self._costed += [(Costing.of(screen.workload, terms, run), entries) for run in runs]
+                self._costed += [(Costing(screen.workload, terms, run), entries) for run in runs]
 
     @cached_property
     def cheapest(self) -> list[Quote]:

@@ -45,7 +45,7 @@ def advise_from(
     )
     market = market_of(settings, listing.offers)
     advice = [_advise(workload, market, now) for workload in workloads]
-    return Answer(at=now, as_of=now, prices="file", workloads=advice), listing.rejected
+    return Answer(at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=advice), listing.rejected
 
 
 def advise_stored(

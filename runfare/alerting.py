@@ -83,7 +83,7 @@ def _market_settings(settings: Settings) -> object:
     """What the config says about prices and GPUs. A release that only adds built-in GPUs leaves it as it is."""
     discounts = {name: source.discount for name, source in settings.sources.items()}
     own_gpus = [gpu for name, gpu in settings.gpus.by_id.items() if gpu != built_in_gpus().get(name)]
-    return [discounts, settings.usd_rates, own_gpus]
+    return [discounts, settings.usd_rates, own_gpus, *settings.gpus.aliases.items()]
 
 
 def _same_advice(one: Plan | None, other: Plan | None) -> bool:

@@ -1,6 +1,6 @@
 """Recording collections: only what changed is written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 
 from msgspec.structs import replace
@@ -92,13 +92,18 @@ def _end_listing(db: Database, row: SourceRow, at: datetime) -> None:
 
 def _record_listing(db: Database, row: SourceRow, collection: Collection, max_age: timedelta) -> int:
     """Returns the number of spans begun."""
-    at = max(collection.at, row.latest + INSTANT) if row.latest else collection.at
+    offers, good_until = by_fingerprint(collection.offers), collection.seen_at + max_age
+    outdated = good_until < collection.at  # a file that dates its prices long ago
+    if outdated and row.down and _fingerprints(db, row.source) == offers.keys():
+        return 0
+    start = collection.seen_at if outdated else collection.at
+    at = max(start, row.latest + INSTANT) if row.latest else start
     if row.down:
         _end_listing(db, row, at)
-    row.latest, row.known_until, row.down = at, max(collection.at + max_age, at + INSTANT), False
+    row.latest, row.known_until, row.down = at, max(good_until, at + INSTANT), False
     supersede_imports(db, row)
-    begun = _record_differences(db, row.source, collection.offers, at)
-    if day_of(at - INSTANT) < open_day(db):  # the collection began by midnight, or the clock went back
+    begun = _record_differences(db, row.source, offers, at)
+    if day_of(at - INSTANT) < open_day(db):  # it began by midnight, is outdated, or the clock went back
         save_source(db, row)
         revise_days(db, day_of(at), date.max)
     elif begun:
@@ -106,10 +111,13 @@ def _record_listing(db: Database, row: SourceRow, collection: Collection, max_ag
     return begun
 
 
-def _record_differences(db: Database, source: str, listing: Sequence[Offer], at: datetime) -> int:
+def _fingerprints(db: Database, source: str) -> set[int]:
+    return set(db.value("SELECT list(fingerprint) FROM internal.listed WHERE source = ?", [source]) or ())
+
+
+def _record_differences(db: Database, source: str, offers: Mapping[int, Offer], at: datetime) -> int:
     # Comparing digests here means that only the offers that differ cross into DuckDB.
-    offers = by_fingerprint(listing)
-    stored = set(db.value("SELECT list(fingerprint) FROM internal.listed WHERE source = ?", [source]) or ())
+    stored = _fingerprints(db, source)
     if stored == offers.keys():
         return 0
     arrived = {fingerprint: offer for fingerprint, offer in offers.items() if fingerprint not in stored}

@@ -54,12 +54,8 @@ class SourceRow(msgspec.Struct):
         if collection.outcome != "ok":
             self.failures += 1
             return
-        self.last_ok, self.route, self.offers, self.failures = (
-            collection.at,
-            collection.route,
-            len(collection.offers),
-            0,
-        )
+        self.last_ok, self.route = collection.seen_at, collection.route
+        self.offers, self.failures = len(collection.offers), 0
         self.skus_by_route = msgspec.json.encode(state.skus_by_route | {collection.route or "": skus}).decode()
 
 

@@ -61,7 +61,8 @@ def warn_of_rejections(where: str, rejected: Sequence[Rejection]) -> None:
 
 def _origin(answer: Answer) -> str:
     if answer.prices == "file":
-        return "Prices are from the file given."
+        dated = f", as observed on {answer.as_of:%Y-%m-%d}" if answer.as_of < answer.at else ""
+        return f"Prices are from the file given{dated}."
     stale = f" Stale and left out: {', '.join(answer.stale_sources)}." if answer.stale_sources else ""
     return f"Prices as of {answer.as_of:%Y-%m-%d %H:%M} UTC.{stale}"
 

@@ -1,9 +1,11 @@
 """The whole job, through the real command line, against providers on loopback."""
 
+from datetime import timedelta
+
 import pytest
 
 from runfare import cycle
-from runfare.app import App
+from runfare.app import App, utc_now
 from tests.support.loopback import Reply
 from tests.support.providers import A100, Providers
 
@@ -86,6 +88,25 @@ def test_fault_10_an_unknown_gpu_is_stored_and_ranks_once_the_config_names_it(cl
         job + 'aliases.GPU = "H200-SXM"\ngpus.ZX900 = { vram_gb = 256, mem_bw_gbs = 6000, bf16_dense_tflops = 1500 }'
     )
     assert [plan["gpu"] for plan in cli.json("recommend")["workloads"][0]["plans"]] == ["H200-SXM", "ZX900", "L4"]
+
+
+def test_fault_4_a_file_dated_long_ago_is_stale_however_often_it_is_read(cli):
+    long_ago = utc_now() - timedelta(days=9)
+    cli.write("old.csv", f"observed_at,provider,gpu,gpu_count,usd_per_gpu_hour\n{long_ago},old,H100 SXM,8,2.00\n")
+    cli.write("new.csv", "provider,gpu,gpu_count,usd_per_gpu_hour\nnew,H100 SXM,8,2.40\n")
+
+    def refresh(max_age):
+        sources = f'sources.old = {{ path = "old.csv", max_age = "{max_age}" }}\nsources.new.path = "new.csv"\n'
+        return cycle.run_cycle(App.locate(cli.configure('collect = ["old", "new"]\n' + sources + WORKLOAD)))
+
+    for told in (["source", "first"], []):
+        result = refresh("6h")
+        ranking = result.answer.workloads[0].ranking
+        assert (ranking.winner.provider, ranking.rejected[0].obstacle) == ("new", "stale")
+        assert [alert.kind for alert in result.alerts] == told
+    spans = "select epoch(valid_to - valid_from) / 3600 as hours from price_history where provider = 'old'"
+    assert cli.sql(spans) == [{"hours": 6}]
+    assert refresh("30d").answer.workloads[0].ranking.winner.provider == "old"
 
 
 @pytest.mark.parametrize("stage", ["record_alerts", "write_site"])
