@@ -3,20 +3,19 @@
 import math
 import statistics
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
 from runfare.catalog.offer import Tier
 from runfare.recommender.assumptions import assumptions
-from runfare.recommender.insight import Insight, Margin, Saving, Standing, WaitSwitch
+from runfare.recommender.insight import STANDING_WINDOW, Insight, Margin, Saving, Standing, WaitSwitch
 from runfare.recommender.market import Market
 from runfare.recommender.owning import compare_owning
 from runfare.recommender.plan import DailyCost, Plan, Ranking
 from runfare.recommender.ranking import Planner
 from runfare.recommender.workload import Workload
 
-STANDING_WINDOW = timedelta(days=30)
 _MOST_FP8_GAIN = 2.0
 _CHEAPER_TIERS: tuple[Tier, ...] = ("spot", "reserved")
 

@@ -1,8 +1,12 @@
 """The answers around the winner, as values."""
 
+from datetime import timedelta
+
 from msgspec import Struct
 
 from runfare.recommender.plan import Plan
+
+STANDING_WINDOW = timedelta(days=30)
 
 
 class Margin(Struct, frozen=True, kw_only=True):

@@ -72,7 +72,7 @@ class Screen:
             if self.hours_allowed <= 0:
                 return Blocked("deadline", "the deadline has passed")
             takes, allowed = duration(min(run.hours for run in runs)), duration(self.hours_allowed)
-            return Blocked("deadline", f"misses the deadline: takes {takes} at best, and {allowed} are allowed")
+            return Blocked("deadline", f"misses the deadline: takes {takes} at best, with {allowed} allowed")
         if offer.rentable_until is None:
             return timely
         left = (offer.rentable_until - self.now).total_seconds() / 3600

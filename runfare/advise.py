@@ -13,7 +13,8 @@ from runfare.catalog.errors import InputError
 from runfare.catalog.offer import Offer
 from runfare.config.settings import Settings
 from runfare.config.sources import DEFAULT_MAX_AGE
-from runfare.recommender.explain import STANDING_WINDOW, explain
+from runfare.recommender.explain import explain
+from runfare.recommender.insight import STANDING_WINDOW
 from runfare.recommender.market import Market
 from runfare.recommender.plan import DailyCost
 from runfare.recommender.ranking import Planner

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runfare.catalog.figures import duration, percent, usd
-from runfare.recommender.insight import Margin, Owning, Saving, Standing, WaitSwitch
+from runfare.recommender.insight import STANDING_WINDOW, Margin, Owning, Saving, Standing, WaitSwitch
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
 from runfare.report.answer import Advice
@@ -128,7 +128,8 @@ def _saving(winner: Plan, saving: Saving) -> str:
 
 
 def _standing(winner: Plan, standing: Standing) -> str:
-    days = f"{standing.days} day{'s' if standing.days > 1 else ''} with prices in the 30 before"
+    days = f"{standing.days} earlier day{'s' if standing.days > 1 else ''}"
+    days += "" if standing.days == STANDING_WINDOW.days else f" with prices (of the last {STANDING_WINDOW.days})"
     low, high, total = (_amount(winner, each) for each in (standing.low_usd, standing.high_usd, winner.total_usd))
     if low == high:
         return f"The total is {total}, against {low} on the {days}."
