@@ -39,11 +39,11 @@ class Scores(Struct, frozen=True):
 
 
 def outcome_of(run: Measured, constants: Constants, *, anonymous: bool = False) -> Outcome:
-    modelled, estimate = answer(run.anonymous if anonymous else run.question, constants)
+    scenario, estimate = answer(run.anonymous if anonymous else run.question, constants)
     speed = estimate.tokens_per_s_per_gpu
-    low, high = speed_range(modelled, estimate.step, speed)
+    low, high = speed_range(scenario, estimate.step, speed)
     in_range = low <= run.tokens_per_s_per_gpu <= high
-    return Outcome(run, constants, speed, in_range, doubt(modelled, estimate.step), estimate.memory_gb, estimate.fits)
+    return Outcome(run, constants, speed, in_range, doubt(scenario, estimate.step), estimate.memory_gb, estimate.fits)
 
 
 def scores_of(outcomes: Sequence[Outcome]) -> Scores:

@@ -13,7 +13,7 @@ from benchmarks.fit.scores import Outcome, by_source, outcome_of, quantile, rati
 from runfare.catalog.fitted import Constants
 from runfare.recommender.performance.memory import memory_of
 from runfare.recommender.performance.question import answer
-from runfare.recommender.performance.run import run_of
+from runfare.recommender.performance.scenario import scenario_of
 from runfare.recommender.performance.speed import step_time, step_tokens
 
 OUTLIER = 0.12  # a log error beyond this counts by its size, not by its square
@@ -85,8 +85,8 @@ def _speed_errors(runs: list[Measured], start: Constants) -> Callable[[Constants
     measured = np.array([run.tokens_per_s_per_gpu for run in runs])
 
     def errors(constants: Constants) -> np.ndarray:
-        modelled = (run_of(run.question.job, run.question.cluster, constants) for run in runs)
-        speeds = [step_tokens(*both) / step_time(*both).total for both in zip(modelled, setups, strict=True)]
+        scenarios = (scenario_of(run.question.job, run.question.cluster, constants) for run in runs)
+        speeds = [step_tokens(*both) / step_time(*both).total for both in zip(scenarios, setups, strict=True)]
         misses = np.log(speeds / measured)
         shared = (np.bincount(source_of, misses) / np.bincount(source_of))[source_of]
         return _robust(np.append(misses - SHARED_MISS_FORGIVEN * shared, misses[first] - misses[second]), weights)

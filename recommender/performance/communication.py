@@ -1,6 +1,6 @@
 """The time that a GPU spends waiting for others in one step, from bytes sent and link speeds. Nothing is fitted."""
 
-from runfare.recommender.performance.run import Run
+from runfare.recommender.performance.scenario import Scenario
 from runfare.recommender.performance.setup import RECOMPUTED, Setup
 from runfare.recommender.performance.work import HALF, WITHOUT_MASTER_WEIGHTS
 
@@ -8,51 +8,51 @@ IN_LAYER_EXPOSED = 0.5  # the next matmul needs the result, so at best half of a
 PIPELINE_STAGE_CHUNKS = 3  # interleaving, which divides the pipeline's idle time
 
 
-def waiting_seconds(run: Run, setup: Setup, computing: float) -> float:
+def waiting_seconds(scenario: Scenario, setup: Setup, computing: float) -> float:
     """`computing` is the time of one micro-batch, behind which some of the exchanges hide."""
     layout, repeats = setup.layout, setup.accumulation
-    if run.gpus == 1 and not layout.stream_weights:
+    if scenario.gpus == 1 and not layout.stream_weights:
         return 0.0
-    each, last, after = _data_parallel_seconds(run, setup)
-    exposed = run.software.exposed
+    each, last, after = _data_parallel_seconds(scenario, setup)
+    exposed = scenario.software.exposed
     waiting = (repeats - 1) * _unhidden(each, computing, exposed) + _unhidden(each + last, computing, exposed)
     waiting += after
     if layout.replica_gpus > 1 or layout.expert > 1:
-        waiting += repeats * _model_parallel_seconds(run, setup)
+        waiting += repeats * _model_parallel_seconds(scenario, setup)
         waiting += computing * (layout.pipeline - 1) / PIPELINE_STAGE_CHUNKS
-    return waiting + (waiting + repeats * computing) * run.links.straggling
+    return waiting + (waiting + repeats * computing) * scenario.links.straggling
 
 
 def _unhidden(sending: float, computing: float, exposed: float) -> float:
     return sending - (1 - exposed) * min(sending, computing)
 
 
-def _data_parallel_seconds(run: Run, setup: Setup) -> tuple[float, float, float]:
+def _data_parallel_seconds(scenario: Scenario, setup: Setup) -> tuple[float, float, float]:
     """Sending during every micro-batch, during the last one alone, and after the optimizer, when nothing hides it."""
-    work, layout = run.work, setup.layout
+    work, layout = scenario.work, setup.layout
     held = work.held_share(layout.expert) / layout.slices
-    per_byte = held * (1 - layout.slices / run.gpus) / run.links.ring
+    per_byte = held * (1 - layout.slices / scenario.gpus) / scenario.links.ring
     gradients = work.gradient_bytes * per_byte
     each = last = after = 0.0
     if layout.sharding == "fsdp":  # the weights are gathered for the forward pass and again for the backward pass
         each = 2 * work.weight_bytes * per_byte + gradients
     elif layout.sharding == "ddp":  # an all-reduce sends everything twice, in 32 bits if the master weights are
-        last = 2 * gradients * (1 if run.job.optimizer in WITHOUT_MASTER_WEIGHTS else 2)
+        last = 2 * gradients * (1 if scenario.job.optimizer in WITHOUT_MASTER_WEIGHTS else 2)
     else:  # the gradients are scattered, and the updated weights gathered; tuned stacks do that in the next step
         each, last = (gradients, 0.0) if layout.sharding == "zero2" else (0.0, gradients)
-        last, after = (last + gradients, 0.0) if run.software.kind == "tuned" else (last, gradients)
+        last, after = (last + gradients, 0.0) if scenario.software.kind == "tuned" else (last, gradients)
     if layout.stream_weights:
-        each += 2 * work.weight_bytes * (1 / run.gpus if layout.sharding == "fsdp" else held) / run.links.host
+        each += 2 * work.weight_bytes * (1 / scenario.gpus if layout.sharding == "fsdp" else held) / scenario.links.host
     return each, last, after
 
 
-def _model_parallel_seconds(run: Run, setup: Setup) -> float:
+def _model_parallel_seconds(scenario: Scenario, setup: Setup) -> float:
     """For one micro-batch. A layer exchanges activations twice in each pass."""
-    model, layout, links = run.job.model, setup.layout, run.links
-    tokens = run.job.seq_len * setup.micro_batch / layout.context
+    model, layout, links = scenario.job.model, setup.layout, scenario.links
+    tokens = scenario.job.seq_len * setup.micro_batch / layout.context
     exchanges = model.layers / layout.pipeline * 2 * (2 + RECOMPUTED[setup.recompute])
     activations = exchanges * tokens * model.hidden * HALF
-    per_node = run.cluster.gpus_per_node
+    per_node = scenario.cluster.gpus_per_node
     tensor_link = links.local if layout.tensor <= per_node else links.ring
     reducing = 2 * activations * (1 - 1 / layout.tensor) / tensor_link * IN_LAYER_EXPOSED
     routed = activations / layout.tensor * model.active_experts * (1 - 1 / layout.expert)

@@ -9,7 +9,7 @@ from runfare.catalog.errors import InputError
 from runfare.catalog.fitted import Constants
 from runfare.catalog.text import did_you_mean
 from runfare.recommender.job import Job
-from runfare.recommender.performance.run import Run, run_of
+from runfare.recommender.performance.scenario import Scenario, scenario_of
 from runfare.recommender.performance.search import LAUNCHABLE, Estimate, data_parallel_layouts, fastest, usual_layouts
 from runfare.recommender.performance.setup import Cluster, Layout, Recompute, Sharding
 
@@ -40,20 +40,20 @@ class Question(Struct, frozen=True, kw_only=True):
     offload: bool = False
 
 
-def answer(question: Question, constants: Constants) -> tuple[Run, Estimate]:
-    run = run_of(question.job, question.cluster, constants)
-    _check_split(run, question.parallelism.split)
-    layouts = _layouts(run, question.parallelism)
+def answer(question: Question, constants: Constants) -> tuple[Scenario, Estimate]:
+    scenario = scenario_of(question.job, question.cluster, constants)
+    _check_split(scenario, question.parallelism.split)
+    layouts = _layouts(scenario, question.parallelism)
 
     def search(**where_state_lives: bool) -> Estimate:
         placed = tuple(replace(layout, **where_state_lives) for layout in layouts)
-        vram_gb = run.cluster.gpu.vram_gb
-        return fastest(run, placed, question.recomputes, vram_gb, question.micro_batch, question.accumulation)
+        vram_gb = scenario.cluster.gpu.vram_gb
+        return fastest(scenario, placed, question.recomputes, vram_gb, question.micro_batch, question.accumulation)
 
     estimate = search(offload=question.offload)
     if question.offload and not estimate.fits:
         estimate = search(offload=True, stream_weights=True)
-    return run, estimate
+    return scenario, estimate
 
 
 def parse_parallelism(text: str) -> Parallelism:
@@ -74,16 +74,18 @@ def parse_parallelism(text: str) -> Parallelism:
     return Parallelism(shardings, replace(Layout(), **degrees))
 
 
-def _layouts(run: Run, parallelism: Parallelism) -> tuple[Layout, ...]:
+def _layouts(scenario: Scenario, parallelism: Parallelism) -> tuple[Layout, ...]:
     if parallelism == Parallelism():
-        return usual_layouts(run)
-    shardings = parallelism.shardings or [layout.sharding for layout in data_parallel_layouts(run)]
+        return usual_layouts(scenario)
+    shardings = parallelism.shardings or [layout.sharding for layout in data_parallel_layouts(scenario)]
     return tuple(replace(parallelism.split, sharding=sharding) for sharding in shardings)
 
 
-def _check_split(run: Run, split: Layout) -> None:
+def _check_split(scenario: Scenario, split: Layout) -> None:
     for needed in (split.replica_gpus, split.expert * split.pipeline):
-        if run.gpus % needed:
-            raise InputError(f"this parallelism needs a multiple of {needed} GPUs, not {run.gpus}")
-    if split.expert > max(run.job.model.experts, 1):
-        raise InputError(f"ep{split.expert} needs that many experts; {run.job.model.model} has {run.job.model.experts}")
+        if scenario.gpus % needed:
+            raise InputError(f"this parallelism needs a multiple of {needed} GPUs, not {scenario.gpus}")
+    if split.expert > max(scenario.job.model.experts, 1):
+        raise InputError(
+            f"ep{split.expert} needs that many experts; {scenario.job.model.model} has {scenario.job.model.experts}"
+        )

@@ -3,24 +3,26 @@
 import math
 
 from runfare.catalog.fitted import fitted_constants, workload_classes
-from runfare.recommender.performance.run import Run
+from runfare.recommender.performance.scenario import Scenario
 from runfare.recommender.performance.speed import StepTime, peak_speed
 
 
-def speed_range(run: Run, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[float, float]:
+def speed_range(scenario: Scenario, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[float, float]:
     """An 80% range for one GPU's speed, which is wider when the fit has no run of the framework."""
-    spread = run.constants.speed_spread if run.software.measured else run.constants.unknown_framework_spread
-    factor = math.pow(spread, doubt(run, step))
-    peak = peak_speed(run.job, run.cluster.gpu, run.cluster.precision)
+    spread = (
+        scenario.constants.speed_spread if scenario.software.measured else scenario.constants.unknown_framework_spread
+    )
+    factor = math.pow(spread, doubt(scenario, step))
+    peak = peak_speed(scenario.job, scenario.cluster.gpu, scenario.cluster.precision)
     return tokens_per_s_per_gpu / factor, min(tokens_per_s_per_gpu * factor, peak)
 
 
-def doubt(run: Run, step: StepTime) -> float:
+def doubt(scenario: Scenario, step: StepTime) -> float:
     """From 1 to 3. Dense matrix multiplications run alike everywhere; the rest of a step depends on the software.
 
     Mixtures of experts and AMD cards have few measurements, which disagree.
     """
-    return 3 if run.job.model.experts or run.cluster.gpu.needs_rocm else 3 - 2 * step.matmul / step.total
+    return 3 if scenario.job.model.experts or scenario.cluster.gpu.needs_rocm else 3 - 2 * step.matmul / step.total
 
 
 def ratio_spread() -> float:

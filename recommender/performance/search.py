@@ -12,7 +12,7 @@ from runfare.recommender.performance.choices import Choices, choices_of, power_o
 from runfare.recommender.performance.links import has_fabric
 from runfare.recommender.performance.memory import Memory, with_headroom
 from runfare.recommender.performance.ranges import speed_range
-from runfare.recommender.performance.run import Run, run_of
+from runfare.recommender.performance.scenario import Scenario, scenario_of
 from runfare.recommender.performance.setup import Cluster, Layout, Recompute, Setup
 from runfare.recommender.performance.speed import StepTime, peak_speed, step_time, step_tokens
 
@@ -41,34 +41,34 @@ class Estimate(Struct, frozen=True, gc=False):
 def best_fit(
     job: Job, gpu: Gpu, *, vram_gb: float, gpus_per_node: int, nodes: int, precision: Precision
 ) -> Fit | TooBig:
-    run = run_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
-    menu = choices_of(job, run.gpus, usual_layouts(run), LAUNCHABLE, run.constants)
-    best = _fastest_that_fits(run, menu, vram_gb)
+    scenario = scenario_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
+    menu = choices_of(job, scenario.gpus, usual_layouts(scenario), LAUNCHABLE, scenario.constants)
+    best = _fastest_that_fits(scenario, menu, vram_gb)
     if best is None:
         return TooBig(needed_gb=with_headroom(min(_least_gb(choices, 1) for choices in menu)))
-    low, high = speed_range(run, best.step, best.tokens_per_s_per_gpu)
+    low, high = speed_range(scenario, best.step, best.tokens_per_s_per_gpu)
     return Fit(
-        tokens_per_s=best.tokens_per_s_per_gpu * run.gpus,
-        low=low * run.gpus,
-        high=high * run.gpus,
+        tokens_per_s=best.tokens_per_s_per_gpu * scenario.gpus,
+        low=low * scenario.gpus,
+        high=high * scenario.gpus,
         memory_gb=best.memory_gb,
-        launch=launch_of(run, best.setup),
+        launch=launch_of(scenario, best.setup),
     )
 
 
 def unchecked_speed(job: Job, gpu: Gpu, *, gpus_per_node: int, nodes: int, precision: Precision) -> float:
     """Tokens a second of the whole run: of the best setup, or of the leanest one if none fits."""
-    run = run_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
-    return fastest(run, usual_layouts(run), LAUNCHABLE, gpu.vram_gb).tokens_per_s_per_gpu * run.gpus
+    scenario = scenario_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
+    return fastest(scenario, usual_layouts(scenario), LAUNCHABLE, gpu.vram_gb).tokens_per_s_per_gpu * scenario.gpus
 
 
 def peak_tokens_per_s(job: Job, gpu: Gpu, gpu_count: int, precision: Precision) -> float:
     return gpu_count * peak_speed(job, gpu, precision)
 
 
-def launch_of(run: Run, setup: Setup) -> Launch:
+def launch_of(scenario: Scenario, setup: Setup) -> Launch:
     return Launch(
-        sharding=setup.layout.sharding if run.gpus > setup.layout.slices else "none",
+        sharding=setup.layout.sharding if scenario.gpus > setup.layout.slices else "none",
         micro_batch=setup.micro_batch,
         checkpointing=setup.recompute != "none",
         gradient_accumulation=setup.accumulation,
@@ -76,10 +76,10 @@ def launch_of(run: Run, setup: Setup) -> Launch:
     )
 
 
-def usual_layouts(run: Run) -> tuple[Layout, ...]:
+def usual_layouts(scenario: Scenario) -> tuple[Layout, ...]:
     """These do not depend on the card's memory, so that more memory can only add to the setups that fit."""
-    job, cluster = run.job, run.cluster
-    layouts = data_parallel_layouts(run)
+    job, cluster = scenario.job, scenario.cluster
+    layouts = data_parallel_layouts(scenario)
     large = job.method == "full" and job.model.params_b >= LARGE_MODEL_B
     long = job.seq_len >= LONG_SEQUENCE and job.method != "qlora"  # trainers do not split 4-bit weights
     if long or (large and cluster.nodes > 1 and has_fabric(cluster.gpu)):
@@ -88,12 +88,12 @@ def usual_layouts(run: Run) -> tuple[Layout, ...]:
     return layouts
 
 
-def data_parallel_layouts(run: Run) -> tuple[Layout, ...]:
-    return _ONE_GPU if run.gpus == 1 else _FULL_TRAINING if run.job.method == "full" else _ADAPTERS
+def data_parallel_layouts(scenario: Scenario) -> tuple[Layout, ...]:
+    return _ONE_GPU if scenario.gpus == 1 else _FULL_TRAINING if scenario.job.method == "full" else _ADAPTERS
 
 
 def fastest(
-    run: Run,
+    scenario: Scenario,
     layouts: tuple[Layout, ...],
     recomputes: tuple[Recompute, ...],
     vram_gb: float,
@@ -101,16 +101,20 @@ def fastest(
     accumulation: int | None = None,
 ) -> Estimate:
     """The fastest setup that fits with headroom, or else the one that needs the least memory."""
-    menu = choices_of(run.job, run.gpus, layouts, recomputes, run.constants)
-    if best := _fastest_that_fits(run, menu, vram_gb, micro_batch, accumulation):
+    menu = choices_of(scenario.job, scenario.gpus, layouts, recomputes, scenario.constants)
+    if best := _fastest_that_fits(scenario, menu, vram_gb, micro_batch, accumulation):
         return best
     choices = min(menu, key=lambda choices: _least_gb(choices, micro_batch or 1))
     recompute, memory = choices.memories[-1]
-    return _estimate(run, choices.setup(recompute, micro_batch or 1, accumulation), memory, fits=False)
+    return _estimate(scenario, choices.setup(recompute, micro_batch or 1, accumulation), memory, fits=False)
 
 
 def _fastest_that_fits(
-    run: Run, menu: Sequence[Choices], vram_gb: float, micro_batch: int | None = None, accumulation: int | None = None
+    scenario: Scenario,
+    menu: Sequence[Choices],
+    vram_gb: float,
+    micro_batch: int | None = None,
+    accumulation: int | None = None,
 ) -> Estimate | None:
     """A larger micro-batch is never slower, so only the largest that fits is timed.
 
@@ -124,7 +128,7 @@ def _fastest_that_fits(
             batch = most if room >= most else 0 if micro_batch else power_of_two(room)
             if batch > reached:
                 reached = batch
-                found = _estimate(run, choices.setup(recompute, batch, accumulation), memory, fits=True)
+                found = _estimate(scenario, choices.setup(recompute, batch, accumulation), memory, fits=True)
                 if best is None or found.tokens_per_s_per_gpu > best.tokens_per_s_per_gpu:
                     best = found
             if reached == most:
@@ -136,6 +140,6 @@ def _least_gb(choices: Choices, micro_batch: int) -> float:
     return choices.memories[-1][1].total(micro_batch)
 
 
-def _estimate(run: Run, setup: Setup, memory: Memory, *, fits: bool) -> Estimate:
-    step = step_time(run, setup)
-    return Estimate(setup, step, memory, step_tokens(run, setup) / step.total, fits)
+def _estimate(scenario: Scenario, setup: Setup, memory: Memory, *, fits: bool) -> Estimate:
+    step = step_time(scenario, setup)
+    return Estimate(setup, step, memory, step_tokens(scenario, setup) / step.total, fits)

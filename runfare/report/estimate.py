@@ -11,7 +11,7 @@ from runfare.recommender.performance.frameworks import FrameworkClass, framework
 from runfare.recommender.performance.memory import with_headroom
 from runfare.recommender.performance.question import Question, answer
 from runfare.recommender.performance.ranges import speed_range
-from runfare.recommender.performance.run import Run
+from runfare.recommender.performance.scenario import Scenario
 from runfare.recommender.performance.search import Estimate, launch_of
 from runfare.recommender.performance.setup import Recompute
 from runfare.recommender.performance.speed import peak_speed, step_tokens
@@ -71,9 +71,9 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 def report_of(question: Question, tokens: float | None) -> Report:
-    run, estimate = answer(question, fitted_constants())
-    job, cluster, setup, speed = run.job, run.cluster, estimate.setup, estimate.tokens_per_s_per_gpu
-    low, high = speed_range(run, estimate.step, speed)
+    scenario, estimate = answer(question, fitted_constants())
+    job, cluster, setup, speed = scenario.job, scenario.cluster, estimate.setup, estimate.tokens_per_s_per_gpu
+    low, high = speed_range(scenario, estimate.step, speed)
     return Report(
         tokens_per_s_per_gpu=speed,
         low=low,
@@ -82,25 +82,25 @@ def report_of(question: Question, tokens: float | None) -> Report:
         fits=estimate.fits,
         needed_gb=with_headroom(estimate.memory_gb),
         vram_gb=cluster.gpu.vram_gb,
-        tokens_per_s=speed * run.gpus,
+        tokens_per_s=speed * scenario.gpus,
         share_of_peak=speed / peak_speed(job, cluster.gpu, cluster.precision),
         tokens=tokens,
-        train_hours=None if tokens is None else tokens / (speed * run.gpus) / 3600,
+        train_hours=None if tokens is None else tokens / (speed * scenario.gpus) / 3600,
         model=job.model.model,
         method=job.method,
         seq_len=job.seq_len,
         optimizer=job.optimizer,
-        framework_class=run.software.kind,
+        framework_class=scenario.software.kind,
         gpu=cluster.gpu.gpu,
-        gpu_count=run.gpus,
+        gpu_count=scenario.gpus,
         nodes=cluster.nodes,
         precision=cluster.precision,
-        parallelism=_parallelism(run, estimate),
+        parallelism=_parallelism(scenario, estimate),
         micro_batch=setup.micro_batch,
         gradient_accumulation=setup.accumulation,
         checkpointing=setup.recompute,
         offload=setup.layout.offload,
-        tokens_per_step=round(step_tokens(run, setup) * run.gpus),
+        tokens_per_step=round(step_tokens(scenario, setup) * scenario.gpus),
         step_seconds=asdict(estimate.step),
         memory_parts_gb=estimate.memory.parts(setup.micro_batch),
         warnings=_warnings(question, estimate),
@@ -154,9 +154,9 @@ def _setup(report: Report) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _parallelism(run: Run, estimate: Estimate) -> str:
+def _parallelism(scenario: Scenario, estimate: Estimate) -> str:
     """In the form that --sharding reads."""
-    layout, sharding = estimate.setup.layout, launch_of(run, estimate.setup).sharding
+    layout, sharding = estimate.setup.layout, launch_of(scenario, estimate.setup).sharding
     degrees = {"tp": layout.tensor, "pp": layout.pipeline, "cp": layout.context, "ep": layout.expert}
     words = [sharding, *(f"{kind}{degree}" for kind, degree in degrees.items() if degree > 1)]
     return "+".join(word for word in words if word != "none") or "none"

@@ -11,7 +11,7 @@ from runfare.recommender.performance.setup import Cluster
 from runfare.recommender.performance.work import Work, work_of
 
 
-class Run(Struct, frozen=True, gc=False):
+class Scenario(Struct, frozen=True, gc=False):
     job: Job
     cluster: Cluster
     gpus: int
@@ -23,8 +23,8 @@ class Run(Struct, frozen=True, gc=False):
     bandwidth: float  # bytes a second through its other kernels
 
 
-def run_of(job: Job, cluster: Cluster, constants: Constants) -> Run:
-    return Run(
+def scenario_of(job: Job, cluster: Cluster, constants: Constants) -> Scenario:
+    return Scenario(
         job,
         cluster,
         cluster.size,
