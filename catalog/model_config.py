@@ -20,11 +20,17 @@ _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "n_head_kv", "kv_n_heads", "
 _FFN = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "d_ff")
 _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _ACTIVE_EXPERTS = ("num_experts_per_tok", "experts_per_token", "moe_top_k", "moe_k")
+_SHARED_EXPERTS = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+_SHARED_WIDTH = ("shared_expert_intermediate_size", "shared_intermediate_size")
+_DENSE_FIRST_LAYERS = ("first_k_dense_replace", "moe_layer_start_index", "num_dense_layers")
+# With these, not every layer has attention and an MLP, so the count could be off by half.
+_UNLIKE_LAYERS = ("hybrid_override_pattern", "block_configs", "layers_block_type")
 
 # What a file leaves to its family's defaults.
 _LIKE_GPT2 = {"gpt2", "gpt_neo", "gpt_bigcode", "opt", "bloom", "mpt", "falcon", "starcoder2", "bert", "roberta"}
 _PLAIN_MLP = _LIKE_GPT2 | {"gptj", "gpt_neox", "phi", "nemotron", "codegen"}
-_TIED = _LIKE_GPT2 | {"cohere"}
+_PLAIN_ACTIVATIONS = ("gelu", "gelu_new", "relu", "relu2", "xielu")  # only Gemma gates one of these
+_TIED = _LIKE_GPT2 | {"cohere", "cohere2", "smollm3"}
 _GEMMA3_DEFAULTS = {"vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
 
 
@@ -55,12 +61,14 @@ def read_model_config(path: Path) -> Model:
     config = _Config(path)
     if config.values.get("is_encoder_decoder"):
         raise InputError(f'{path} describes an encoder-decoder model; give its size instead, such as "3B"')
+    if key := next(filter(config.values.get, _UNLIKE_LAYERS), None):
+        raise InputError(f'{path} describes layers of different kinds ({key}); give its size instead, such as "8B"')
     hidden, layers, heads = config.number(*_HIDDEN), config.number(*_LAYERS), config.number(*_HEADS)
     vocab = config.number("vocab_size", "padded_vocab_size")
     one_kv_head = config.values.get("multi_query") and not config.values.get("new_decoder_architecture")
     kv_heads = 1 if one_kv_head else config.number(*_KV_HEADS, default=heads)
-    head_dim = config.number("head_dim", "v_head_dim", "kv_channels", default=max(hidden // heads, 1))
-    gated = config.family not in _PLAIN_MLP and any(config.values.get(key) for key in (*_FFN, "moe_intermediate_size"))
+    head_dim = config.number("v_head_dim", "head_dim", "kv_channels", default=max(hidden // heads, 1))
+    gated = _is_gated(config)
     tied = bool(config.values.get("tie_word_embeddings", config.family in _TIED or config.family.startswith("gemma")))
     ffn, experts, routed, total_width, active_width = _mlps(config, hidden, layers)
 
@@ -84,6 +92,13 @@ def read_model_config(path: Path) -> Model:
     )
 
 
+def _is_gated(config: _Config) -> bool:
+    if "gemma" in config.family:
+        return True
+    plain = config.family in _PLAIN_MLP or config.values.get("hidden_act") in _PLAIN_ACTIVATIONS
+    return not plain and any(config.values.get(key) for key in (*_FFN, "moe_intermediate_size"))
+
+
 def _mlps(config: _Config, hidden: int, layers: int) -> tuple[int, int, int, int, int]:
     """One MLP's width, experts, experts for each token, and the widths of all and of active MLPs over all layers."""
     dense = config.number(*_FFN, default=4 * hidden)
@@ -96,10 +111,10 @@ def _mlps(config: _Config, hidden: int, layers: int) -> tuple[int, int, int, int
     if routed > experts:
         raise InputError(f"{config.path}: a token cannot use {routed} of {experts} experts")
     ffn = config.number("moe_intermediate_size", default=dense)
-    shared_experts = config.number("n_shared_experts", default=int(config.family.startswith("llama4")))
-    shared = config.number("shared_expert_intermediate_size", default=shared_experts * ffn)
+    shared_experts = config.number(*_SHARED_EXPERTS, default=int(config.family.startswith("llama4")))
+    shared = config.number(*_SHARED_WIDTH, default=shared_experts * ffn)
     step = config.number("decoder_sparse_step", "interleave_moe_layer_step", "expert_layer_period", default=1)
-    sparse_layers = max(layers - config.number("first_k_dense_replace", default=0), 0) // step
+    sparse_layers = max(layers - config.number(*_DENSE_FIRST_LAYERS, default=0), 0) // step
     always = (layers - sparse_layers) * config.number("intermediate_size_mlp", default=dense) + sparse_layers * shared
     return ffn, experts, routed, always + sparse_layers * experts * ffn, always + sparse_layers * routed * ffn
 

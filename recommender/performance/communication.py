@@ -18,7 +18,7 @@ def waiting_seconds(scenario: Scenario, setup: Setup, computing: float) -> float
     waiting = (repeats - 1) * _unhidden(each, computing, exposed) + _unhidden(each + last, computing, exposed)
     waiting += after
     if layout.replica_gpus > 1 or layout.expert > 1:
-        waiting += repeats * _model_parallel_seconds(scenario, setup)
+        waiting += repeats * (_model_parallel_seconds(scenario, setup) + _context_parallel_seconds(scenario, setup))
         waiting += computing * (layout.pipeline - 1) / PIPELINE_STAGE_CHUNKS
     return waiting + (waiting + repeats * computing) * scenario.links.straggling
 
@@ -29,9 +29,11 @@ def _unhidden(sending: float, computing: float, exposed: float) -> float:
 
 def _data_parallel_seconds(scenario: Scenario, setup: Setup) -> tuple[float, float, float]:
     """Sending during every micro-batch, during the last one alone, and after the optimizer, when nothing hides it."""
-    work, layout = scenario.work, setup.layout
+    work, layout, links = scenario.work, setup.layout, scenario.links
     held = work.held_share(layout.expert) / layout.slices
-    per_byte = held * (1 - layout.slices / scenario.gpus) / scenario.links.ring
+    group = scenario.gpus / layout.copies
+    link = links.local if group <= scenario.cluster.gpus_per_node else links.ring
+    per_byte = held * (1 - layout.slices / group) / link
     gradients = work.gradient_bytes * per_byte
     each = last = after = 0.0
     if layout.sharding == "fsdp":  # the weights are gathered for the forward pass and again for the backward pass
@@ -41,8 +43,9 @@ def _data_parallel_seconds(scenario: Scenario, setup: Setup) -> tuple[float, flo
     else:  # the gradients are scattered, and the updated weights gathered; tuned stacks do that in the next step
         each, last = (gradients, 0.0) if layout.sharding == "zero2" else (0.0, gradients)
         last, after = (last + gradients, 0.0) if scenario.software.kind == "tuned" else (last, gradients)
+    last += 2 * work.gradient_bytes / group * (1 - 1 / layout.copies) / links.remote  # the copies add up their shards
     if layout.stream_weights:
-        each += 2 * work.weight_bytes * (1 / scenario.gpus if layout.sharding == "fsdp" else held) / scenario.links.host
+        each += 2 * work.weight_bytes * (1 / group if layout.sharding == "fsdp" else held) / links.host
     return each, last, after
 
 
@@ -58,3 +61,13 @@ def _model_parallel_seconds(scenario: Scenario, setup: Setup) -> float:
     routed = activations / layout.tensor * model.active_experts * (1 - 1 / layout.expert)
     leaving = max(1 - per_node / layout.expert, 0)
     return reducing + routed * max((1 - leaving) / links.local, leaving / links.remote * IN_LAYER_EXPOSED)
+
+
+def _context_parallel_seconds(scenario: Scenario, setup: Setup) -> float:
+    """For one micro-batch. The other GPUs' keys and values arrive in each pass, and then their gradients."""
+    model, layout, links = scenario.job.model, setup.layout, scenario.links
+    others = scenario.job.seq_len * setup.micro_batch * (1 - 1 / layout.context)
+    per_token = 2 * max(model.kv_heads / layout.tensor, 1) * model.head_dim * HALF
+    exchanges = model.layers / layout.pipeline * (3 + RECOMPUTED[setup.recompute])
+    link = links.local if layout.tensor * layout.context <= scenario.cluster.gpus_per_node else links.ring
+    return exchanges * others * per_token / link * IN_LAYER_EXPOSED

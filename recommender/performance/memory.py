@@ -80,8 +80,8 @@ def _state_bytes(job: Job, software: Software, gpus: int, layout: Layout) -> tup
     if job.method == "qlora" and software.kind == "eager":
         weights += work.embedding_params * HALF  # PEFT widens what it does not quantise to 32 bits
     whole = work.held_share(layout.expert) / layout.slices
-    shard, gathered = 1 / gpus, 0.0
-    if layout.stream_weights or (sharding == "fsdp" and gpus > layout.slices):
+    shard, gathered = layout.copies / gpus, 0.0
+    if layout.stream_weights or (sharding == "fsdp" and gpus > layout.slices * layout.copies):
         # The running layer, the next one and the embeddings, each with its gradient if it has one.
         in_use = 2 * work.layer_params / job.model.layers + work.embedding_params
         share = min(in_use / (work.layer_params + work.embedding_params), 1)

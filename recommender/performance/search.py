@@ -41,7 +41,7 @@ class Estimate(Struct, frozen=True, gc=False):
 def best_fit(
     job: Job, gpu: Gpu, *, vram_gb: float, gpus_per_node: int, nodes: int, precision: Precision
 ) -> Fit | TooBig:
-    scenario = scenario_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
+    scenario = scenario_of(job, Cluster(gpu, gpus_per_node * nodes, nodes, precision), fitted_constants())
     menu = choices_of(job, scenario.gpus, usual_layouts(scenario), LAUNCHABLE, scenario.constants)
     best = _fastest_that_fits(scenario, menu, vram_gb)
     if best is None:
@@ -58,7 +58,7 @@ def best_fit(
 
 def unchecked_speed(job: Job, gpu: Gpu, *, gpus_per_node: int, nodes: int, precision: Precision) -> float:
     """Tokens a second of the whole run: of the best setup, or of the leanest one if none fits."""
-    scenario = scenario_of(job, Cluster(gpu, gpus_per_node, nodes, precision), fitted_constants())
+    scenario = scenario_of(job, Cluster(gpu, gpus_per_node * nodes, nodes, precision), fitted_constants())
     return fastest(scenario, usual_layouts(scenario), LAUNCHABLE, gpu.vram_gb).tokens_per_s_per_gpu * scenario.gpus
 
 

@@ -1,5 +1,6 @@
 """The hardware that a job runs on, and how the job is laid out on it."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -18,13 +19,14 @@ RECOMPUTED: dict[Recompute, float] = {"none": 0.0, "selective": 0.5, "full": 1.0
 
 class Cluster(Struct, frozen=True, gc=False):
     gpu: Gpu
-    gpus_per_node: int
+    size: int  # GPUs in all
     nodes: int
     precision: Precision
 
     @property
-    def size(self) -> int:
-        return self.gpus_per_node * self.nodes
+    def gpus_per_node(self) -> int:
+        """In the fullest one."""
+        return math.ceil(self.size / self.nodes)
 
 
 class Layout(Struct, frozen=True, gc=False, cache_hash=True):
@@ -35,6 +37,7 @@ class Layout(Struct, frozen=True, gc=False, cache_hash=True):
     pipeline: int = 1
     context: int = 1
     expert: int = 1
+    copies: int = 1  # of the sharded state: with HSDP, one for each node
     offload: bool = False  # the host holds the optimizer and the gradients
     stream_weights: bool = False  # and the weights too
 

@@ -109,14 +109,13 @@ def _launch_seconds(scenario: Scenario, layout: Layout, again: float) -> float:
     """For one micro-batch."""
     model = scenario.job.model
     seconds = model.layers / layout.pipeline * scenario.software.layer_launch_s * (3 + again) / 3
-    if scenario.software.kind == "eager":
-        seconds *= 1 + EXPERT_LAUNCHES * model.experts / layout.expert
+    seconds *= math.pow(1 + EXPERT_LAUNCHES * model.experts / layout.expert, scenario.software.eager_share)
     return seconds if scenario.job.method == "full" else seconds * (1 + scenario.constants.adapter_launches)
 
 
 def _optimizer_seconds(scenario: Scenario, layout: Layout) -> float:
     work = scenario.work
-    shares = layout.slices if layout.sharding == "ddp" else scenario.gpus
+    shares = layout.slices if layout.sharding == "ddp" else scenario.gpus / layout.copies
     if layout.offload:  # gradients go down to the host, and new weights come back
         transfer = 2 * work.gradient_bytes / scenario.links.host
         return (transfer + work.trained_params * scenario.cluster.gpus_per_node / HOST_UPDATES_PER_S) / shares

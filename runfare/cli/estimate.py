@@ -49,7 +49,7 @@ def _one_of(choices: object) -> click.Choice[str]:
     "--parallelism",
     "parallelism",
     metavar="KINDS",
-    help="ddp, zero1, zero2 or fsdp, and tpN, ppN, cpN or epN, joined by +.",
+    help="ddp, zero1, zero2, fsdp or hsdp, and tpN, ppN, cpN or epN, joined by +.",
 )
 @click.option("--offload", is_flag=True, default=None, help="Keep the optimizer in host memory.")
 @click.option("--tokens", metavar="COUNT", help="Also say how long this many tokens take, such as 10B.")
@@ -125,5 +125,8 @@ def _print_rows(results: list[Report | str]) -> None:
         hardware = f"{result.gpu_count} × {result.gpu}"
         memory = f"{result.memory_gb:,.1f}"
         rows.append((str(number), result.model, hardware, speed, span, memory, "yes" if result.fits else "no"))
+    fitting = (result for result in results if isinstance(result, Report) and result.fits)  # the table marks the rest
+    for warning in dict.fromkeys(warning for result in fitting for warning in result.warnings):
+        terminal.warn(warning)
     headers = ("Row", "Model", "GPUs", "Tok/s/GPU", "80% range", "GB", "Fits")
     terminal.print_table(headers, rows, right=("Row", "Tok/s/GPU", "80% range", "GB"))

@@ -158,7 +158,10 @@ def _parallelism(scenario: Scenario, estimate: Estimate) -> str:
     """In the form that --sharding reads."""
     layout, sharding = estimate.setup.layout, launch_of(scenario, estimate.setup).sharding
     degrees = {"tp": layout.tensor, "pp": layout.pipeline, "cp": layout.context, "ep": layout.expert}
-    words = [sharding, *(f"{kind}{degree}" for kind, degree in degrees.items() if degree > 1)]
+    words = [
+        "hsdp" if layout.copies > 1 else sharding,
+        *(f"{kind}{degree}" for kind, degree in degrees.items() if degree > 1),
+    ]
     return "+".join(word for word in words if word != "none") or "none"
 
 
@@ -168,6 +171,10 @@ def _warnings(question: Question, estimate: Estimate) -> list[str]:
         warnings.append(
             f"this does not fit: it needs {with_headroom(estimate.memory_gb):,.1f} GB on each GPU with headroom, and "
             f"the {gpu.gpu} has {gpu.vram_gb:g} GB. Try {', '.join(_remedies(question, estimate))} or a larger GPU"
+        )
+    if lacking := question.lacking_precision:
+        warnings.append(
+            f"the {gpu.gpu} has no {lacking.upper()}, so it is estimated in {question.cluster.precision.upper()}"
         )
     if job.framework and framework_class(job.framework) is None:
         warnings.append(f"the framework {job.framework!r} is not known, so it is taken as typical, with a wide range")

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runfare.catalog.errors import InputError
-from runfare.catalog.models import described_model, find_model
+from runfare.catalog.model_outline import described_model
+from runfare.catalog.model_size import Outline
+from runfare.catalog.models import find_model
 from runfare.catalog.tables import built_in_models
 
 MODELS = built_in_models()
@@ -108,6 +110,7 @@ def test_shared_experts_dense_first_layers_and_latent_attention_are_counted(tmp_
     config |= {"intermediate_size": 18_432, "moe_intermediate_size": 2048, "first_k_dense_replace": 3}
     config |= {"n_routed_experts": 256, "n_shared_experts": 1, "num_experts_per_tok": 8, "v_head_dim": 128}
     config |= {"kv_lora_rank": 512, "q_lora_rank": 1536, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
+    config |= {"head_dim": 64}  # transformers saves the rotary part under this name
     deepseek_v3 = from_config(tmp_path, config)
     assert (deepseek_v3.params_b, deepseek_v3.active_params_b) == pytest.approx((671, 37), rel=0.02)
 
@@ -131,6 +134,7 @@ def test_a_config_is_found_by_its_folder_in_any_unicode_encoding(tmp_path, encod
         (LLAMA | {"vocab_size": float("nan")}, "vocab_size must be a number"),
         (MIXTRAL | {"num_experts_per_tok": 9}, "9 of 8 experts"),
         (LLAMA | {"is_encoder_decoder": True}, "encoder-decoder"),
+        (LLAMA | {"hybrid_override_pattern": "M-M*-"}, "layers of different kinds"),
     ],
 )
 def test_a_bad_config_names_the_file_and_the_cause(tmp_path, content, cause):
@@ -139,13 +143,59 @@ def test_a_bad_config_names_the_file_and_the_cause(tmp_path, content, cause):
 
 
 def test_a_described_model_borrows_what_the_catalog_knows():
-    assert described_model("llama-3.1-8b", 8, None, None, None) == MODELS["Llama-3.1-8B"]
-    assert described_model("Vicuna", 6.74, None, 32, 4096).ffn == MODELS["Llama-2-7B"].ffn
-    assert described_model("Pythia-12B", 11.8, None, 36, 5120).vocab == MODELS["Pythia-1B"].vocab
+    assert described_model("llama-3.1-8b", Outline(8)) == MODELS["Llama-3.1-8B"]
+    assert described_model("Vicuna", Outline(6.74, None, 32, 4096)).vocab < 64_000
+    assert described_model("Llama-7B", Outline(6.74, None, 32, 4096)).ffn == MODELS["Llama-2-7B"].ffn
+    assert described_model("Pythia-12B", Outline(11.8, None, 36, 5120)).vocab == MODELS["Pythia-1B"].vocab
 
 
 def test_a_described_mixture_gets_experts_that_hold_its_idle_parameters():
-    model = described_model("ours", 106, 12, 46, 4096)
+    model = described_model("ours", Outline(106, 12, 46, 4096))
     idle = model.layers * (model.experts - model.active_experts) * 3 * model.hidden * model.ffn
     assert (model.layers, model.hidden) == (46, 4096)
     assert idle / 1e9 == pytest.approx(106 - 12, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "outline", "vocab", "tied"),
+    [
+        ("GPT-3-175B", Outline(175, None, 96, 12_288), 50_257, True),
+        ("OPT-6.7B", Outline(6.66, None, 32, 4096), 50_257, True),
+        ("Llama-30B", Outline(32.5, None, 60, 6656), 32_000, False),
+        ("Llama-3.2-11B", Outline(9.8, None, 40, 4096), 128_256, False),
+        ("Gemma-3-270M", Outline(0.268, None, 18, 640), 262_144, True),
+        ("Pythia-160M", Outline(0.162, None, 12, 768), 50_304, False),
+    ],
+)
+def test_a_described_model_has_the_embeddings_of_its_kind(name, outline, vocab, tied):
+    model = described_model(name, outline)
+    assert (model.vocab, model.tied_embeddings) == (vocab, tied)
+
+
+def test_a_catalog_name_with_layers_dropped_is_that_much_smaller():
+    model = described_model("Llama-3.1-70B", Outline(55, None, 62, 8192))
+    assert (model.layers, model.ffn) == (62, MODELS["Llama-3.1-70B"].ffn)
+    assert model.params_b == pytest.approx(55, rel=0.02)
+
+
+def test_active_parameters_may_be_rounded_or_only_in_the_name():
+    assert described_model("ours", Outline(7, 7.01)).active_params_b == 7
+    assert described_model("Ours-80B-A3B", Outline(80)).active_params_b == 3
+
+
+@pytest.mark.parametrize(
+    ("family", "hidden", "layers", "heads", "vocab", "more", "params_b"),
+    [
+        ("opt", 4096, 32, 32, 50_272, {"ffn_dim": 16_384}, 6.66),
+        ("bloom", 4096, 30, 32, 250_880, {}, 7.07),
+        ("falcon", 4544, 32, 71, 65_024, {"multi_query": True}, 6.92),
+        ("gpt_neox", 6144, 44, 64, 50_432, {"intermediate_size": 24_576}, 20.55),
+        ("gemma2", 2304, 26, 8, 256_000, {"intermediate_size": 9216, "hidden_act": "gelu", "head_dim": 256}, 2.7),
+        ("persimmon", 4096, 36, 64, 262_144, {"intermediate_size": 16_384, "hidden_act": "relu2"}, 9.4),
+        ("cohere2", 4096, 32, 32, 256_000, {"intermediate_size": 14_336, "num_key_value_heads": 8}, 8.03),
+    ],
+)
+def test_a_config_follows_its_family(tmp_path, family, hidden, layers, heads, vocab, more, params_b):
+    config = {"model_type": family, "hidden_size": hidden, "num_hidden_layers": layers, "vocab_size": vocab}
+    model = from_config(tmp_path, config | {"num_attention_heads": heads} | more)
+    assert model.params_b == pytest.approx(params_b, rel=0.02)

@@ -32,15 +32,38 @@ def test_a_bad_cell_is_named(cells, cause):
         estimate("7B", H100, **cells)
 
 
-def test_a_precision_that_the_card_lacks_is_refused_and_a_blank_one_is_the_cards_own():
-    with pytest.raises(InputError, match="T4 has no BF16; use fp16"):
-        estimate("1B", "T4", precision="bf16")
-    assert estimate("1B", "T4", precision=" ").precision == "fp16"
+def test_a_precision_that_the_card_lacks_falls_back_to_its_own_with_a_warning():
+    for gpu, asked, own in (("V100-SXM-32GB", "bfloat16", "fp16"), ("A100-SXM-80GB", "MXFP8", "bf16")):
+        report, blank = (estimate("350M", gpu, precision=precision) for precision in (asked, " "))
+        assert (report.precision, report.tokens_per_s) == (own, blank.tokens_per_s)
+        assert f"so it is estimated in {own.upper()}" in report.warnings[0]
+        assert not blank.warnings
+
+
+def test_words_for_no_value_are_blank_cells():
+    assert estimate("1B", H100, micro_batch="n/a", parallelism="-", offload="unknown") == estimate("1B", H100)
+    assert estimate("1B", H100, activation_checkpointing="none").checkpointing == "none"
+
+
+def test_a_described_mixture_has_as_many_experts_as_its_parallelism_needs():
+    report = estimate("ours", H100, params_b=57, active_params_b=14, gpu_count=64, parallelism="ep64")
+    assert report.parallelism.endswith("ep64")
 
 
 @pytest.mark.parametrize(
     ("written", "read"),
-    [("FSDP + TP=4", "fsdp+tp4"), ("ZeRO-3", "fsdp"), ("zero_2,dp8", "zero2"), ("tp8", "tp8"), ("ddp+pp2", "ddp+pp2")],
+    [
+        ("FSDP + TP=4", "fsdp+tp4"),
+        ("ZeRO-3", "fsdp"),
+        ("zero_2,dp8", "zero2"),
+        ("tp8", "tp8"),
+        ("ddp+pp2", "ddp+pp2"),
+        ("DeepSpeed ZeRO stage 2", "zero2"),
+        ("fsdp2+ddp", "fsdp"),
+        ("TP4xPP2", "tp4+pp2"),
+        ("tp8/sp8/etp1", "tp8"),
+        ("fsdp+sp2", "fsdp+cp2"),
+    ],
 )
 def test_parallelism_is_read_as_people_write_it(written, read):
     assert estimate("1B", H100, gpu_count=8, parallelism=written).parallelism == read
@@ -69,8 +92,8 @@ def test_blank_checkpointing_is_what_such_a_run_usually_has(cells, assumed):
     assert estimate("1.5B", H100, micro_batch=1, **cells).checkpointing == assumed
 
 
-@pytest.mark.parametrize(("count", "nodes"), [(6, 1), (12, 2), (64, 8)])
-def test_gpus_are_put_in_as_few_equal_nodes_as_hold_them(count, nodes):
+@pytest.mark.parametrize(("count", "nodes"), [(6, 1), (11, 2), (12, 2), (64, 8), (100, 13)])
+def test_gpus_are_put_in_as_few_nodes_as_hold_them(count, nodes):
     report = estimate("1B", H100, gpu_count=count)
     assert (report.gpu_count, report.nodes) == (count, nodes)
 
@@ -83,13 +106,13 @@ rows = st.fixed_dictionaries(
     | {
         "method": st.sampled_from(["full", "lora", "qlora"]),
         "offload": st.sampled_from(["TRUE", "no"]),
-        "parallelism": st.sampled_from(["ddp", "zero", "fsdp+tp2", "pp2+ep2", "cp8"]),
+        "parallelism": st.sampled_from(["ddp", "zero", "fsdp+tp2", "pp2+ep2", "cp8", "hsdp", "hsdp+tp2"]),
     },
 )
 
 
 @settings(max_examples=400)
-@given(st.sampled_from(["ours", "Mixtral-8x7B", "1B"]), rows)
+@given(st.sampled_from(["ours", "Mixtral-8x7B", "1B", "GPT-3", "Gemma-9B-A2B"]), rows)
 def test_any_row_gives_a_finite_estimate_below_the_peak_or_bad_input(model, cells):
     with suppress(InputError):
         report = estimate(model, H100, **cells)

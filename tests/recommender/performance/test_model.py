@@ -79,6 +79,27 @@ def test_several_pcie_nodes_scale_worse_than_several_nvlink_nodes():
     assert kept("H100-PCIE") < 0.6 < 0.9 < kept(H100)
 
 
+def test_hsdp_holds_what_one_node_would_and_spares_a_slow_network():
+    def spread(gpus, sharding):
+        return estimate(MODEL, "H100-PCIE", **FIXED | {"gpu_count": gpus, "parallelism": sharding})
+
+    assert spread(32, "hsdp").memory_gb == spread(8, "fsdp").memory_gb
+    speeds = [spread(*way).tokens_per_s_per_gpu for way in ((32, "fsdp"), (32, "hsdp"), (8, "fsdp"))]
+    assert speeds[0] < speeds[1] < speeds[2]
+
+
+def test_context_parallelism_pays_for_passing_keys_and_values():
+    cells = {"method": "lora", "gpu_count": 8, "micro_batch": 1, "seq_len": 32_768}
+    whole, split = (estimate("Llama-2-7B", "L40S", parallelism=way, **cells) for way in ("ddp", "ddp+cp8"))
+    assert split.tokens_per_s < 0.8 * whole.tokens_per_s
+
+
+def test_the_typical_class_lies_between_eager_and_fused_on_many_experts():
+    cells = {"method": "lora", "micro_batch": 1}
+    eager, typical, fused = (speed("Qwen3-30B-A3B", "B200", framework=kind, **cells) for kind in ("eager", "", "fused"))
+    assert 1.5 * eager < typical < fused / 1.5
+
+
 def test_the_parts_add_up():
     report = estimate(MODEL, H100, **FIXED)
     assert sum(report.memory_parts_gb.values()) == pytest.approx(report.memory_gb)
@@ -102,10 +123,10 @@ def test_less_power_makes_the_same_card_slower():
     ("kind", "names"),
     [
         ("eager", ["hf-trainer", "TRL", "DeepSpeed", "pytorch-eager", "torchtitan-no-compile", "eager"]),
-        ("typical", ["axolotl", "LLaMA-Factory", "ms-swift", "litgpt", "axolotl+deepspeed"]),
+        ("typical", ["axolotl", "LLaMA-Factory", "ms-swift", "litgpt", "axolotl+deepspeed", "typical"]),
         ("fused", ["trl+liger", "litgpt+compile", "Unsloth", "torchtune", "nanotron", "Megatron-DeepSpeed", "fused"]),
         ("tuned", ["Megatron-LM", "NeMo", "MaxText", "llm.c", "tuned"]),
-        (None, [None, "", "our-own-trainer"]),
+        (None, [None, "", "our-own-trainer", "fine-tuned"]),
     ],
 )
 def test_frameworks_are_sorted_by_what_they_are(kind, names):

@@ -47,7 +47,8 @@ def test_a_batch_answers_in_row_order_and_a_bad_row_costs_only_itself(cli):
 
 
 def test_a_batch_as_a_table_names_its_bad_rows(cli):
-    done = cli("estimate", "--batch", cli.write("setups.csv", SETUPS))
+    done = cli("estimate", "--batch", cli.write("setups.csv", SETUPS), "--framework", "ours")
+    assert done.stderr.count("'ours' is not known") == 1
     assert len(done.stdout.splitlines()) == 5
     assert "row 2: unknown model" in done.stderr
 
