@@ -14,6 +14,7 @@ from runfare.catalog.tables import built_in_models
 _SHORTEST_FAMILY_NAME = 3
 _QUOTED_ROUGHLY = 0.25
 _CLASSIC_VOCAB = 64_000  # at most
+_SIZE_IN_NAME = re.compile(r"[-_ ][\d.]+[bm]\b.*", re.IGNORECASE)
 _ACTIVE_IN_NAME = re.compile(r"b-a(\d+(?:\.\d+)?)b", re.IGNORECASE)  # as in Qwen3-30B-A3B
 
 
@@ -65,19 +66,18 @@ def _with_layers(model: Model, layers: int) -> Model:
 def _nearest_relative(name: str, outline: Outline) -> Model | None:
     """The model whose name starts most alike, and of those the nearest in size.
 
-    Names mislead ("GPT-3" starts like "gpt-oss"), so a classic model takes after a classic one.
+    Where names do not decide ("GPT-3" starts like "gpt-oss"), a classic model takes after a classic one.
     """
-    key = name_key(name)
+    family, classic = name_key(_SIZE_IN_NAME.sub("", name)), _is_classic(outline)
 
-    def shared(model: Model) -> int:
-        return sum(key.startswith(start) for start in accumulate(name_key(model.model)))
+    def likeness(model: Model) -> tuple[int, bool, float]:
+        shared = sum(family.startswith(start) for start in accumulate(name_key(model.model)))
+        return shared, classic and model.vocab <= _CLASSIC_VOCAB, -abs(model.params_b - outline.params_b)
 
-    models = built_in_models().values()
-    family = [model for model in models if shared(model) >= _SHORTEST_FAMILY_NAME]
-    if _is_classic(outline):
-        family = [model for model in family if model.vocab <= _CLASSIC_VOCAB] or family
-        family = family or [built_in_models()["GPT-2-124M"]]
-    return max(family, key=lambda model: (shared(model), -abs(model.params_b - outline.params_b)), default=None)
+    nearest = max(built_in_models().values(), key=likeness)
+    if likeness(nearest)[0] >= _SHORTEST_FAMILY_NAME:
+        return nearest
+    return built_in_models()["GPT-2-124M"] if classic else None
 
 
 def _is_classic(outline: Outline) -> bool:

@@ -162,7 +162,7 @@ def test_a_described_mixture_gets_experts_that_hold_its_idle_parameters():
         ("GPT-3-175B", Outline(175, None, 96, 12_288), 50_257, True),
         ("OPT-6.7B", Outline(6.66, None, 32, 4096), 50_257, True),
         ("Llama-30B", Outline(32.5, None, 60, 6656), 32_000, False),
-        ("Llama-3.2-11B", Outline(9.8, None, 40, 4096), 128_256, False),
+        ("Llama-3.2-2B", Outline(2.3, None, 28, 2560), 128_256, True),
         ("Gemma-3-270M", Outline(0.268, None, 18, 640), 262_144, True),
         ("Pythia-160M", Outline(0.162, None, 12, 768), 50_304, False),
     ],
