@@ -1,3 +1,14 @@
-from runfare.cli.main import main
+"""The entry point. It imports nothing until it can catch Ctrl-C."""
 
-main()
+
+def main() -> None:
+    try:
+        from runfare.cli.main import main as run
+
+        run()
+    except KeyboardInterrupt:
+        raise SystemExit("\nAborted!") from None  # as click words it
+
+
+if __name__ == "__main__":
+    main()

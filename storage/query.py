@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +11,7 @@ import duckdb
 
 from runfare.catalog.errors import InputError, RunfareError
 from runfare.storage.database import Database, literal
-from runfare.storage.text_result import TABLE, TextResult
+from runfare.storage.text_result import SCHEMA, TABLE, TextResult
 
 # The statement's kind gives the clear refusal. The guarantee is _CONFINE, since a SELECT can hold a COPY.
 _READING = {"SELECT", "EXPLAIN", "PRAGMA", "MULTI"}  # PIVOT is MULTI
@@ -29,8 +30,8 @@ def query_text(db: Database, sql: str, *, rounded: bool = False) -> TextResult:
         result = _prepare(db, sql)
         names, kinds = _unique(result.columns), [str(kind) for kind in result.types]
         cells = [f"{_as_text(f'#{n}', kind, rounded)} AS c{n}" for n, kind in enumerate(kinds, start=1)]
-        db.execute(f"DROP TABLE IF EXISTS {TABLE}")
-        result.project(", ".join(cells)).query("runfare_query", f"CREATE TEMP TABLE {TABLE} AS FROM runfare_query")
+        db.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}; DROP TABLE IF EXISTS {TABLE}")
+        _interruptibly(db, lambda: result.project(", ".join(cells)).to_table(TABLE))
     numeric = [name for name, kind in zip(names, kinds, strict=True) if _NUMERIC.fullmatch(kind)]
     free = [name for name, kind in zip(names, kinds, strict=True) if name not in numeric and kind not in _TAME]
     return TextResult(db, names, numeric, free)
@@ -44,8 +45,19 @@ def query_json(db: Database, sql: str) -> list[str]:
             f"{literal(name)}, {_iso_time(f'#{place}', str(kind)) or f'#{place}'}"
             for place, (name, kind) in enumerate(zip(_unique(result.columns), result.types, strict=True), start=1)
         ]
-        rows = result.project(f"json_object({', '.join(members)})::VARCHAR").fetchall()
+        rows = _interruptibly(db, result.project(f"json_object({', '.join(members)})::VARCHAR").fetchall)
     return [_strict_json(row) if "NaN" in row or "Infinity" in row else row for (row,) in rows]
+
+
+def _interruptibly(db: Database, work: Callable[[], Any]) -> Any:
+    """Inside DuckDB, the main thread may not see Ctrl-C until the query ends. So it waits outside."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        try:
+            return running.result()
+        finally:
+            while not wait([running], timeout=0.05).done:
+                db.connection.interrupt()
 
 
 def _prepare(db: Database, sql: str) -> Any:

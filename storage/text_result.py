@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from runfare.storage.database import Database
 
-TABLE = "temp.main.runfare_cells"
+SCHEMA = "memory.runfare"  # `show tables` would list a temporary table
+TABLE = f"{SCHEMA}.cells"
 Cells = list[str | None]
 
 _UNQUOTED = r"[A-Za-z0-9][ !#-+\--:<-~]*"  # starts no formula, and holds no quote, comma or semicolon

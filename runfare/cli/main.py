@@ -10,6 +10,7 @@ from importlib import import_module
 import click
 
 from runfare.catalog.errors import InputError, in_words
+from runfare.catalog.text import did_you_mean
 from runfare.cli.options import Invocation, global_options
 from runfare.cli.terminal import fail
 
@@ -43,6 +44,13 @@ class LazyGroup(click.Group):
         command: click.Command = import_module(f"runfare.cli.{COMMANDS[cmd_name]}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing and (hint := did_you_mean(args[0], COMMANDS)):
+            ctx.fail(f"No such command {args[0]!r}{hint}")
+        return super().resolve_command(ctx, args)
+
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="runfare", message="runfare %(version)s")
@@ -67,6 +75,8 @@ def main() -> None:
     try:
         cli.main(prog_name="runfare", obj=invocation)
     except Exception as error:
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
+            raise KeyboardInterrupt from None
         if invocation.debug:
             import traceback
 

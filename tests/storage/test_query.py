@@ -117,3 +117,8 @@ def test_text_is_exact_unless_rounded_for_reading(snapshot):
 def test_lines_keep_the_order_of_a_result_that_is_made_in_parallel(snapshot):
     result = query_text(snapshot, "SELECT range AS n, 'x' FROM range(250000) ORDER BY n DESC")
     assert result.comma_lines() == [f"{n},x" for n in reversed(range(250_000))]
+
+
+def test_show_tables_lists_only_the_views(snapshot):
+    names = {name for (name,) in query_text(snapshot, "show tables").rows()}
+    assert "current_prices" in names and not any("cells" in name or "runfare" in name for name in names)
