@@ -56,3 +56,7 @@ class SourceState(Struct, frozen=True, kw_only=True):
 
     def is_stale(self, now: datetime, max_age: timedelta) -> bool:
         return self.last_ok is not None and now - self.last_ok > max_age
+
+    def is_outdated(self, max_age: timedelta) -> bool:
+        """Stale even when it was last asked, as a file is that dates its prices long ago."""
+        return self.last_attempt is not None and self.is_stale(self.last_attempt, max_age)

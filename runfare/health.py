@@ -20,7 +20,7 @@ from runfare.storage.outbox import ChannelState, outbox_state
 from runfare.storage.sources import source_states
 from runfare.storage.store import STORE_NAME, open_snapshot
 
-# failing: the last attempt failed, but its prices are still fresh. down: it failed, and they are not.
+# failing: the last attempt failed, but its prices are still fresh. down: it was asked, and they are not.
 # overdue: nothing failed, but nobody has asked it within max_age. waiting: it has never been asked.
 Condition = Literal["ok", "failing", "down", "overdue", "waiting"]
 
@@ -96,6 +96,8 @@ def _source(settings: SourceSettings, state: SourceState, now: datetime) -> Sour
     condition: Condition
     if state.failures:
         condition = "failing" if fresh else "down"
+    elif state.is_outdated(settings.max_age):
+        condition = "down"
     else:
         condition = "ok" if fresh else "overdue" if state.last_attempt else "waiting"
     return SourceHealth(
@@ -128,6 +130,8 @@ def _collection_problems(sources: list[SourceHealth], now: datetime) -> list[str
         return ["nothing has been collected yet; run `runfare refresh`, or start `runfare daemon`"]
     if any(source.state == "overdue" for source in sources):
         return [f"prices are stale: the last collection was {age(last, now)} ago; is the daemon or cron job running?"]
+    if not all(source.failures for source in sources if source.last_attempt):
+        return ["no source has fresh prices"]
     return [f"every source failed at its last attempt (the latest was {age(last, now)} ago)"]
 
 
@@ -147,4 +151,6 @@ def _channel_problems(settings: Settings, outbox: list[ChannelState]) -> list[st
 
 def _described(source: SourceHealth, now: datetime) -> str:
     prices = f"its prices are {age(source.last_ok, now)} old" if source.last_ok else "it has never answered"
-    return f"source {source.name} is {source.state}, and {prices}" + (f": {source.error}" if source.failures else "")
+    return f"source {source.name} is {source.state}, and {prices}" + (
+        f": {source.error}" if source.error and source.state != "overdue" else ""
+    )

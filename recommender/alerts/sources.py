@@ -23,7 +23,7 @@ def judge_source(
     if silent_since is None:
         return memory, []
     too_long = now - silent_since > max_age
-    asked_in_vain = state.failures or (state.last_attempt or silent_since) - silent_since > max_age  # an outdated file
+    asked_in_vain = state.failures or state.is_outdated(max_age)
     down = (memory.down or too_long) if asked_in_vain else (memory.down and too_long)
     alert = Alert(
         at=now,

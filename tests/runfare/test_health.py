@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from runfare.app import App, utc_now
+from runfare.cycle import run_cycle
 from runfare.health import check_health
 from runfare.heartbeat import send_heartbeat
 from runfare.storage.outbox import add_entries, pending_entries, postpone_entries
@@ -52,6 +53,19 @@ def test_the_judgement_follows_the_sources(cli):
     assert judged(app) == (True, True, ["ok", "failing"])
     collected(app, a=False)
     assert judged(app) == (False, False, ["failing", "failing"])
+
+
+def test_a_file_dated_long_ago_is_down_and_nobody_is_sent_to_look_at_cron(cli):
+    app = App(cli.configure(CONFIG.partition("notify")[0]), cli.data_dir, offline=True)
+    old = "observed_at,provider,gpu,usd_per_gpu_hour\n2026-01-01,acme,L4,1\n"
+    cli.write("a.csv", old)
+    cli.write("b.csv", old.replace("2026-01-01", utc_now().isoformat()))
+    run_cycle(app)
+    assert judged(app) == (False, True, ["down", "ok"])
+    assert "raise max_age" in check_health(app, utc_now()).problems[0]
+    cli.write("b.csv", old)
+    run_cycle(app)
+    assert check_health(app, utc_now()).problems[0] == "no source has fresh prices"
 
 
 def test_status_exits_1_once_a_message_cannot_be_delivered(cli):
