@@ -7,7 +7,7 @@ from functools import lru_cache
 _US = re.compile(r"\b(usa?|united states)\b|^(east|west|north|south|central)+us\b")
 _EUROPEAN_CODES = "at be bg ch cy cz de dk ee es fi fr gb gr hr hu ie is it lt lu lv mt nl no pl pt ro se si sk uk"
 _EUROPE = re.compile(
-    r"^(eur?|uk)\b|europe|^(uksouth|ukwest)\b|"
+    r"^(eur?|uk|fin)\b|europe|^(uksouth|ukwest)\b|"
     r"\b(austria|belgium|bulgaria|czech|denmark|estonia|finland|france|germany|greece|hungary|iceland|ireland|italy|"
     r"latvia|lithuania|luxembourg|netherlands|norway|poland|portugal|romania|spain|sweden|switzerland|united kingdom)"
 )
@@ -28,7 +28,7 @@ def _matches(region: str, name: str) -> bool:
         return country in _EUROPEAN_CODES.split() if len(country) == 2 else bool(_EUROPE.search(words))
     if len(sought) <= 2:  # a code counts only where a country stands: CA in US-CA-2 is no Canada
         return sought in (words.partition(" ")[0], country) and bool(sought)
-    return f" {sought} " in f" {words} "
+    return f" {sought} " in f" {words} " or (sought == "finland" and words.startswith("fin "))  # Verda's FIN-01
 
 
 def _words(text: str) -> str:

@@ -4,6 +4,7 @@ from runfare.recommender.regions import in_regions
 
 US = ["us-east-1", "us-central1", "US-CA-2", "US-DE-1", "eastus", "southcentralus2", "Nebraska, US", "dallas-usa-3"]
 EUROPE = ["EU-RO-1", "EUR-IS-1", "europe-west4", "westeurope", "Finland 2", "The Netherlands, NL", "swedencentral"]
+EUROPE += ["FIN-02"]
 ELSEWHERE = ["CANADA-1", "Quebec, CA", "australiaeast", "Russia, RU", "ap-south-1", "ME West 1", "us-10x", None]
 
 
@@ -17,6 +18,7 @@ ELSEWHERE = ["CANADA-1", "Quebec, CA", "australiaeast", "Russia, RU", "ap-south-
         ("us-central1", ["us-central1"]),
         ("us-1", []),
         ("netherlands", ["The Netherlands, NL"]),
+        ("Finland", ["Finland 2", "FIN-02"]),
         ("ca", ["Quebec, CA"]),
         ("", []),
     ],
