@@ -40,3 +40,7 @@ def percent(share: float) -> str:
 
 def stock(available: bool | None) -> str:
     return "unknown" if available is None else "in stock" if available else "sold out"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

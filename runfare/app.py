@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from runfare.catalog.errors import InputError
+
 if TYPE_CHECKING:
     from runfare.config.settings import Settings
 
@@ -37,7 +39,10 @@ class App:
             "no",
             "off",
         )
-        return cls(Path(config).expanduser() if config else None, Path(data_dir).expanduser().absolute(), offline)
+        folder = Path(data_dir).expanduser().absolute()
+        if os.path.isfile(folder):  # noqa: PTH113 (Path raises where a parent cannot be read)
+            raise InputError(f"the data folder {folder} is a file; name the folder that holds prices.duckdb")
+        return cls(Path(config).expanduser() if config else None, folder, offline)
 
     @property
     def config_path(self) -> Path | None:

@@ -68,6 +68,10 @@ def source_rows(db: Database) -> dict[str, SourceRow]:
     return {row[0]: SourceRow(*row) for row in db.rows("SELECT * FROM internal.sources ORDER BY source")}
 
 
+def holds_prices(db: Database) -> bool:
+    return bool(db.value("SELECT EXISTS (FROM internal.listed) OR EXISTS (FROM internal.offers)"))
+
+
 def save_source(db: Database, row: SourceRow) -> None:
     forget_source(db, row.source)
     cells = msgspec.structs.astuple(row)

@@ -1,10 +1,17 @@
 """Options that narrow a list of prices. Each may be repeated, or take several values with commas between."""
 
+from collections.abc import Callable
+
 import click
 
 from runfare.catalog.errors import InputError
 from runfare.catalog.offer import TIERS
 from runfare.catalog.text import did_you_mean
+from runfare.cli.options import Callback
+
+Splitter = Callable[[click.Context, click.Parameter, tuple[str, ...]], tuple[str, ...]]
+
+_COUNT = click.IntRange(1)
 
 
 def split_commas(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -19,9 +26,18 @@ def _tiers(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) 
     return tiers
 
 
-provider_option = click.option(
-    "--provider", "providers", metavar="NAME", multiple=True, callback=split_commas, help="Only these providers."
-)
-tier_option = click.option(
-    "--tier", "tiers", metavar="TIER", multiple=True, callback=_tiers, help=f"Only these of {', '.join(TIERS)}."
-)
+def split_counts(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(_COUNT(each, option, ctx) for each in split_commas(ctx, option, given))
+
+
+def list_option(
+    name: str, metavar: str, text: str, callback: Splitter = split_commas
+) -> Callable[[Callback], Callback]:
+    """The plural is the spelling of a workload's key, so both work."""
+    return click.option(
+        f"--{name}", f"--{name}s", f"{name}s", metavar=metavar, multiple=True, callback=callback, help=text
+    )
+
+
+provider_option = list_option("provider", "NAME", "Only these providers.")
+tier_option = list_option("tier", "TIER", f"Only these of {', '.join(TIERS)}.", _tiers)

@@ -15,7 +15,7 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.catalog.text import did_you_mean
 from runfare.cli import terminal
-from runfare.cli.filters import provider_option, split_commas, tier_option
+from runfare.cli.filters import list_option, provider_option, split_counts, tier_option
 from runfare.cli.options import json_option, pass_app
 from runfare.cli.price_table import Priced, one_of_each, print_prices
 from runfare.config.sources import DEFAULT_MAX_AGE
@@ -69,11 +69,11 @@ class _Filter(Struct, frozen=True, kw_only=True):
 
 @click.command("prices")
 @click.argument("named", nargs=-1, metavar="[GPU]...")
-@click.option("--gpu", "gpus", metavar="GPU", multiple=True, callback=split_commas, help="Only these GPUs or families.")
+@list_option("gpu", "GPU", "Only these GPUs or families.")
 @provider_option
 @tier_option
-@click.option("--region", "regions", metavar="NAME", multiple=True, callback=split_commas, help="Only these regions.")
-@click.option("--gpu-count", "gpu_counts", type=click.IntRange(1), metavar="N", multiple=True, help="Instance size.")
+@list_option("region", "NAME", "Only these regions.")
+@click.option("--gpu-count", "gpu_counts", metavar="N", multiple=True, callback=split_counts, help="Instance size.")
 @click.option("--min-vram", type=_ABOVE_ZERO, metavar="GB", help="Least memory of one GPU.")
 @click.option("--max-price", type=_ABOVE_ZERO, metavar="USD", help="Most dollars a GPU-hour.")
 @click.option("--in-stock", is_flag=True, help="Only offers known to be in stock.")

@@ -10,6 +10,7 @@ import click
 from runfare.app import App
 from runfare.catalog.collection import Collection
 from runfare.catalog.errors import RunfareError
+from runfare.catalog.figures import counted
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.cli.ranking_view import print_answer, warn_of_rejections
@@ -84,7 +85,7 @@ def _report(collection: Collection, quiet: bool) -> None:
         extras = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
         how = f"{collection.route}, {collection.seconds:.1f} s"
         if not quiet:
-            terminal.note(f"{collection.source}: {len(collection.offers):,} offers{extras} ({how})")
+            terminal.note(f"{collection.source}: {counted(len(collection.offers), 'offer')}{extras} ({how})")
         if collection.error:
             terminal.warn(f"{collection.source}: {collection.error}")
 

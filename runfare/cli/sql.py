@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 @click.command("sql", context_settings={"ignore_unknown_options": True})
 @click.argument("query", required=False)
 @click.option("--file", "-f", "query_file", type=click.Path(), help="Read the query from this file; - is stdin.")
-@click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), help="[default: table]")
+@click.option(
+    "--format", "form", type=click.Choice(["table", "csv", "json"], case_sensitive=False), help="[default: table]"
+)
 @json_option
 @pass_app
 def command(app: App, query: str | None, query_file: str | None, form: str | None, as_json: bool) -> None:
@@ -41,6 +43,7 @@ def command(app: App, query: str | None, query_file: str | None, form: str | Non
     """
     from runfare.catalog.tables import built_in_gpus
     from runfare.storage.gpus import record_gpus
+    from runfare.storage.sources import holds_prices
     from runfare.storage.store import open_empty, open_snapshot
 
     if as_json and form not in (None, "json"):
@@ -48,8 +51,9 @@ def command(app: App, query: str | None, query_file: str | None, form: str | Non
     text = _query_text(query, query_file)
     with ExitStack() as stack:
         db = stack.enter_context(open_snapshot(app.data_dir))
+        if db is None or not holds_prices(db):
+            terminal.note("No prices are stored yet: run `runfare refresh` with a network, or `runfare import`.")
         if db is None:
-            terminal.note("No prices are stored yet: run `runfare refresh` or `runfare import`.")
             db = stack.enter_context(open_empty())
             record_gpus(db, built_in_gpus().values())
         printers = {"table": _print_table, "csv": _print_csv, "json": _print_json}

@@ -51,7 +51,8 @@ _SWITCHES = {
 def workload_flags(function: Callback) -> Callback:
     options = [click.option(_flag(key), key, metavar=name, help=text) for key, (name, text) in _SINGLE.items()]
     options += [
-        click.option(_flag(key), key, metavar=name, help=text, multiple=True) for key, (name, text) in _REPEATED.items()
+        click.option(*_in_either_number(key), key, metavar=name, help=text, multiple=True)
+        for key, (name, text) in _REPEATED.items()
     ]
     options += [
         click.option(f"{_flag(key)}/{_flag(f'no_{key}')}", key, default=None, help=text)
@@ -74,6 +75,10 @@ def workload_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _flag(key: str) -> str:
     return "--" + key.replace("_", "-")
+
+
+def _in_either_number(key: str) -> list[str]:
+    return [_flag(key), _flag(key[:-1])] if key.endswith("s") else [_flag(key)]
 
 
 def _pairs(key: str, text: str) -> dict[str, str]:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from runfare.app import App
 from runfare.catalog.collection import Collection
 from runfare.catalog.errors import in_words
+from runfare.catalog.figures import counted
 from runfare.catalog.text import redact
 from runfare.cycle import run_cycle
 from runfare.report.alert_wording import alert_title
@@ -76,7 +77,7 @@ class Cycles:
 def _log_collection(collection: Collection) -> None:
     if collection.outcome == "ok":
         rejected = f", {len(collection.rejected)} rejected" if collection.rejected else ""
-        counts = f"{len(collection.offers)} offers{rejected}"
+        counts = counted(len(collection.offers), "offer") + rejected
         log.info("%s: %s by %s in %.1f s", collection.source, counts, collection.route, collection.seconds)
     if collection.outcome == "skipped":
         log.info("%s: skipped, because runfare is offline", collection.source)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runfare.catalog.figures import duration, percent, usd
+from runfare.catalog.figures import counted, duration, percent, usd
 from runfare.recommender.insight import STANDING_WINDOW, Margin, Owning, Saving, Standing, WaitSwitch
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
@@ -128,7 +128,7 @@ def _saving(winner: Plan, saving: Saving) -> str:
 
 
 def _standing(winner: Plan, standing: Standing) -> str:
-    days = f"{standing.days} earlier day{'s' if standing.days > 1 else ''}"
+    days = counted(standing.days, "earlier day")
     days += "" if standing.days == STANDING_WINDOW.days else f" with prices (of the last {STANDING_WINDOW.days})"
     low, high, total = (_amount(winner, each) for each in (standing.low_usd, standing.high_usd, winner.total_usd))
     if low == high:

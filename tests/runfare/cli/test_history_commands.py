@@ -137,6 +137,7 @@ def test_prices_shows_what_cannot_be_trusted_as_such_and_last(cli, run):
     assert "did you mean 'acme'?" in run("prices", "--provider", "acmee").stderr
     assert skus("--in-stock") == skus("--region", "us") == skus("--gpu-count", 8) == ["eight"]
     assert skus("h100", "--provider", "ACME", "--tier", "on-demand", "--max-price", 2) == ["one", "eight"]
+    assert skus("--regions", "us", "--gpus", "h100", "--gpu-count", "4,8", "--tiers", "on-demand,spot") == ["eight"]
     assert skus("--sort", "month", "--min-vram", 80, "--top", 2) == ["one", "resold"]
 
 
@@ -144,3 +145,9 @@ def test_prices_labels_bundled_prices_and_lists_a_file(cli, run):
     assert "Bundled example prices" in run("prices").stdout
     listed = json.loads(run("prices", "--prices", cli.write("quotes.csv", QUOTES), "--json").stdout)
     assert (listed["prices"], [each["usd_per_month"] for each in listed["offers"]]) == ("file", [1460])
+
+
+def test_sql_says_when_a_refresh_has_stored_no_price(run):
+    run("refresh")
+    empty = run("sql", "from current_prices", "--format", "JSON")
+    assert (empty.stdout, "No prices are stored" in empty.stderr) == ("[]\n", True)

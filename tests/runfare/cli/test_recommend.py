@@ -83,6 +83,8 @@ def test_the_past_is_ranked_from_an_imported_history(cli):
         (("llama-8b",), "did you mean 'llama-8b-lora'"),
         (("--prices", "missing.csv"), "missing.csv"),
         (("--config", "missing.toml"), "missing.toml"),
+        (("--data-dir", __file__), "is a file"),
+        (("--gpu", "h100", "--provider", "a", "--region", "us", "--tier", "sopt"), "did you mean 'spot'"),
         (("--at", "2020-01-01"), "no prices are stored"),
     ],
 )
