@@ -12,7 +12,7 @@ _ALLOWED_GROWTH = {"MB resident": 20, "open files": 3, "threads": 3}
 def run(rig, options):
     rig.configure(every="0.01s", quotes_every="0.2s")
     daemon, samples, began = rig.daemon(), [], time.monotonic()
-    while (cycles := sum(" offers by " in line for line in daemon.lines)) <= options.cycles + 2:
+    while (cycles := sum(" by " in line and " offer" in line for line in daemon.lines)) <= options.cycles + 2:
         assert daemon.process.poll() is None and "ERROR" not in daemon.log, daemon.log[-3000:]
         if samples and cycles // _CYCLES_BETWEEN_MOVES > samples[-1][0] // _CYCLES_BETWEEN_MOVES:
             rig.move_price()

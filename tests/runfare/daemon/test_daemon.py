@@ -41,7 +41,7 @@ def test_two_daemons_on_one_folder_tell_each_change_once(cli, world):
         runpod.usd_per_hour = 4.0
         wait_for(lambda: len(posted(server)) > 1, "the second alert")
         assert one.get("/healthz")[0] == 200 and "H100" in one.get("/")[1]
-        one.wait_for_line("offers by", since=len(one.lines))
+        one.wait_for_line("offer by", since=len(one.lines))
         assert (one.stop(signal.SIGTERM), other.stop(signal.SIGINT)) == (0, 0)
     assert [alert["kind"] for message in posted(server) for alert in message["alerts"]] == ["first", "cost"]
     assert one.lines[-1].endswith("stopped\n") and other.log == ""
