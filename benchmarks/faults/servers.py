@@ -67,7 +67,7 @@ def _provider_fails(rig, daemon, name, fault):
     message = daemon.wait_for_line("WARNING runpod: ", since=since).partition("runpod: ")[2].strip()
     time.sleep(_STORM_SECONDS)
     requests, seconds = len(rig.runpod.server.requests) - asked, time.monotonic() - began
-    others = sum("quotes: 1 offers" in line for line in daemon.lines[since:])
+    others = sum("quotes: 1 offer " in line for line in daemon.lines[since:])
     assert others, "the other source was held up"
     assert rig.query(stored) == before, f"{name} changed the prices or raised an alert"
     words = rig.move_price()
