@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 
+from msgspec.structs import replace
+
 from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.label_reading import Reading, bare_name, folded, read_label
+from runfare.catalog.offer import Offer
 from runfare.catalog.tables import built_in_gpus
 from runfare.catalog.text import did_you_mean
 
@@ -45,6 +48,10 @@ class GpuCatalog:
     def user_match(self, label: str) -> str | None:
         """The id that the config alone gives this label."""
         return self._user_match(label, None)
+
+    def with_user_matches(self, offers: Iterable[Offer]) -> list[Offer]:
+        """An alias added to the config counts at once, without waiting for the next collection."""
+        return [offer if offer.gpu else replace(offer, gpu=self.user_match(offer.label)) for offer in offers]
 
     def require(self, name: str) -> Gpu:
         """The one GPU that a user means."""

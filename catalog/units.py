@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta
 
 from runfare.catalog.errors import InputError
 from runfare.catalog.offer import HOURS_PER_MONTH
@@ -76,14 +76,14 @@ def parse_share(text: str) -> float:
     return share
 
 
-def parse_moment(text: str, now: datetime, zone: tzinfo = UTC) -> datetime:
-    """An ISO date or time, in `zone` unless it names its own, or a duration before now."""
+def parse_moment(text: str, now: datetime) -> datetime:
+    """An ISO date or time, in UTC unless it names a zone, or a duration before now."""
     stripped = text.strip()
     if stripped.casefold() == "now":
         return now
     try:
         moment = datetime.fromisoformat(re.sub(r"\s*(utc|z)$", "+00:00", stripped, flags=re.IGNORECASE))
-        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
     except (ValueError, OverflowError):
         pass
     try:

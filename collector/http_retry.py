@@ -19,7 +19,7 @@ def http_error(host: str, status: int, headers: Mapping[str, str], body: bytes, 
         document = load_json(body)
     except SourceError:
         document = None
-    wait = _retry_after(headers, document)
+    wait = retry_after(headers, document)
     message = f"{host} answered HTTP {status} {responses.get(status, '')}".rstrip() + _explanation(document, body)
     if keyed and status in (401, 403):
         message += "; check the API key"
@@ -36,7 +36,7 @@ def http_date(value: object) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _retry_after(headers: Mapping[str, str], document: object) -> timedelta | None:
+def retry_after(headers: Mapping[str, str], document: object = None) -> timedelta | None:
     asked = headers.get("retry-after") or dig(document, "retryAfter") or dig(document, "details", "retryAfter")
     if moment := http_date(asked):
         # Against the server's own clock, which may differ from ours.

@@ -59,7 +59,7 @@ class Screen:
         runs = self._runs.get(key)
         if runs is None:
             gpu = self.market.gpus[offer.gpu or ""]
-            vram_gb = min(gpu.vram_gb, offer.vram_gb or math.inf)
+            vram_gb = gpu.usable_vram_gb(offer.vram_gb)
             kind = InstanceKind(gpu, vram_gb, offer.gpu_count, offer.min_nodes, offer.max_nodes, spot)
             runs = self._runs[key] = possible_runs(self.workload, self._sizer, kind)
         if isinstance(runs, Blocked) or (self.hours_allowed == math.inf and offer.rentable_until is None):

@@ -65,7 +65,7 @@ def _step(key: str, plan: Plan, market: Market) -> str:
         for each in market.offers
         if (each.source, each.provider, each.sku) == (plan.source, plan.provider, plan.sku)
     )
-    vram_gb = min(market.gpus[plan.gpu].vram_gb, offer.vram_gb or math.inf)
+    vram_gb = market.gpus[plan.gpu].usable_vram_gb(offer.vram_gb)
     hours = math.ceil(plan.hours)
     return {
         "deadline": f"extend the deadline to {f'{hours}h' if hours <= 72 else f'{math.ceil(hours / 24)}d'}",

@@ -5,14 +5,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from runfare.app import App
 from runfare.catalog.collection import Rejection
 from runfare.catalog.errors import InputError
 from runfare.catalog.offer import Offer
 from runfare.config.settings import Settings
-from runfare.config.sources import DEFAULT_MAX_AGE
 from runfare.recommender.explain import explain
 from runfare.recommender.insight import STANDING_WINDOW
 from runfare.recommender.market import Market
@@ -69,7 +66,7 @@ def advise_stored(
     if db is None or not offers:
         return _advise_bundled(settings, workloads, now, past)
     states = {} if at else source_states(db)
-    stale = frozenset(name for name, state in states.items() if state.is_stale(now, _max_age(settings, name)))
+    stale = settings.stale_sources(states, now)
     market = market_of(settings, offers, stale)
     as_of = prices_as_of(db, at) or at or now
     regional = {
@@ -127,14 +124,9 @@ def _advise(workload: Workload, market: Market, now: datetime, past: _Past | Non
 
 
 def market_of(settings: Settings, offers: Sequence[Offer], stale: frozenset[str] = frozenset()) -> Market:
-    """An alias added to the config counts at once, without waiting for the next collection."""
-    named = [offer if offer.gpu else replace(offer, gpu=settings.gpus.user_match(offer.label)) for offer in offers]
+    named = settings.gpus.with_user_matches(offers)
     discounts = {name: source.discount for name, source in settings.sources.items() if source.discount}
     return Market(offers=named, gpus=settings.gpus.by_id, stale_sources=stale, discounts=discounts)
-
-
-def _max_age(settings: Settings, source: str) -> timedelta:
-    return settings.sources[source].max_age if source in settings.sources else DEFAULT_MAX_AGE
 
 
 def source_name(settings: Settings, path: Path) -> str:

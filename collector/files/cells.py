@@ -7,7 +7,7 @@ from typing import TypeGuard
 
 from runfare.catalog.label_reading import folded
 from runfare.catalog.links import web_url
-from runfare.catalog.offer import TIERS, Tier
+from runfare.catalog.offer import HOURS_PER_MONTH, TIERS, Tier
 from runfare.catalog.text import printable
 from runfare.collector.files.grid import Cell
 
@@ -24,7 +24,7 @@ _TIER_WORDS: dict[Tier, str] = {
     "reserved": "reserved?|reservation|committed(?:use)?|commit(?:ment)?|contract",
 }
 _TERM = re.compile(r"(\d+(?:[.,]\d+)?)[ -]?(y|mo?|w|d)(?:ears?|rs?|nths?|ths?|s|eeks?|ks?|ays?)?(?![a-z])")
-_MONTHS_IN = {"y": 12, "m": 1, "w": 7 * 24 / 730, "d": 24 / 730}
+_MONTHS_IN = {"y": 12, "m": 1, "w": 7 * 24 / HOURS_PER_MONTH, "d": 24 / HOURS_PER_MONTH}
 
 
 def plain(cell: Cell) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 from msgspec import Struct
-from msgspec.structs import replace
 
 from runfare.app import App, utc_now
 from runfare.catalog.labels import GpuCatalog
@@ -18,7 +17,6 @@ from runfare.cli import terminal
 from runfare.cli.filters import list_option, provider_option, split_counts, tier_option
 from runfare.cli.options import json_option, pass_app
 from runfare.cli.price_table import Priced, one_of_each, print_prices
-from runfare.config.sources import DEFAULT_MAX_AGE
 from runfare.recommender.regions import in_regions
 from runfare.report.answer import PriceOrigin
 
@@ -109,7 +107,7 @@ def command(
     wanted = _Filter(gpus=frozenset(gpu for name in (*named, *gpus) for gpu in catalog.family(name)), **filters)
     found = _from_file(app, file) if file else _stored(app) or _bundled(catalog)
     tflops: dict[str | None, float] = {name: gpu.half_tflops for name, gpu in catalog.by_id.items()}
-    offers = (offer if offer.gpu else replace(offer, gpu=catalog.user_match(offer.label)) for offer in found.offers)
+    offers = catalog.with_user_matches(found.offers)
     priced = [
         Priced(offer, tflops.get(offer.gpu), offer.source in found.stale_sources)
         for offer in offers
@@ -150,12 +148,7 @@ def _stored(app: App) -> _Found | None:
     with open_snapshot(app.data_dir) as db:
         if db is None or (as_of := prices_as_of(db)) is None:
             return None
-        max_ages = {name: source.max_age for name, source in app.settings.sources.items()}
-        stale = frozenset(
-            name
-            for name, state in source_states(db).items()
-            if state.is_stale(utc_now(), max_ages.get(name, DEFAULT_MAX_AGE))
-        )
+        stale = app.settings.stale_sources(source_states(db), utc_now())
         return _Found(listed_offers(db), "live", as_of, stale)
 
 
@@ -175,7 +168,7 @@ def _warn_of_absent_providers(providers: tuple[str, ...], offers: list[Offer]) -
 
 def _vram_gb(offer: Offer, catalog: GpuCatalog) -> float:
     gpu = catalog.by_id.get(offer.gpu or "")
-    return min(filter(None, (offer.vram_gb, gpu.vram_gb if gpu else None)), default=0.0)
+    return gpu.usable_vram_gb(offer.vram_gb) if gpu else offer.vram_gb or 0.0
 
 
 def _tie_break(offer: Offer) -> tuple[str, int, str, str, str]:

@@ -57,7 +57,7 @@ def load_settings(path: Path | None) -> Settings:
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        text = re.sub(r"\r\n?", "\n", decode_text(path.read_bytes()))
+        text = decode_text(path.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read the config: {error.strerror}") from None
     try:

@@ -1,13 +1,16 @@
 """The config file's content, checked and with defaults filled in."""
 
-from datetime import time
+from collections.abc import Mapping
+from datetime import datetime, time
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from runfare.catalog.collection import SourceState
 from runfare.catalog.labels import GpuCatalog
 from runfare.collector.settings import SourceSettings
+from runfare.config.sources import DEFAULT_MAX_AGE
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.workload import Workload
 
@@ -52,6 +55,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     listen: tuple[str, int] | None = None  # where the daemon serves the digest and /healthz
     secrets: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
+
+    def stale_sources(self, states: Mapping[str, SourceState], now: datetime) -> frozenset[str]:
+        """A stored source that the config no longer collects ages by the default."""
+        max_ages = {name: source.max_age for name, source in self.sources.items()}
+        return frozenset(
+            name for name, state in states.items() if state.is_stale(now, max_ages.get(name, DEFAULT_MAX_AGE))
+        )
 
     def __repr__(self) -> str:
         return f"Settings({self.path})"  # the default would print credentials

@@ -1,6 +1,5 @@
 """Readers for single config values. Each takes what TOML or a flag gives, or raises InputError with the cause."""
 
-import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -144,7 +143,7 @@ def _scalar(value: object, expected: str) -> str:
 def _bounded(amount: float) -> float:
     if amount < 0:
         raise InputError(f"must not be negative, and is {amount:g}")
-    if amount > _LARGEST or math.isnan(amount):
+    if amount > _LARGEST:
         raise InputError(f"{amount:g} is too large")
     return amount
 

@@ -10,7 +10,7 @@ import httpx
 
 from runfare.collector.http_fetcher import user_agent
 from runfare.collector.http_network import EventLoop, proxy_for
-from runfare.collector.http_retry import http_error
+from runfare.collector.http_retry import retry_after
 from runfare.config.settings import Channel
 from runfare.notify.failure import SendError
 from runfare.notify.network import connection_problem, trust
@@ -97,7 +97,7 @@ def _refusal(response: httpx.Response, reply: str, channel: Channel) -> SendErro
     if 300 <= status < 400:
         return SendError(f"HTTP {status}: redirects are not followed; set url to the final address")
     permanent = response.is_client_error and status not in _PASSING_CLIENT_ERRORS
-    wait = None if permanent else http_error("", status, response.headers, b"", keyed=False).retry_after or None
+    wait = None if permanent else retry_after(response.headers) or None
     hint = _HINTS.get(status, "the server refused the request" if permanent else "the server is in trouble")
     asked = f"; asked to wait {wait.total_seconds():.0f} s" if wait else ""
     return SendError(f"HTTP {status}{code}: {hint}{asked}", permanent=permanent, retry_after=wait)
