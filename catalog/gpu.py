@@ -37,6 +37,10 @@ class Gpu(Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_fie
         """Never guessed upward: the lower of the datasheet's and what a provider reports."""
         return min(self.vram_gb, reported_gb or self.vram_gb)
 
+    def usable_precision(self, wanted: Precision) -> Precision:
+        """A card that lacks the type runs in its 16-bit one."""
+        return wanted if self.peak_tflops(wanted) else self.half_precision
+
     @property
     def half_precision(self) -> Precision:
         """The 16-bit type that training uses on this card."""

@@ -76,8 +76,7 @@ class Calibration:
         )
 
     def precision_of(self, measurement: Measurement) -> Precision:
-        gpu = self._gpus[measurement.gpu]
-        return measurement.precision if gpu.peak_tflops(measurement.precision) else gpu.half_precision
+        return self._gpus[measurement.gpu].usable_precision(measurement.precision)
 
     def _known_to_fit(self, hardware: Hardware, precision: Precision) -> bool:
         """The user's run outranks the memory model: as many GPUs with as much memory will hold it too."""

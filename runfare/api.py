@@ -1,6 +1,6 @@
 """The public Python API. Import these names from `runfare` itself; every other module is internal."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from warnings import warn
@@ -76,8 +76,6 @@ def recommend(
     workloads = select_workloads(app.settings, [workload] if workload else [], given)
     if len(workloads) != 1:
         raise InputError(f"name one workload ({', '.join(app.settings.workloads)}), or give model= and tokens=")
-    if isinstance(at, datetime):
-        at = at if at.tzinfo else at.replace(tzinfo=UTC)
     moment = parse_moment(str(at), now) if at else None
     answer, skipped = advise_from(app, workloads, now, prices=Path(prices) if prices else None, at=moment)
     for notice in answer.notices:

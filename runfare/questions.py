@@ -130,4 +130,4 @@ def _cluster(given: Given, gpu: Gpu) -> Cluster:
     if count % given.get("nodes", 1):
         raise InputError(f"gpu_count is the total, and {count} GPUs do not divide among {given['nodes']} nodes")
     nodes = given.get("nodes", math.ceil(count / GPUS_PER_SERVER))
-    return Cluster(gpu, count, nodes, precision if gpu.peak_tflops(precision) else gpu.half_precision)
+    return Cluster(gpu, count, nodes, gpu.usable_precision(precision))

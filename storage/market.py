@@ -11,7 +11,7 @@ from runfare.storage.offer_rows import read_offers
 
 # Unlike current_prices, this keeps the offers of sources that are down.
 _COLLECTED = "source IN (SELECT source FROM internal.sources WHERE origin = 'collected')"
-_KNOWN = f"(FROM internal.listed WHERE {_COLLECTED})"
+KNOWN_OFFERS = f"(FROM internal.listed WHERE {_COLLECTED})"
 
 # Offers alike in all of this differ in cost only by their price. A host that leaves sooner may not serve a long run.
 _ALIKE = """source, provider, gpu, CASE WHEN gpu IS NULL THEN label END, vram_gb, gpu_count, min_nodes, max_nodes,
@@ -43,12 +43,12 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
 
 def source_offers(db: Database, source: str) -> list[Offer]:
     """A collected source's last good listing."""
-    return read_offers(db, f"FROM {_KNOWN} WHERE source = ?", [source])
+    return read_offers(db, f"FROM {KNOWN_OFFERS} WHERE source = ?", [source])
 
 
 def listed_offers(db: Database) -> list[Offer]:
     """Every collected offer, stale ones included."""
-    return read_offers(db, f"FROM {_KNOWN}")
+    return read_offers(db, f"FROM {KNOWN_OFFERS}")
 
 
 def prices_as_of(db: Database, at: datetime | None = None) -> datetime | None:

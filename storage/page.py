@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from runfare.storage.database import Database
+from runfare.storage.market import KNOWN_OFFERS
 from runfare.storage.rollup import day_of, open_day
 
 Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
@@ -17,11 +18,8 @@ _MOVES = 5  # each way
 _LEAST_MOVE = 0.01
 _PICKS = 200
 
-# Unlike current_prices, this keeps the offers of sources that are down: the page shows them as stale.
-_OFFERS = """(
-    SELECT *, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM internal.listed
-    WHERE source IN (SELECT source FROM sources WHERE NOT imported)
-)"""
+# The page shows the offers of sources that are down as stale.
+_OFFERS = f"(SELECT *, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM {KNOWN_OFFERS})"
 
 # Today is the price now, not the day's lowest, so that a rise shows at once.
 _DAILY_LOWS = f"""

@@ -8,7 +8,6 @@ import time
 import click
 
 from runfare.app import App
-from runfare.catalog.errors import InputError
 from runfare.cli import terminal
 from runfare.cli.options import Invocation, pass_app
 
@@ -29,12 +28,11 @@ def command(app: App, listen: str | None, quiet: bool) -> None:
       runfare daemon --listen 8080 --config /etc/runfare/runfare.toml
     """
     from runfare.config.load import listen_address
+    from runfare.config.section import at
     from runfare.daemon.service import Daemon
 
-    try:
+    with at("--listen"):
         address = None if listen is None else listen_address(listen)
-    except InputError as error:
-        raise InputError(f"--listen: {error}") from None
     debug = click.get_current_context().ensure_object(Invocation).debug
     _start_logging(logging.DEBUG if debug else logging.WARNING if quiet else logging.INFO)
     daemon = Daemon(app, address)

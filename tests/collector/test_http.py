@@ -3,7 +3,6 @@ import gzip
 import itertools
 import logging
 import socket
-import ssl
 import subprocess
 import sys
 import threading
@@ -12,13 +11,13 @@ import zlib
 from datetime import timedelta
 
 import pytest
-import trustme
 
 from runfare.catalog.collection import Listing
 from runfare.collector import http_cache, http_network
 from runfare.collector.documents import MAX_DATA_BYTES, load_json
 from tests.support.collecting import an_offer, collect_all
 from tests.support.loopback import Reply
+from tests.support.mail import private_tls
 from tests.support.providers import KEY
 
 pytestmark = pytest.mark.usefixtures("no_backoff", "looked_up")
@@ -204,14 +203,12 @@ def test_a_proxy_is_used_except_for_loopback_and_no_proxy(serve, ask, monkeypatc
 
 
 def test_certificates_are_checked_and_https_is_never_left(serve, ask, tmp_path, monkeypatch):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    tls, ca_file = private_tls(tmp_path)
     server = serve({"/prices": GOOD, "/old": Reply(status=301, headers={"Location": serve().url})})
     server._server.socket = tls.wrap_socket(server._server.socket, server_side=True)
     url = server.url.replace("http:", "https:")
     assert "certificate is not trusted" in ask(url).error
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(ca_file))
     assert ask(url).outcome == "ok"
     assert "from HTTPS to plain HTTP" in ask(url, path="/old").error
 

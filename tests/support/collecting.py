@@ -17,9 +17,9 @@ def an_offer(sku="one", **fields):
     return Offer(**{"provider": "cloud", "sku": sku, "label": "L4", "gpu": "L4", "usd_per_hour": 1.0} | fields)
 
 
-def collect_all(folder, *sources, **arguments):
+def collect_all(folder, *sources, gpus=None, **arguments):
     defaults = {"usd_rates": {}, "states": {}, "known": lambda _: [], "offline": True, "secrets": ()}
-    return collect(sources, gpus=GpuCatalog(), data_dir=folder, **defaults | arguments)
+    return collect(sources, gpus=gpus or GpuCatalog(), data_dir=folder, **defaults | arguments)
 
 
 class Collector:
