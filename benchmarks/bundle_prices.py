@@ -15,7 +15,7 @@ from runfare.catalog.offer import Offer
 from runfare.collector.bundled import PRICE_LIST
 from runfare.collector.registry import BUILT_IN
 from runfare.collector.run import collect
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
 from tests.support.recorded_market import RecordedMarket
 
 # The day of the oldest recording that each source is served. SkyPilot's are undated, so it is left out.

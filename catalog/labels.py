@@ -7,12 +7,12 @@ from functools import cache, lru_cache
 
 from msgspec.structs import replace
 
-from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.label_reading import Reading, bare_name, folded, read_label
+from runfare.catalog.label_parser import Reading, bare_name, folded, read_label
 from runfare.catalog.offer import Offer
 from runfare.catalog.tables import built_in_gpus
-from runfare.catalog.text import did_you_mean
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 # Reported memory over the datasheet's: a B300 shows as 262 GB of 288, a B200 as 192 GB of 180.
 _LEAST_REPORTED, _MOST_REPORTED = 0.89, 1.10

@@ -1,17 +1,96 @@
 """From a user's name for a model to its architecture."""
 
+import math
 import re
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
-from runfare.catalog.errors import InputError
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.hf_config import read_model_config
 from runfare.catalog.model import Model
-from runfare.catalog.model_config import read_model_config
-from runfare.catalog.model_size import Outline, model_of_size
 from runfare.catalog.tables import built_in_models
-from runfare.catalog.text import did_you_mean
-from runfare.catalog.units import parse_count
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
+from runfare.util.units import parse_count
+
+SMALLEST_B, LARGEST_B = 0.001, 100_000
+_HEAD_DIM = 128
+_VOCAB = 128_256
+_MOST_KV_HEADS = 8
+_SMALL_BELOW_B = 4  # such models are deeper for their width, and tie their embeddings
+_ROUNDING = 1.05  # one count may be quoted more roughly than the other
+_EXPERTS_PER_TOKEN = 8
+
+
+class Outline(Struct, frozen=True):
+    """What is known of a model that the catalog may lack."""
+
+    params_b: float
+    active_params_b: float | None = None
+    layers: int | None = None
+    hidden: int | None = None
+    least_experts: int = 1
+
+
+def model_of_size(name: str, outline: Outline, relative: Model | None = None) -> Model:
+    """A Llama-like model, or a mixture of experts, whose MLP is as wide as the parameter count requires.
+
+    It has the embeddings of its relative, if one is known.
+    """
+    params_b, layers, hidden = outline.params_b, outline.layers, outline.hidden
+    active_b = outline.active_params_b or params_b
+    if not SMALLEST_B <= params_b <= LARGEST_B:
+        raise InputError(f'model {name!r} must have between 1M and 100T parameters; write a size as "1.5B" or "350M"')
+    if not SMALLEST_B <= active_b <= params_b * _ROUNDING:
+        raise InputError(f"model {name!r} must have between 1M active parameters and its total of {params_b:g}B")
+    active_b = min(active_b, params_b)
+    active = active_b * 1e9
+    # A layer has about 13 x hidden^2 parameters. Open models are about 100 times as wide as deep, small ones 64 times.
+    small = params_b < _SMALL_BELOW_B
+    aspect = 64 if small else 100
+    hidden = hidden or _rounded(math.sqrt(active / 14 / layers) if layers else (active * aspect / 13) ** (1 / 3))
+    vocab, tied, most_share = (relative.vocab, relative.tied_embeddings, 0.7) if relative else (_VOCAB, small, 0.3)
+    tables = 1 if tied else 2
+    vocab = max(min(vocab, int(active * most_share / tables / hidden)), 1)
+    in_layers = active - tables * vocab * hidden
+    layers = layers or max(round(in_layers / (13 * hidden**2)), 1)
+    heads = max(hidden // _HEAD_DIM, 1)
+    kv_heads = max(size for size in range(1, _MOST_KV_HEADS + 1) if heads % size == 0)
+    attention = 2 * hidden * (heads + kv_heads) * _HEAD_DIM
+    mlp_width = max((in_layers / layers - attention) / (3 * hidden), hidden)
+    idle_width = (params_b - active_b) * 1e9 / (3 * hidden * layers)
+    sparsity = 1 + idle_width / mlp_width  # experts for each one that a token uses
+    routed = (
+        0
+        if sparsity < 1.5
+        else max(2 if sparsity < 5 else _EXPERTS_PER_TOKEN, math.ceil(outline.least_experts / sparsity))
+    )
+    return Model(
+        model=name,
+        params_b=params_b,
+        active_params_b=active_b,
+        layers=layers,
+        hidden=hidden,
+        ffn=max(round(mlp_width / max(routed, 1)), 1),
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=_HEAD_DIM,
+        vocab=vocab,
+        experts=round(routed * sparsity),
+        active_experts=routed,
+        tied_embeddings=tied,
+    )
+
+
+def _rounded(hidden: float) -> int:
+    """To a width whose heads divide evenly among GPUs, as far as the model is large enough."""
+    step = _HEAD_DIM * (_MOST_KV_HEADS if hidden > 3500 else 2 if hidden > 1000 else 1)
+    return max(round(hidden / step), 1) * step
+
 
 # Endings that name a fine-tune or a release of the same architecture.
 _VARIANT = re.compile(r"([-_ ](instruct|chat|it|pt|base|hf|thinking|v\d+(\.\d+)?|\d{4}))+$")
@@ -69,3 +148,80 @@ def _config_file(text: str, folder: Path) -> Path | None:
         return next((file for file in candidates if text and file.is_file()), None)
     except (OSError, RuntimeError, ValueError):  # text that cannot be a path may still be a name
         return None
+
+
+_SHORTEST_FAMILY_NAME = 3
+_QUOTED_ROUGHLY = 0.25
+_CLASSIC_VOCAB = 64_000  # at most
+_SIZE_IN_NAME = re.compile(r"[-_ ][\d.]+[bm]\b.*", re.IGNORECASE)
+_ACTIVE_IN_NAME = re.compile(r"b-a(\d+(?:\.\d+)?)b", re.IGNORECASE)  # as in Qwen3-30B-A3B
+
+
+def described_model(name: str, outline: Outline) -> Model:
+    """The catalog's model of this name, or one built of the same layers, or else a plausible one."""
+    listed = named_model(name)
+    if listed and _agrees(listed, outline):
+        return listed
+    if not outline.active_params_b and (active := _ACTIVE_IN_NAME.search(name)):
+        outline = replace(outline, active_params_b=float(active[1]))
+    relative = listed or _nearest_relative(name, outline)
+    return _twin(name, outline, relative) or model_of_size(name, outline, relative)
+
+
+def _agrees(model: Model, outline: Outline) -> bool:
+    same_shape = outline.layers in (None, model.layers) and outline.hidden in (None, model.hidden)
+    return same_shape and math.isclose(model.params_b, outline.params_b, rel_tol=_QUOTED_ROUGHLY)
+
+
+def _twin(name: str, outline: Outline, relative: Model | None) -> Model | None:
+    """Benchmarks often drop layers from a model to make it fit, so a relative may be of any depth."""
+    layers = outline.layers
+    if layers is None:
+        return None
+    twins = [
+        _with_layers(model, layers)
+        for model in built_in_models().values()
+        if model.hidden == outline.hidden
+        and (model.vocab == relative.vocab if relative else model.layers == layers)
+        and max(model.experts, 1) >= outline.least_experts
+    ]
+    twin = min(twins, key=lambda model: abs(model.params_b - outline.params_b), default=None)
+    if twin is None or not math.isclose(twin.params_b, outline.params_b, rel_tol=0.02):
+        return None
+    active_b = outline.active_params_b or twin.active_params_b
+    alike = math.isclose(twin.active_params_b, active_b, rel_tol=_QUOTED_ROUGHLY)
+    return replace(twin, model=name, hf_id=None) if alike else None
+
+
+def _with_layers(model: Model, layers: int) -> Model:
+    embeddings_b = model.vocab * model.hidden * (1 if model.tied_embeddings else 2) / 1e9
+    total, active = (
+        embeddings_b + (count - embeddings_b) * layers / model.layers
+        for count in (model.params_b, model.active_params_b)
+    )
+    return replace(model, layers=layers, params_b=total, active_params_b=active)
+
+
+def _nearest_relative(name: str, outline: Outline) -> Model | None:
+    """The model whose name starts most alike, and of those the nearest in size.
+
+    Where names do not decide ("GPT-3" starts like "gpt-oss"), a classic model takes after a classic one.
+    """
+    family, classic = name_key(_SIZE_IN_NAME.sub("", name)), _is_classic(outline)
+
+    def likeness(model: Model) -> tuple[int, bool, float]:
+        shared = sum(family.startswith(start) for start in accumulate(name_key(model.model)))
+        return shared, classic and model.vocab <= _CLASSIC_VOCAB, -abs(model.params_b - outline.params_b)
+
+    nearest = max(built_in_models().values(), key=likeness)
+    if likeness(nearest)[0] >= _SHORTEST_FAMILY_NAME:
+        return nearest
+    return built_in_models()["GPT-2-124M"] if classic else None
+
+
+def _is_classic(outline: Outline) -> bool:
+    """From GPT-2 to Llama 2, a layer has 12 x hidden^2 parameters, and the vocabulary is small."""
+    if not (outline.layers and outline.hidden):
+        return False
+    in_layers, params = 12 * outline.layers * outline.hidden**2, outline.params_b * 1e9
+    return in_layers <= params <= 1.02 * in_layers + 2 * _CLASSIC_VOCAB * outline.hidden

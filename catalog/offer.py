@@ -8,7 +8,6 @@ from msgspec import Struct
 
 Tier = Literal["on-demand", "community", "spot", "reserved"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
-HOURS_PER_MONTH = 730
 
 OfferKey = tuple[str, str, str, int, str, float | None, str | None]
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.model import Model
@@ -28,3 +29,65 @@ def built_in_gpus() -> dict[str, Gpu]:
 @cache
 def built_in_models() -> dict[str, Model]:
     return {model.model: model for model in read_rows("models.csv", Model)}
+
+
+CONSTANTS_FILE = "fitted.csv"
+CLASSES_FILE = "workload_classes.csv"
+
+
+class Constants(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """Every fitted number of the language-model estimate. data/fitted.csv says what each one means."""
+
+    matmul_efficiency: float
+    power_exponent: float
+    half_fill_outputs: float
+    recompute_cost: float
+    attention_cost: float
+    attention_cost_tuned: float
+    portable_attention_cost: float
+    vector_flops_per_byte: float
+    traffic_eager: float
+    traffic_fused: float
+    traffic_tuned: float
+    adapter_traffic: float
+    fp8_cast_traffic: float
+    dequantise_bytes: float
+    launch_ms: float
+    launch_ms_tuned: float
+    adapter_launches: float
+
+    activation_scale_eager: float
+    logit_bytes_eager: float
+    logit_bytes_fused: float
+    runtime_gb: float
+    allocator_slack: float
+
+    speed_spread: float
+    unknown_framework_spread: float
+    ratio_spread: float
+
+
+class Constant(Struct, frozen=True):
+    name: str
+    value: float
+    meaning: str
+
+
+class WorkloadClass(Struct, frozen=True, kw_only=True):
+    """How a kind of job that is not a language model spends one step on the reference GPU."""
+
+    name: str
+    compute_share: float
+    memory_share: float  # what these two leave is host time, which no GPU shortens
+    exchange_share: float  # added by exchanging gradients over the reference GPU's link
+    spread: float  # the factor that bounds 80% of held-out errors in the speed ratio of two GPUs
+
+
+@cache
+def fitted_constants() -> Constants:
+    return Constants(**{row.name: row.value for row in read_rows(CONSTANTS_FILE, Constant)})
+
+
+@cache
+def workload_classes() -> dict[str, WorkloadClass]:
+    return {row.name: row for row in read_rows(CLASSES_FILE, WorkloadClass)}

@@ -16,8 +16,8 @@ import httpx
 
 from runfare.collector.documents import check_size
 from runfare.collector.http_body import decompressed
-from runfare.collector.offline import is_loopback
 from runfare.collector.source import OfflineError, SourceError
+from runfare.util.hosts import is_loopback
 
 REQUESTS_PER_HOST = 4
 CONNECT_SECONDS = 4.0  # under the default timeout; a longer timeout stretches it

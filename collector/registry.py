@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from runfare.collector.settings import OptionValue
+from runfare.collector.source import OptionValue
 
 if TYPE_CHECKING:
     from runfare.collector.source import Source

@@ -8,16 +8,20 @@ from functools import cache
 
 from runfare.catalog.collection import Collection, Listing, Outcome
 from runfare.catalog.offer import Offer
-from runfare.collector.belief import doubt_about_size, require_offers, still_sold_out, unconfirmed_if_new
-from runfare.collector.duplicates import one_per_key
-from runfare.collector.folder import SourceFolder
-from runfare.collector.http_cache import ReplyCache
-from runfare.collector.http_fetcher import HttpFetcher
+from runfare.collector.cache import ReplyCache, SourceFolder
+from runfare.collector.fetch import HttpFetcher
 from runfare.collector.http_network import EventLoop, Network
-from runfare.collector.job import Job
 from runfare.collector.parsing import guarded
+from runfare.collector.sanitize import tidy_listing, without_secrets
 from runfare.collector.source import Context, HttpError, OfflineError, Route, Source, SourceError, Supplement
-from runfare.collector.tidy import tidy_listing, without_secrets
+from runfare.collector.task import Job
+from runfare.collector.validation import (
+    doubt_about_size,
+    one_per_key,
+    require_offers,
+    still_sold_out,
+    unconfirmed_if_new,
+)
 
 STOCK_MEMORY = timedelta(days=7)
 _SHARE_OF_TIME = 2 / 3  # for a route with others behind it, so that one that hangs leaves them some

@@ -9,13 +9,29 @@ from queue import Empty, SimpleQueue
 from urllib.parse import urlsplit
 
 from runfare.catalog.collection import Collection, SourceState
-from runfare.catalog.errors import in_words
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
-from runfare.collector.job import Job
-from runfare.collector.offline import is_loopback
+from runfare.collector.files.prices import read_price_file
 from runfare.collector.registry import BUILT_IN
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
+from runfare.collector.task import Job
+from runfare.collector.validation import require_offers
+from runfare.util.errors import in_words
+from runfare.util.hosts import is_loopback
+
+
+def collect_file(usd_rates: Mapping[str, float], job: Job) -> Collection:
+    """A file that shrinks is never held back: whoever deleted the rows expects that to count at once."""
+    settings = job.settings
+    if settings.path is None:
+        return job.ended("failed", "a file source needs a path")
+    listing = read_price_file(settings.path, source=settings.name, gpus=job.gpus, usd_rates=usd_rates)
+    require_offers(listing)
+    too_old = None
+    if listing.observed_at and job.at - listing.observed_at > settings.max_age:
+        too_old = f"its prices, of {listing.observed_at:%Y-%m-%d}, are stale; raise max_age if they still hold"
+    return job.ended("ok", too_old, route="file", listing=listing)
+
 
 GRACE_SECONDS = 1.0  # past its timeout, for a source to report that timeout itself
 
@@ -71,8 +87,6 @@ def _reader(settings: SourceSettings, usd_rates: Mapping[str, float], offline: b
     if settings.problem:
         return lambda job: job.ended("failed", settings.problem)
     if settings.kind == "file":
-        from runfare.collector.file_source import collect_file
-
         return partial(collect_file, usd_rates)
     if offline and not _names_loopback(settings):
         return Job.skipped

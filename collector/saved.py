@@ -4,12 +4,12 @@ from typing import IO
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.belief import require_offers
 from runfare.collector.documents import MAX_PAGE_BYTES
 from runfare.collector.http_body import decompressed
 from runfare.collector.parsing import guarded
 from runfare.collector.registry import BUILT_IN
-from runfare.collector.tidy import tidy_listing
+from runfare.collector.sanitize import tidy_listing
+from runfare.collector.validation import require_offers
 
 
 def parse_saved(kind: str, saved: IO[bytes], gpus: GpuCatalog) -> Listing:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.offer import Offer
-from runfare.catalog.text import did_you_mean
 from runfare.collector.source import Context, HttpError, SourceError
+from runfare.util.text import did_you_mean
 
 _NO_SUCH_FILE = (403, 404)  # S3 answers 403 for a key that does not exist
 

@@ -4,8 +4,9 @@ import math
 
 from msgspec import Struct
 
-from runfare.catalog.offer import HOURS_PER_MONTH, Offer
+from runfare.catalog.offer import Offer
 from runfare.recommender.workload import Workload
+from runfare.util.units import HOURS_PER_MONTH
 
 _FLOAT_NOISE = 1e-9  # so that exactly ten hours is not rounded up to ten hours and a minute
 _HOPELESS = 50.0  # interruptions in one checkpoint interval; beyond this the exponential overflows to no purpose

@@ -1,10 +1,23 @@
 """The answers around the winner, as values."""
 
-from datetime import timedelta
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from runfare.recommender.plan import Plan
+from runfare.catalog.gpu import Gpu
+from runfare.catalog.offer import Tier
+from runfare.recommender.bill import monthly_usd
+from runfare.recommender.caveats import assumptions
+from runfare.recommender.market import Market
+from runfare.recommender.plan import DailyCost, Plan, Ranking
+from runfare.recommender.ranking import Planner
+from runfare.recommender.runtime import Hardware, Pace, Sizer
+from runfare.recommender.workload import Workload
+from runfare.util.units import HOURS_PER_MONTH
 
 STANDING_WINDOW = timedelta(days=30)
 
@@ -68,3 +81,140 @@ class Insight(Struct, frozen=True, kw_only=True):
     owning: Owning | None = None
     standing: Standing | None = None
     assumptions: list[str] = []
+
+
+def compare_owning(sizer: Sizer, rented: Plan, gpus: Mapping[str, Gpu], now: datetime) -> Owning | None:
+    """None when no machine is described, or when the job does not run on it."""
+    workload, own = sizer.workload, sizer.workload.own
+    pace = _owned_pace(sizer, gpus)
+    if own is None or pace is None:
+        return None
+    hours = pace.hours / workload.utilisation
+    watts = gpus[own.gpu].tdp_w or 0.0 if own.watts is None else own.watts
+    kwh = hours * watts * own.gpu_count / 1000
+    power_usd = kwh * own.usd_per_kwh
+    runs_per_month = HOURS_PER_MONTH / hours * (own.utilisation or 1.0)
+    if own.utilisation is None and workload.runs_per_month:
+        runs_per_month = min(runs_per_month, workload.runs_per_month)
+    value_lost = (own.price_usd - own.resale_usd) * own.gpu_count
+    rent_per_month = runs_per_month * rented.invoice_usd
+    if rented.term_months:
+        hourly = rented.usd_per_gpu_hour * rented.gpu_count
+        rent_per_month = monthly_usd(runs_per_month, rented.invoice_usd, rented.hours, hourly, rented.disk_usd)
+    saved_per_month = rent_per_month - power_usd * runs_per_month
+    allowed = workload.hours_allowed(now)
+    return Owning(
+        gpu=own.gpu,
+        gpu_count=own.gpu_count,
+        run_hours=hours,
+        misses_deadline=allowed is not None and hours > allowed,
+        kwh_per_run=kwh,
+        power_usd_per_run=power_usd,
+        first_run_usd=own.price_usd * own.gpu_count + power_usd,
+        usd_per_run=power_usd + value_lost / (own.life_months * runs_per_month),
+        rent_usd_per_run=rent_per_month / runs_per_month,
+        runs_per_month=runs_per_month,
+        payback_months=value_lost / saved_per_month if saved_per_month > 0 else None,
+    )
+
+
+def _owned_pace(sizer: Sizer, gpus: Mapping[str, Gpu]) -> Pace | None:
+    own = sizer.workload.own
+    if own is None:
+        return None
+    hardware = Hardware.usual(gpus[own.gpu], own.gpu_count)
+    paces = [sizer.pace(hardware, fp8=fp8) for fp8 in {False, sizer.workload.fp8}]
+    return min((pace for pace in paces if isinstance(pace, Pace)), key=lambda pace: pace.hours, default=None)
+
+
+_MOST_FP8_GAIN = 2.0
+_CHEAPER_TIERS: tuple[Tier, ...] = ("spot", "reserved")
+
+
+def explain(planner: Planner, ranking: Ranking, market: Market, now: datetime, past: Sequence[DailyCost]) -> Insight:
+    winner = ranking.winner
+    if winner is None:
+        return Insight(assumptions=assumptions(planner.workload, None))
+    savings = _savings(planner, ranking.plans, market, now)
+    return Insight(
+        margin=_margin(ranking.plans),
+        frontier=ranking.frontier,
+        wait_switches=_wait_switches(ranking.frontier),
+        savings=savings,
+        fallback=ranking.fallback,
+        owning=compare_owning(planner.sizer, winner, market.gpus, now),
+        standing=_standing(winner, past, now),
+        assumptions=assumptions(planner.workload, winner, spot_suggested=any(s.option == "spot" for s in savings)),
+    )
+
+
+def _margin(plans: Sequence[Plan]) -> Margin | None:
+    if len(plans) < 2:
+        return None
+    winner = plans[0]
+    runner_up = next((plan for plan in plans if plan.gpu != winner.gpu), plans[1])
+    takeover = runner_up.price_for_total(winner.total_usd)
+    return Margin(
+        runner_up=runner_up,
+        price_ratio=winner.usd_per_gpu_hour * winner.gpu_count / (runner_up.usd_per_gpu_hour * runner_up.gpu_count),
+        speed_ratio=runner_up.train_hours / winner.train_hours,
+        saving_usd=runner_up.total_usd - winner.total_usd,
+        runner_up_wins_below_usd_per_gpu_hour=takeover if takeover > 0 else None,
+        winner_loses_above_usd_per_gpu_hour=winner.price_for_total(runner_up.total_usd),
+    )
+
+
+def _wait_switches(frontier: Sequence[Plan]) -> list[WaitSwitch]:
+    """Each plan's total is a straight line in the cost of waiting; this walks the lowest of those lines."""
+    switches: list[WaitSwitch] = []
+    for plan in reversed(frontier):
+        while switches and _crossing(switches[-1].plan, plan) <= switches[-1].from_usd_per_day:
+            switches.pop()
+        switches.append(WaitSwitch(from_usd_per_day=_crossing(switches[-1].plan, plan) if switches else 0.0, plan=plan))
+    return switches
+
+
+def _crossing(slower: Plan, faster: Plan) -> float:
+    return (faster.invoice_usd - slower.invoice_usd) / (slower.hours - faster.hours) * 24
+
+
+def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datetime) -> list[Saving]:
+    workload, winner = planner.workload, plans[0]
+    found = {}
+    usual_with_fp8 = workload.job and workload.job.method != "qlora"  # few trainers join 4-bit weights with FP8
+    if not workload.fp8 and (usual_with_fp8 or any(m.precision == "fp8" for m in workload.measured)):
+        variant = _with_fp8(workload, plans, market)
+        best = planner.best_for(variant, market, now) if variant else []
+        found["fp8"] = [plan for plan in best if plan.precision == "fp8"]
+    for tier in _CHEAPER_TIERS:
+        if tier not in workload.tiers:
+            found[tier] = planner.best_for(replace(workload, tiers=(tier,)), market, now)
+    return [
+        Saving(option=option, plan=best[0], saving_usd=winner.total_usd - best[0].total_usd)
+        for option, best in found.items()
+        if best
+    ]
+
+
+def _with_fp8(workload: Workload, plans: Sequence[Plan], market: Market) -> Workload | None:
+    """A GPU that FP8 could not bring level with the winner is not worth working out."""
+    lowest = {plan.gpu: plan.total_usd for plan in reversed(plans)}
+    within_reach = (
+        math.inf if workload.measured or workload.kind == "inference" else _MOST_FP8_GAIN * plans[0].total_usd
+    )
+    capable = (name for name in workload.gpus or market.gpus if market.gpus[name].fp8_dense_tflops)
+    hopeful = tuple(name for name in capable if lowest.get(name, 0) <= within_reach)
+    return replace(workload, fp8=True, gpus=hopeful) if hopeful else None
+
+
+def _standing(winner: Plan, past: Sequence[DailyCost], now: datetime) -> Standing | None:
+    costs = [cost.total_usd for cost in past if (now - STANDING_WINDOW).date() <= cost.day < now.date()]
+    if not costs:
+        return None
+    return Standing(
+        days=len(costs),
+        low_usd=min(costs),
+        median_usd=statistics.median(costs),
+        high_usd=max(costs),
+        cheaper_days=sum(cost < winner.total_usd * 0.995 for cost in costs),
+    )

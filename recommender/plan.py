@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from runfare.catalog.figures import duration, term, usd
 from runfare.catalog.gpu import Precision
 from runfare.catalog.offer import Tier
 from runfare.recommender.job import Launch
+from runfare.util.formatting import duration, term, usd
 
 Basis = Literal["measured", "calibrated", "modelled"]
 # In the order in which an offer meets them, so a later one means that it came nearer to winning.

@@ -8,15 +8,14 @@ from operator import attrgetter
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
 from runfare.recommender.bill import Bill
-from runfare.recommender.cautions import cautions
+from runfare.recommender.caveats import cautions
+from runfare.recommender.filters import RunCache, Screen
 from runfare.recommender.market import Market
-from runfare.recommender.obstacles import RunCache, Screen
 from runfare.recommender.performance.ranges import close_call_spread
 from runfare.recommender.plan import Plan, Ranking, RunShape
-from runfare.recommender.quote import Quote, make_plan
+from runfare.recommender.quotes import Quote, Survey, make_plan
 from runfare.recommender.relax import what_to_relax
-from runfare.recommender.sizing import MEASURED_SPREAD, Sizer
-from runfare.recommender.survey import Survey
+from runfare.recommender.runtime import MEASURED_SPREAD, Sizer
 from runfare.recommender.workload import Workload
 
 __all__ = ["Market", "Planner"]

@@ -5,9 +5,8 @@ from msgspec import Struct
 from runfare.catalog.gpu import Gpu
 from runfare.recommender.bill import rented_hours
 from runfare.recommender.job import TooBig
-from runfare.recommender.pace import Hardware, Pace
 from runfare.recommender.plan import Obstacle
-from runfare.recommender.sizing import Sizer
+from runfare.recommender.runtime import Hardware, Pace, Sizer
 from runfare.recommender.workload import Workload
 
 _EVERY_COUNT_UP_TO = 16  # instances; larger clusters are tried at the usual sizes only

@@ -7,19 +7,19 @@ from warnings import warn
 
 from msgspec import Struct, to_builtins
 
-from runfare.advise import advise_from
 from runfare.app import App, utc_now
-from runfare.catalog.errors import InputError, RunfareError
-from runfare.catalog.text import did_you_mean
-from runfare.catalog.units import parse_count, parse_moment
-from runfare.config.selection import select_workloads
-from runfare.questions import COLUMNS, searching_question
+from runfare.config.workloads import select_workloads
 from runfare.recommender.insight import Insight
 from runfare.recommender.plan import Plan, Rejected
-from runfare.report.answer import Advice, Answer, PriceOrigin
 from runfare.report.estimate import Report as Estimate
 from runfare.report.estimate import report_of
+from runfare.report.result import Advice, Answer, PriceOrigin
 from runfare.report.wording import headline
+from runfare.services.estimate import COLUMNS, searching_question
+from runfare.services.recommend import advise_from
+from runfare.util.errors import InputError, RunfareError
+from runfare.util.text import did_you_mean
+from runfare.util.units import parse_count, parse_moment
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

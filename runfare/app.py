@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runfare.catalog.errors import InputError
+from runfare.util.errors import InputError
 
 if TYPE_CHECKING:
     from runfare.config.settings import Settings

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from runfare.recommender.alerts.alert import Alert
-from runfare.recommender.alerts.look import UNLISTED, Stock, offer_key
+from runfare.recommender.alerts.observation import UNLISTED, Stock, offer_key
 from runfare.recommender.plan import Plan
 from runfare.storage.database import Database
 

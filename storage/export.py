@@ -1,28 +1,71 @@
 """Writing price_history as Hive-partitioned Parquet, replacing only the partitions that differ."""
 
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import duckdb
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.catalog.errors import InputError, RunfareError
 from runfare.storage.database import Database, first_line, is_disk_full, literal
-from runfare.storage.export_layout import (
-    PARTITION_COLUMN,
-    STILL_OPEN,
-    ExportedSource,
-    Manifest,
-    Partition,
-    days_on_disk,
-    partition_file,
-    read_manifest,
-    write_manifest,
-)
-from runfare.storage.generations import replace_durably
 from runfare.storage.locking import locked
+from runfare.storage.snapshots import replace_durably
 from runfare.storage.sources import IMPORT_PREFIX, imported_times, source_rows
+from runfare.util.errors import InputError, RunfareError
+
+FORMAT = 1
+PARTITION_COLUMN = "ended_on"
+STILL_OPEN = "9999-12-31"  # a date, so that the column keeps its type and `ended_on >= day` finds open spans
+MANIFEST_NAME = "_runfare.json"  # Spark and Hive skip names that begin with an underscore
+
+
+class Partition(Struct, frozen=True):
+    spans: int
+    digest: str
+
+
+class ExportedSource(Struct, frozen=True, kw_only=True):
+    first_start: datetime
+    last_start: datetime
+    last_seen: datetime | None = None
+    snapshot_times: list[datetime] = []  # of an imported file; empty for a collected source
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    complete: bool  # false while partitions are being replaced
+    partitions: dict[str, Partition]
+    sources: dict[str, ExportedSource]
+
+
+def partition_file(folder: Path, day: str) -> Path:
+    return folder / f"{PARTITION_COLUMN}={day}" / "spans.parquet"
+
+
+def days_on_disk(folder: Path) -> set[str]:
+    return {entry.name.partition("=")[2] for entry in folder.glob(f"{PARTITION_COLUMN}=*")}
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    path = folder / MANIFEST_NAME
+    if not path.exists():
+        return None
+    try:
+        manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if manifest.format > FORMAT:
+        raise InputError(f"{folder} was exported by a newer runfare; upgrade runfare")
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: Manifest, staging: Path) -> None:
+    draft = staging / MANIFEST_NAME
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+    replace_durably(draft, folder / MANIFEST_NAME)
+
 
 _ENDED_ON = f"coalesce(make_timestamp(epoch_us(valid_to))::DATE, DATE '{STILL_OPEN}')"
 

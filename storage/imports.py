@@ -1,28 +1,35 @@
 """Importing the snapshots of a price file as a source of their own."""
 
+import glob
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
+from pathlib import Path
 
+import duckdb
 from msgspec import Struct
 
-from runfare.catalog.errors import InputError
-from runfare.catalog.offer import Offer
-from runfare.catalog.text import did_you_mean
-from runfare.storage.database import Database
-from runfare.storage.offer_rows import read_offers, stage_offers
+from runfare.catalog.offer import TIERS, Offer
+from runfare.storage.database import Database, first_line, literal, time_literal
+from runfare.storage.export import PARTITION_COLUMN, ExportedSource, Manifest, read_manifest
+from runfare.storage.offer_rows import OFFER_COLUMNS, OFFER_TYPES, read_offers, stage_offers
+from runfare.storage.prices import INSTANT, add_spans, delete_spans, last_end
 from runfare.storage.rollup import day_of, revise_days, roll_up
 from runfare.storage.sources import (
+    Origin,
     SourceRow,
     forget_source,
+    import_name,
     imported_times,
+    make_way_for_collection,
     save_imported_times,
     save_source,
     settle_imports,
     source_rows,
 )
-from runfare.storage.spans import add_spans, delete_spans
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 _SPANS_AT_ONCE = 50_000  # bounds the memory of a large import
 
@@ -114,3 +121,136 @@ def _spans_of(snapshots: Snapshots) -> Iterator[Span]:
         since |= dict.fromkeys(snapshots[time] - before, time)
         before = snapshots[time]
     yield from ((offer, start, None) for offer, start in since.items())
+
+
+_SPAN_TYPES = OFFER_TYPES | dict.fromkeys(("valid_from", "valid_to", "known_until"), "TIMESTAMPTZ")
+
+# What Offer checks as it is built, and a span that runs forward.
+_SOUND = f"""
+    source <> '' AND provider IS NOT NULL AND sku IS NOT NULL AND label IS NOT NULL AND second_hand IS NOT NULL
+    AND tier IN {TIERS} AND usd_per_hour > 0 AND disk_usd_per_gb_month >= 0
+    AND isfinite(usd_per_hour + disk_usd_per_gb_month + coalesce(vram_gb, 0) + coalesce(term_months, 0))
+    AND gpu_count BETWEEN 1 AND 1000000 AND min_nodes >= 1 AND max_nodes BETWEEN min_nodes AND 1000000
+    AND coalesce(vram_gb, 1) > 0 AND coalesce(term_months, 1) > 0 AND billing_seconds >= 0 AND minimum_seconds >= 0
+    AND valid_from >= TIMESTAMPTZ '1970-01-01' AND known_until < TIMESTAMPTZ '2200-01-01'
+    AND valid_from < known_until AND coalesce(valid_to, known_until) = known_until
+"""
+
+
+def export_files(folder: Path) -> list[Path]:
+    """Raises InputError unless the folder is a finished export."""
+    manifest = read_manifest(folder)
+    if manifest and not manifest.complete:
+        raise InputError(f"the export in {folder} was not finished; run `runfare export` again where it was made")
+    files = sorted(folder.glob(f"{PARTITION_COLUMN}=*/*.parquet"))
+    if not files:
+        raise InputError(f"{folder} is not an export: it has no {PARTITION_COLUMN}=DAY folders of Parquet files")
+    return files
+
+
+def import_export(db: Database, folder: Path, now: datetime) -> list[Imported]:
+    """Where a source is already stored, the better-informed side is kept and the other fills its gaps."""
+    manifest = read_manifest(folder)
+    with db.transaction():
+        _load(db, folder, manifest)
+        names = [name for (name,) in db.rows("SELECT DISTINCT source FROM exported ORDER BY ALL")]
+        imported = [_import_source(db, name, manifest.sources.get(name) if manifest else None, now) for name in names]
+        if changed := [each.first for each in imported if each.changed]:
+            revise_days(db, day_of(min(changed)), day_of(now))
+            roll_up(db, now)
+            settle_imports(db)
+        db.execute("DROP VIEW exported")
+    return imported
+
+
+def _load(db: Database, folder: Path, manifest: Manifest | None) -> None:
+    files = ", ".join(literal(glob.escape(str(file.absolute()))) for file in export_files(folder))
+    columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in _SPAN_TYPES.items())
+    try:
+        db.execute(
+            f"CREATE TEMP VIEW exported AS SELECT {columns} FROM read_parquet([{files}], hive_partitioning = false)"
+        )
+        spans = db.value("SELECT count(hash(exported)) FROM exported")  # reads every cell
+        unsound = db.rows(f"SELECT source, sku, valid_from::VARCHAR FROM exported WHERE ({_SOUND}) IS NOT true LIMIT 1")
+    except duckdb.Error as error:
+        raise InputError(f"cannot read the export in {folder}: {first_line(error)}") from None
+    for source, sku, start in unsound:
+        raise InputError(f"{folder}: the span of {sku!r} from {source!r} that starts at {start} has impossible values")
+    expected = sum(partition.spans for partition in manifest.partitions.values()) if manifest else spans
+    if spans != expected:
+        raise InputError(f"{folder} has {spans:,} spans where its manifest lists {expected:,}; copy the export again")
+
+
+def _import_source(db: Database, exported_name: str, notes: ExportedSource | None, now: datetime) -> Imported:
+    times = notes.snapshot_times if notes else []
+    name = import_name(db, exported_name) if times else exported_name
+    if not times and (namesake := source_rows(db).get(name)) and namesake.origin == "file":
+        make_way_for_collection(db, name)
+    theirs = f"(SELECT * REPLACE ({literal(name)} AS source) FROM exported WHERE source = {literal(exported_name)})"
+    ours = f"(FROM price_history WHERE source = {literal(name)})"
+    ((first, last_change, until, still_open),) = db.rows(
+        f"""
+        SELECT min(valid_from), max(coalesce(valid_to, valid_from)), max(known_until), count(*) - count(valid_to)
+        FROM {theirs}
+        """
+    )
+    last = max(last_change, notes.last_seen) if notes and notes.last_seen else last_change
+
+    row = source_rows(db).get(name)
+    our_last = max(filter(None, (row.latest if row else None, last_end(db, name))), default=None)
+    if (row and row.origin == "collected") or (our_last and our_last >= last):
+        changed = _keep_ours(db, row, ours, theirs, last, now)
+    else:
+        _stage_gap_fillers(db, theirs, ours, our_last or last, now)
+        delete_spans(db, name)
+        add_spans(db, theirs)
+        add_spans(db, "fillers")
+        seen = notes.last_seen if notes and notes.last_seen else last
+        kind: Origin = "file" if times else "export"
+        save_source(db, SourceRow(name, kind, last_ok=seen, latest=last, known_until=until, offers=still_open))
+        changed = True
+    db.execute("DROP TABLE fillers")
+    if times:
+        save_imported_times(db, name, {*imported_times(db, name), *times})
+    return Imported(
+        source=name, first=first, last=last, spans=db.value(f"SELECT count(*) FROM {ours}"), changed=changed
+    )
+
+
+def _keep_ours(
+    db: Database, row: SourceRow | None, ours: str, theirs: str, their_last: datetime, now: datetime
+) -> bool:
+    _stage_gap_fillers(db, ours, theirs, their_last, now)
+    filled_until = db.value("SELECT max(valid_to) FROM fillers")
+    if filled_until is None:
+        return False
+    add_spans(db, "fillers")
+    if row and row.known_until and filled_until > row.known_until:
+        row.down = True  # or its open spans could later be stretched over these
+        save_source(db, row)
+    return True
+
+
+def _stage_gap_fillers(db: Database, kept: str, other: str, other_last: datetime, now: datetime) -> None:
+    """Make `fillers`: the parts of the `other` spans that fall where `kept` has none."""
+    began = db.value(f"SELECT min(valid_from) FROM {kept}")
+    # An open span's end is a guess, worth nothing where the kept side was watching.
+    guessed_end = time_literal(other_last + INSTANT) if began and began <= other_last else "known_until"
+    db.execute(
+        f"""
+        CREATE TEMP TABLE fillers AS
+        WITH starts AS (
+            SELECT valid_from, max(known_until) AS reach FROM {kept} GROUP BY valid_from
+            UNION ALL SELECT 'infinity'::TIMESTAMPTZ, 'infinity'::TIMESTAMPTZ
+        ), gaps AS (
+            SELECT coalesce(max(reach) OVER earlier, '-infinity') AS gap_from, valid_from AS gap_to FROM starts
+            WINDOW earlier AS (ORDER BY valid_from ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+            QUALIFY gap_from < gap_to
+        )
+        SELECT {OFFER_COLUMNS}, greatest(valid_from, gap_from) AS valid_from, least(span_to, gap_to) AS valid_to
+        FROM (SELECT *, least(known_until, coalesce(valid_to, {guessed_end}), ?) AS span_to FROM {other})
+        JOIN gaps ON valid_from < gap_to AND gap_from < span_to
+        WHERE valid_from < span_to
+        """,
+        [now],
+    )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runfare.catalog.errors import RunfareError
+from runfare.util.errors import RunfareError
 
 WAIT_SECONDS = 300.0
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import cast
 
 from runfare.catalog.offer import Offer, Tier
-from runfare.recommender.regions import in_regions
+from runfare.recommender.filters import in_regions
 from runfare.storage.database import Database, time_literal
 from runfare.storage.offer_rows import read_offers
 

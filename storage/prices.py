@@ -1,14 +1,15 @@
 """Recording collections: only what changed is written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime, timedelta
 
 from msgspec.structs import replace
 
 from runfare.catalog.collection import Collection
+from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
-from runfare.storage.database import Database
-from runfare.storage.offer_rows import OFFER_COLUMNS, SPAN_TERMS, by_fingerprint, stage_offers
+from runfare.storage.database import Database, Params
+from runfare.storage.offer_rows import DETAIL_TYPES, OFFER_COLUMNS, SPAN_TERMS, by_fingerprint, same, stage_offers
 from runfare.storage.rollup import day_of, note_new_prices, open_day, revise_days, roll_up
 from runfare.storage.sources import (
     SourceRow,
@@ -19,7 +20,59 @@ from runfare.storage.sources import (
     source_rows,
     supersede_imports,
 )
-from runfare.storage.spans import INSTANT, append_ended, delist, last_end
+
+INSTANT = timedelta(microseconds=1)
+_DETAILS = ", ".join(DETAIL_TYPES)
+_OF_SOURCE = "offer_id IN (SELECT offer_id FROM internal.offers WHERE source = ?)"
+
+
+def append_ended(db: Database, spans: str, params: Params = ()) -> None:
+    """Store the rows of a query that has an offer's columns, valid_from and valid_to."""
+    db.execute(
+        f"""
+        INSERT INTO internal.offers
+        SELECT (SELECT coalesce(max(offer_id), 0) FROM internal.offers) + row_number() OVER (ORDER BY {_DETAILS}), *
+        FROM (SELECT DISTINCT {_DETAILS} FROM ({spans})) AS seen
+        ANTI JOIN internal.offers ON {same(DETAIL_TYPES, "seen", "offers")}
+        """,
+        params,
+    )
+    db.execute(
+        f"""
+        INSERT INTO internal.ended
+        SELECT offer_id, usd_per_hour, available, valid_from, valid_to
+        FROM ({spans}) AS spans JOIN internal.offers ON {same(DETAIL_TYPES, "spans", "offers")}
+        ORDER BY valid_to, valid_from, offer_id
+        """,
+        params,
+    )
+
+
+def delist(db: Database, source: str, at: datetime) -> None:
+    """End all of a source's open spans."""
+    append_ended(
+        db,
+        "SELECT *, $at AS valid_to FROM internal.listed WHERE source = $source AND valid_from < $at",
+        {"source": source, "at": at},
+    )
+    db.execute("DELETE FROM internal.listed WHERE source = ?", [source])
+
+
+def add_spans(db: Database, spans: str) -> None:
+    """Store the rows of a table that has an offer's columns, valid_from, and valid_to where the span has ended."""
+    append_ended(db, f"FROM {spans} WHERE valid_to IS NOT NULL")
+    db.execute(f"INSERT INTO internal.listed SELECT {OFFER_COLUMNS}, valid_from, 0 FROM {spans} WHERE valid_to IS NULL")
+
+
+def delete_spans(db: Database, source: str) -> None:
+    db.execute(f"DELETE FROM internal.ended WHERE {_OF_SOURCE}", [source])
+    for table in ("offers", "listed"):
+        db.execute(f"DELETE FROM internal.{table} WHERE source = ?", [source])
+
+
+def last_end(db: Database, source: str) -> datetime | None:
+    end: datetime | None = db.value(f"SELECT max(valid_to) FROM internal.ended WHERE {_OF_SOURCE}", [source])
+    return end
 
 
 def record_collection(db: Database, collection: Collection, *, now: datetime, max_age: timedelta) -> None:
@@ -144,3 +197,16 @@ def _replace_listed(db: Database, source: str, departed: list[int], at: datetime
         [at],
     )
     db.execute("DROP TABLE arrived; DROP TABLE departed")
+
+
+def record_gpus(db: Database, gpus: Iterable[Gpu]) -> None:
+    stored = db.rows("SELECT * FROM internal.gpus")
+    columns = [column[0] for column in db.connection.description]
+    rows = [tuple(getattr(gpu, column) for column in columns) for gpu in gpus]
+    if set(rows) == set(stored):
+        return
+    with db.transaction():
+        db.execute("DELETE FROM internal.gpus")
+        lists = [list(cells) for cells in zip(*rows, strict=True)]
+        if lists:
+            db.execute(f"INSERT INTO internal.gpus SELECT {', '.join(['unnest(?)'] * len(lists))}", lists)

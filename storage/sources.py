@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 
 from runfare.catalog.collection import Collection, SourceState
-from runfare.catalog.text import printable
 from runfare.storage.database import Database
+from runfare.util.text import printable
 
 Origin = Literal["collected", "file", "export"]
 IMPORT_PREFIX = "import:"

@@ -9,11 +9,42 @@ from pathlib import Path
 
 import duckdb
 
-from runfare.catalog.errors import InputError, RunfareError
-from runfare.storage import generations
+from runfare.storage import snapshots
 from runfare.storage.database import Database, first_line, is_disk_full
 from runfare.storage.locking import WAIT_SECONDS, locked
-from runfare.storage.schema import create_schema, migrate, pending_migrations
+from runfare.util.errors import InputError, RunfareError
+
+MIGRATIONS = Path(__file__).parent / "migrations"
+
+
+def pending_migrations(db: Database, path: Path) -> list[Path]:
+    """Those not yet applied, in order. Raises if the store has one that this release lacks."""
+    known = {_number(file): file for file in sorted(MIGRATIONS.glob("[0-9][0-9][0-9]_*.sql"))}
+    applied = {version for (version,) in db.rows("SELECT version FROM internal.migrations")}
+    if applied - known.keys():
+        raise RunfareError(
+            f"{path} was written by a newer runfare (store version {max(applied)}; this one knows {max(known)}). "
+            "Upgrade runfare. Nothing was changed"
+        )
+    return [file for number, file in known.items() if number not in applied]
+
+
+def create_schema(db: Database, path: Path) -> None:
+    with db.transaction():
+        db.execute("CREATE SCHEMA internal; CREATE TABLE internal.migrations (version INTEGER, name VARCHAR)")
+        migrate(db, pending_migrations(db, path))
+
+
+def migrate(db: Database, migrations: list[Path]) -> None:
+    for file in migrations:
+        with db.transaction():
+            db.execute(file.read_text(encoding="utf-8"))
+            db.execute("INSERT INTO internal.migrations VALUES (?, ?)", [_number(file), file.stem])
+
+
+def _number(file: Path) -> int:
+    return int(file.name[:3])
+
 
 STORE_NAME = "store.duckdb"
 _REPAIR_WAIT_SECONDS = 20.0
@@ -32,7 +63,7 @@ class Store:
             self.db.execute("CHECKPOINT prices")  # closing would hide a failure
             self.db.detach()  # copying an open file drops DuckDB's lock on it
             try:
-                generations.publish_copy(path, self.data_dir)
+                snapshots.publish_copy(path, self.data_dir)
             finally:
                 self.db.attach(path)
 
@@ -90,9 +121,9 @@ def _reader() -> Database:
 
 def _snapshot_reader(data_dir: Path) -> Database | None:
     """A snapshot that is missing, written to or damaged is replaced: it must never stop collection."""
-    link = data_dir / generations.LINK_NAME
+    link = data_dir / snapshots.LINK_NAME
     try:
-        if link.exists() and generations.is_as_published(link.resolve()):
+        if link.exists() and snapshots.is_as_published(link.resolve()):
             with suppress(duckdb.Error):
                 return _read(link)
         _publish_again(data_dir)
@@ -132,7 +163,7 @@ def _attach_store(db: Database, data_dir: Path) -> None:
     except duckdb.Error as error:
         advice = f"If it is damaged, move {STORE_NAME} away: runfare then carries on from the newest snapshot"
         if "Conflicting lock" in str(error):
-            advice = f"Close it there, and open {generations.LINK_NAME} instead"
+            advice = f"Close it there, and open {snapshots.LINK_NAME} instead"
         raise RunfareError(f"cannot open {path}: {first_line(error).rstrip('.!')}. {advice}") from error
     db.detach()
     db.attach(path)
@@ -145,16 +176,16 @@ def _create_store(db: Database, path: Path) -> None:
     debris = [draft, Path(f"{draft}.wal"), Path(f"{path}.wal")]
     for file in debris:
         file.unlink(missing_ok=True)
-    snapshot = path.with_name(generations.LINK_NAME)
+    snapshot = path.with_name(snapshots.LINK_NAME)
     if snapshot.exists():
-        generations.copy_durably(snapshot, path)
+        snapshots.copy_durably(snapshot, path)
         return
     try:
         db.attach(draft)
         create_schema(db, path)
         db.execute("CHECKPOINT prices")
         db.detach()
-        generations.replace_durably(draft, path)
+        snapshots.replace_durably(draft, path)
     finally:
         for file in debris:
             file.unlink(missing_ok=True)
@@ -168,13 +199,13 @@ def _publish_again(data_dir: Path) -> None:
         with open_store(data_dir, wait_seconds=_REPAIR_WAIT_SECONDS) as store:
             store.publish()
     except RunfareError:
-        if not (data_dir / generations.LINK_NAME).exists():
+        if not (data_dir / snapshots.LINK_NAME).exists():
             raise
 
 
 def _attach_snapshot(db: Database, link: Path) -> None:
     generation = link.resolve()
-    if not generations.has_log(generation):
+    if not snapshots.has_log(generation):
         try:
             db.attach(generation, read_only=True)
         except (duckdb.IOException, duckdb.BinderException, duckdb.ResourceInUseException):

@@ -10,7 +10,7 @@ import pytest
 from runfare.cli.main import COMMANDS
 from runfare.cli.main import cli as command_line
 from runfare.collector.registry import BUILT_IN
-from runfare.config import channels, gpus, load, measurements, sources, workloads
+from runfare.config import channels, gpus, load, sources, workloads
 from runfare.recommender.plan import Plan
 from tests.support.paths import ROOT
 from tests.support.providers import Providers
@@ -22,7 +22,7 @@ MANUAL = "\n".join(page.read_text() for page in PAGES)
 CODE_WORDS = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`[^`\n]+`", MANUAL))))
 KEY_TABLES = [
     *(load.TOP_KEYS, load.ALERT_KEYS, load.DIGEST_KEYS, sources.COMMON_KEYS, sources.WEB_KEYS, sources.FILE_KEYS),
-    *(workloads.KEYS, measurements.MEASURED_KEYS, measurements.OWN_KEYS, gpus.GPU_KEYS),
+    *(workloads.KEYS, workloads.MEASURED_KEYS, workloads.OWN_KEYS, gpus.GPU_KEYS),
     *(channels.HOOK_KEYS, channels.EMAIL_KEYS, BUILT_IN, *(source.options for source in BUILT_IN.values())),
 ]
 

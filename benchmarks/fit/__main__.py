@@ -14,7 +14,7 @@ from benchmarks.fit.priors import PRIORS
 from benchmarks.fit.relative import card_errors, fit_classes, read_relative
 from benchmarks.fit.scores import outcome_of, scores_of
 from benchmarks.fit.training import hold_out_each_source
-from runfare.catalog.fitted import CLASSES_FILE, CONSTANTS_FILE, Constants, WorkloadClass
+from runfare.catalog.tables import CLASSES_FILE, CONSTANTS_FILE, Constants, WorkloadClass
 
 ROOT = Path(__file__).parents[2]
 WEAK_PULL = 0.2

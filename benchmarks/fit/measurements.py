@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from runfare.catalog.labels import GpuCatalog
-from runfare.questions import question_of
-from runfare.recommender.performance.question import Question
+from runfare.recommender.performance.estimate import Question
+from runfare.services.estimate import question_of
 
 
 class Measured(Struct, frozen=True):

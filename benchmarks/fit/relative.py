@@ -13,14 +13,13 @@ from scipy.optimize import least_squares
 
 from benchmarks.fit.measurements import read_table
 from benchmarks.fit.scores import quantile
-from runfare.catalog.fitted import Constants, WorkloadClass
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog
-from runfare.catalog.tables import built_in_gpus
-from runfare.questions import question_of
+from runfare.catalog.tables import Constants, WorkloadClass, built_in_gpus
 from runfare.recommender.performance.classes import relative_speed
-from runfare.recommender.performance.question import answer
+from runfare.recommender.performance.estimate import answer
 from runfare.recommender.performance.setup import GPUS_PER_SERVER
+from runfare.services.estimate import question_of
 
 GENERAL = WorkloadClass(name="general", compute_share=0.4, memory_share=0.4, exchange_share=0.005, spread=1)
 PULL = 0.1  # towards the general class, which settles what a class's own rows leave open

@@ -9,8 +9,8 @@ from statistics import mean, median
 from msgspec import Struct
 
 from benchmarks.fit.measurements import Measured, pairs_of
-from runfare.catalog.fitted import Constants
-from runfare.recommender.performance.question import answer
+from runfare.catalog.tables import Constants
+from runfare.recommender.performance.estimate import answer
 from runfare.recommender.performance.ranges import doubt, speed_range
 
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from benchmarks.fit.relative import FittedClass
 from benchmarks.fit.scores import Outcome, Scores, outcome_of, scores_of
+from runfare.recommender.performance.estimate import Question, answer
 from runfare.recommender.performance.memory import with_headroom
-from runfare.recommender.performance.question import Question, answer
 
 
 def fill(page: str, tables: dict[str, str]) -> str:

@@ -10,11 +10,10 @@ from scipy.optimize import least_squares
 from benchmarks.fit.measurements import Measured, pairs_of
 from benchmarks.fit.priors import MEMORY, PRIORS, SPEED, Prior
 from benchmarks.fit.scores import Outcome, by_source, outcome_of, quantile, ratio_misses
-from runfare.catalog.fitted import Constants
+from runfare.catalog.tables import Constants
+from runfare.recommender.performance.estimate import answer
 from runfare.recommender.performance.memory import memory_of
-from runfare.recommender.performance.question import answer
-from runfare.recommender.performance.scenario import scenario_of
-from runfare.recommender.performance.speed import step_time, step_tokens
+from runfare.recommender.performance.speed import scenario_of, step_time, step_tokens
 
 OUTLIER = 0.12  # a log error beyond this counts by its size, not by its square
 SHARED_MISS_FORGIVEN = 0.3  # what all of a source's runs miss by says more about its software than about the hardware

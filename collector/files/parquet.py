@@ -6,8 +6,8 @@ from pathlib import Path
 import duckdb
 from duckdb import CoalesceOperator, ColumnExpression, ConstantExpression, Expression
 
-from runfare.catalog.errors import InputError
 from runfare.collector.files.grid import Grid, header_name
+from runfare.util.errors import InputError
 
 _NO_EXTENSIONS = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
 

@@ -1,18 +1,59 @@
 """From the rows of a price file to offers and faults."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from itertools import chain
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.label_parser import folded
+from runfare.catalog.labels import GpuCatalog, count_in, has_memory
 from runfare.catalog.offer import Offer, Tier
-from runfare.collector.files import cells, money, numbers
-from runfare.collector.files.column_reader import ColumnReader
-from runfare.collector.files.columns import DISK, PER_GPU, PER_INSTANCE, Columns
-from runfare.collector.files.money import Price
-from runfare.collector.files.products import identify
+from runfare.collector.files import cells, numbers
+from runfare.collector.files.columns import DISK, PER_GPU, PER_INSTANCE, ColumnReader, Columns
+from runfare.collector.files.numbers import Price
+
+
+class Product(Struct, frozen=True):
+    label: str
+    gpu: str | None
+    vram_gb: float | None
+    gpu_count: int
+    default_sku: str
+
+
+def identify(
+    name: str | None, label: str | None, vram_gb: float | None, count: int | None, gpus: GpuCatalog
+) -> Product:
+    """`name` is the gpu cell, and `label` the provider's own name where the file has that too."""
+    if not name:
+        raise ValueError("gpu is empty")
+    named_count = count_in(name)
+    if count and named_count and count != named_count:
+        raise ValueError(f"gpu {name!r} names {named_count} GPUs, but gpu_count is {count}")
+    count = count or named_count or 1
+    gpu, vram_gb = _match(name, vram_gb, count, gpus)
+    return Product((gpu and label) or name, gpu, vram_gb, count, _default_sku(name, gpu, vram_gb, gpus))
+
+
+def _match(name: str, vram_gb: float | None, count: int, gpus: GpuCatalog) -> tuple[str | None, float | None]:
+    """The GPU and the memory of one card, which some lists give in MiB, or for all the cards together."""
+    if vram_gb and vram_gb > 4000:
+        vram_gb /= 1024
+    for size in (vram_gb, vram_gb / count) if vram_gb else ():
+        if (gpu := gpus.match(name, size)) and has_memory(gpus.by_id[gpu], size):
+            return gpu, size
+    # Whoever writes a catalog id means that GPU, whatever the memory.
+    return gpus.match(name, vram_gb) or (name if name in gpus.by_id else None), vram_gb
+
+
+def _default_sku(name: str, gpu: str | None, vram_gb: float | None, gpus: GpuCatalog) -> str:
+    """The name, whatever its case and punctuation, with the memory where that tells two GPUs of one name apart."""
+    sku = gpu if gpu and folded(gpu) == folded(name) else "-".join(re.findall(r"[^\W_]+", name.upper())) or name
+    return f"{sku}-{vram_gb:.0f}GB" if vram_gb and (gpu is None or gpu != gpus.match(name)) else sku
+
 
 _FIGURES = (PER_GPU, PER_INSTANCE, DISK, "vram_gb", "term_months")
 _IMPLAUSIBLE_USD_PER_GPU_HOUR = 100
@@ -37,10 +78,10 @@ def read_offers(
         reader.read_texts("region"),
         reader.read("available", cells.read_boolean),
         reader.read("url", cells.read_url),
-        reader.read(PER_GPU, partial(money.read_hourly_price, mark)),
-        reader.read(PER_INSTANCE, partial(money.read_hourly_price, mark)),
-        reader.read(DISK, partial(money.read_disk_price, mark)),
-        reader.read("currency", money.read_currency),
+        reader.read(PER_GPU, partial(numbers.read_hourly_price, mark)),
+        reader.read(PER_INSTANCE, partial(numbers.read_hourly_price, mark)),
+        reader.read(DISK, partial(numbers.read_disk_price, mark)),
+        reader.read("currency", numbers.read_currency),
         strict=True,
     )
     offers: list[Offer | None] = []
@@ -117,7 +158,7 @@ class _Dollars:
     def __init__(self, columns: Columns, usd_rates: Mapping[str, float]) -> None:
         self._header_currencies = columns.currencies
         self._vague_header = columns.vague_price
-        self._rate: Callable[[tuple[str, ...]], float] = cache(partial(money.usd_rate, usd_rates=usd_rates))
+        self._rate: Callable[[tuple[str, ...]], float] = cache(partial(numbers.usd_rate, usd_rates=usd_rates))
 
     def of(self, price: Price, currency: str | None, column: str) -> float:
         if not (price.signs or currency or self._header_currencies):

@@ -10,8 +10,8 @@ from functools import lru_cache
 from openpyxl import load_workbook
 from openpyxl.worksheet.worksheet import Worksheet
 
-from runfare.catalog.errors import InputError
 from runfare.collector.files.grid import Cell, Grid, IsKnown, Priced, find_header, grid_under_header
+from runfare.util.errors import InputError
 
 MAX_UNPACKED_BYTES = 256 * 2**20
 MAX_COLUMNS = 200

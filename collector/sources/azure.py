@@ -7,12 +7,13 @@ from urllib.parse import quote, urlsplit
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
-from runfare.catalog.offer import HOURS_PER_MONTH, Offer, Tier
+from runfare.catalog.offer import Offer, Tier
 from runfare.collector.documents import load_json
 from runfare.collector.machines import Cloud, Machine
 from runfare.collector.parsing import dig, number, records, row, text
 from runfare.collector.scope import in_regions
 from runfare.collector.source import Context, Route, Source, SourceError
+from runfare.util.units import HOURS_PER_MONTH
 
 HOST = "prices.azure.com"
 API = f"https://{HOST}/api/retail/prices"

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
-from runfare.collector.belief import regional_where_possible, with_known_regions
 from runfare.collector.documents import load_json
 from runfare.collector.parsing import dig, flag, number, optional_number, records, row, text, whole
 from runfare.collector.source import Context, Route, Source, SourceError
+from runfare.collector.validation import regional_where_possible, with_known_regions
 
 API_URL = "https://app.spheron.ai/api/gpu-offers"
 GROUPS_PER_PAGE = 100

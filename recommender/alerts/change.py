@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from runfare.recommender.alerts.alert import AlertRules
-from runfare.recommender.alerts.look import Look, offer_key
+from runfare.recommender.alerts.alert import AlertRules, Cause
+from runfare.recommender.alerts.observation import Look, Stock, offer_key
 from runfare.recommender.plan import Plan
 
 ROUNDING = 1e-9  # a move of exactly the threshold counts, however the floats round
@@ -40,3 +40,82 @@ def differs(before_usd: float, after_usd: float, *, by: float) -> bool:
 def same_setup(one: Plan, other: Plan) -> bool:
     """The same offer, used in the same way."""
     return (offer_key(one), one.nodes, one.precision) == (offer_key(other), other.nodes, other.precision)
+
+
+# "route": only what runfare can see of the stock changed, because another route serves the source. It is never told.
+Reason = Cause | Literal["route"]
+
+
+def own_reason(change: Change, look: Look, rules: AlertRules) -> Reason | None:
+    """What happened to the previous plan, if that explains the change. Otherwise a better offer arrived."""
+    previous, plan = change.previous, change.plan
+    if previous is None:
+        return None
+    kept = look.plan_for(previous.pick)
+    if kept and same_setup(previous, kept):
+        moved = _what_moved(previous, kept)
+        if change.kind == "cost":
+            return moved
+    elif lost := _why_lost(previous, look):
+        return lost
+    elif kept:
+        moved = "price"
+    else:
+        return "price" if _is_suspect(previous, look) else "stock"
+    margin = rules.margin if change.kind == "winner" else 0.0
+    wins_at_the_old_cost = plan and plan.total_usd < previous.total_usd * (1 - margin + ROUNDING)
+    return None if wins_at_the_old_cost else moved
+
+
+def arrival_reason(plan: Plan, look: Look, were_stale: frozenset[str]) -> Reason:
+    """Why an offer wins that did not at the last look."""
+    if plan.source in were_stale:
+        return "stale"
+    before = look.listings.before(plan)
+    if plan.source in look.switched_sources and not (before and before.listed):
+        return "stale"
+    if before is None or _rentable(before, look):
+        return "price"
+    stock_unseen = before.listed and None in (before.available, plan.available)
+    return "route" if stock_unseen and plan.source in look.rerouted_sources else "stock"
+
+
+def why_nothing_fits(look: Look) -> Cause:
+    """For a workload that has never had a plan."""
+    obstacles = {rejected.obstacle for rejected in look.ranking.rejected}
+    return "stock" if "stock" in obstacles else "stale" if "stale" in obstacles else "config"
+
+
+def misses_deadline(plan: Plan, look: Look) -> bool:
+    allowed = look.workload.hours_allowed(look.at)
+    return allowed is not None and plan.hours > allowed
+
+
+def _why_lost(plan: Plan, look: Look) -> Reason | None:
+    if plan.source in look.stale_sources:
+        return "stale"
+    if misses_deadline(plan, look):
+        return "config"
+    stock = look.listings.now(plan)
+    if _rentable(stock, look):
+        return None
+    if not stock.listed and plan.source in look.switched_sources:  # the route that priced it has stopped answering
+        return "stale"
+    return "route" if stock.available is None and plan.source in look.rerouted_sources else "stock"
+
+
+def _what_moved(previous: Plan, kept: Plan) -> Cause:
+    """At the same prices, a cost moves only with the settings or the estimate."""
+    same_prices = (previous.usd_per_gpu_hour, previous.disk_usd) == (kept.usd_per_gpu_hour, kept.disk_usd)
+    return "config" if same_prices else "price"
+
+
+def _is_suspect(plan: Plan, look: Look) -> bool:
+    return any(
+        (rejected.provider, rejected.gpu, rejected.tier) == plan.pick and rejected.obstacle == "suspect"
+        for rejected in look.ranking.rejected
+    )
+
+
+def _rentable(stock: Stock, look: Look) -> bool:
+    return stock.available is True or (stock.available is None and look.workload.stock != "confirmed")

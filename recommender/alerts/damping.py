@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.alerts.change import Change, differs
-from runfare.recommender.alerts.look import Look
+from runfare.recommender.alerts.observation import Look
 from runfare.recommender.plan import Plan
 
 HALF_LIFE = timedelta(hours=72)

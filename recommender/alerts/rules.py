@@ -4,18 +4,48 @@ Two plans are followed. `announced` is what people were last told. `leader` is w
 damping: its changes are what heats the damper, and their causes are read while the evidence is fresh.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runfare.catalog.collection import SourceState
 from runfare.recommender.alerts.alert import Alert, AlertRules, Cause, Kind
-from runfare.recommender.alerts.budget import BudgetMemory, check_budget
-from runfare.recommender.alerts.cause import Reason, arrival_reason, misses_deadline, own_reason, why_nothing_fits
-from runfare.recommender.alerts.change import Change, find_change, same_setup
+from runfare.recommender.alerts.change import (
+    Change,
+    Reason,
+    arrival_reason,
+    differs,
+    find_change,
+    misses_deadline,
+    own_reason,
+    same_setup,
+    why_nothing_fits,
+)
 from runfare.recommender.alerts.damping import Damper
-from runfare.recommender.alerts.look import Look
+from runfare.recommender.alerts.observation import Look
 from runfare.recommender.plan import Plan
+
+
+class BudgetMemory(Struct, frozen=True):
+    budget_usd: float | None = None
+    over: bool = False  # as last announced
+    told_at: datetime | None = None
+
+
+def check_budget(
+    memory: BudgetMemory, budget_usd: float | None, best: Plan, now: datetime, rules: AlertRules
+) -> tuple[BudgetMemory, bool]:
+    """The new memory, and whether there is a crossing to tell."""
+    if budget_usd is None:
+        return BudgetMemory(), False
+    told_at = memory.told_at if budget_usd == memory.budget_usd else None
+    over, invoice_usd = best.over_budget, best.invoice_usd
+    # An invoice that hovers at the budget would otherwise cross it at every cycle.
+    hovering = told_at and now - told_at < rules.quiet_spell and not differs(budget_usd, invoice_usd, by=rules.margin)
+    if over == memory.over or (over and hovering and rules.damping):
+        return BudgetMemory(budget_usd, memory.over, told_at), False
+    return BudgetMemory(budget_usd, over, now), True
 
 
 class Memory(Struct, frozen=True, kw_only=True):
@@ -147,3 +177,34 @@ def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Pl
         past_deadline=has_date and previous is not None and misses_deadline(previous, look),
         detail=None if plan else " ".join(look.ranking.relax[:2]) or None,
     )
+
+
+class SourceMemory(Struct, frozen=True):
+    down: bool = False  # as last announced
+    first_failure: datetime | None = None  # of a source that has never answered
+    route: str | None = None
+
+
+def judge_source(
+    memory: SourceMemory, state: SourceState, max_age: timedelta, now: datetime
+) -> tuple[SourceMemory, list[Alert]]:
+    """A source that nobody has asked (offline, or the machine slept) is neither down nor back."""
+    first_failure = None if state.last_ok else memory.first_failure or state.last_attempt
+    silent_since = state.last_ok or first_failure
+    if silent_since is None:
+        return memory, []
+    too_long = now - silent_since > max_age
+    asked_in_vain = state.failures or state.is_outdated(max_age)
+    down = (memory.down or too_long) if asked_in_vain else (memory.down and too_long)
+    alert = Alert(
+        at=now,
+        workload=None,
+        kind="source",
+        cause="stale",
+        plan=None,
+        previous=None,
+        source=state.name,
+        recovered=not down,
+        detail=state.error if down else None,
+    )
+    return SourceMemory(down, first_failure, state.route), [alert] if down != memory.down else []

@@ -1,10 +1,8 @@
 """Relative speeds for jobs that are not language models."""
 
-from runfare.catalog.fitted import Constants, WorkloadClass, fitted_constants, workload_classes
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.tables import built_in_gpus
-from runfare.recommender.performance.hardware import matmul_flops
-from runfare.recommender.performance.links import links_of
+from runfare.catalog.tables import Constants, WorkloadClass, built_in_gpus, fitted_constants, workload_classes
+from runfare.recommender.performance.hardware import links_of, matmul_flops
 
 REFERENCE_GPU = "A100-SXM-80GB"
 

@@ -7,7 +7,7 @@ from typing import Literal, cast, get_args
 
 from msgspec import Struct
 
-from runfare.catalog.fitted import Constants
+from runfare.catalog.tables import Constants
 
 FrameworkClass = Literal["eager", "typical", "fused", "tuned"]
 DEFAULT_CLASS: FrameworkClass = "typical"

@@ -3,9 +3,10 @@
 import math
 from functools import lru_cache
 
-from runfare.catalog.fitted import Constants
+from msgspec import Struct
+
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.tables import built_in_gpus
+from runfare.catalog.tables import Constants, built_in_gpus
 
 _SAME_SILICON = {"Turing": "Volta"}  # made on one process, so a FLOP costs them the same energy
 
@@ -62,3 +63,62 @@ def _silicon(gpu: Gpu) -> tuple[str, bool]:
     """The generation, and whether this is its compute die or its graphics die, which has far more FP32 units."""
     compute_die = gpu.half_tflops > 6 * (gpu.fp32_tflops or math.inf)
     return _SAME_SILICON.get(gpu.architecture, gpu.architecture), compute_die
+
+
+# The share of a link's rated speed that a collective reaches.
+FABRIC_SHARE = 0.75  # NVLink and Infinity Fabric
+PCIE_SHARE = 0.4  # GPUs share PCIe switches and the link between CPU sockets
+HOST_STAGED_SHARE = 0.2  # GeForce cards have no peer-to-peer transfers, so each byte goes through host memory
+COPY_SHARE = 0.8  # a plain transfer, to the host or over the network
+
+# A machine with a fabric has a network card for each GPU, as fast as its PCIe generation feeds. Others have one.
+FABRIC_NIC_GBS = {3: 12.5, 4: 25.0}
+NEWEST_NIC_GBS = 50.0
+SHARED_NIC_GBS = 12.5
+RACK_GPUS = 72  # joined by NVLink in a GB200 or GB300 rack
+MESH_GPUS = 8  # AMD wires each pair directly, so a smaller group uses only some of the links
+
+PCIE_LANE_GBS = {3: 1.0, 4: 2.0}
+NEWEST_PCIE_LANE_GBS = 4.0
+HOST_MEMORY_GBS = 80.0  # shared by the GPUs of one machine
+STRAGGLING_PER_DOUBLING = 0.015  # MosaicML's published runs lose about this much each time that the nodes double
+
+
+class Links(Struct, frozen=True, gc=False):
+    """Bytes a second for one GPU."""
+
+    local: float  # within one machine
+    ring: float  # a collective over all GPUs, which is as fast as its slowest hop
+    remote: float  # to a GPU in another machine
+    host: float
+    straggling: float  # time added by waiting for the slowest machine
+
+
+def has_fabric(gpu: Gpu) -> bool:
+    """A user's GPU may give a link's speed without its name; no PCIe slot is this fast."""
+    return not gpu.link.casefold().startswith("pci") or gpu.link_gbs_per_direction > 130
+
+
+@lru_cache(maxsize=4096)
+def links_of(gpu: Gpu, gpus_per_node: int, nodes: int) -> Links:
+    local = _local_gbs(gpu, gpus_per_node)
+    machines = math.ceil(gpus_per_node * nodes / RACK_GPUS) if _in_rack(gpu) else nodes
+    nic = FABRIC_NIC_GBS.get(gpu.pcie_gen or 0, NEWEST_NIC_GBS) if has_fabric(gpu) else SHARED_NIC_GBS / gpus_per_node
+    network = nic * COPY_SHARE
+    ring = local if machines == 1 else min(local, network * (RACK_GPUS if _in_rack(gpu) else gpus_per_node))
+    slot = PCIE_LANE_GBS.get(gpu.pcie_gen or 4, NEWEST_PCIE_LANE_GBS) * (gpu.pcie_lanes or 16)
+    host = gpu.link_gbs_per_direction / 2 if gpu.needs_arm_host else min(slot, HOST_MEMORY_GBS / gpus_per_node)
+    remote = local if _in_rack(gpu) else min(local, network)
+    straggling = STRAGGLING_PER_DOUBLING * math.log2(machines)
+    return Links(local * 1e9, ring * 1e9, remote * 1e9, host * COPY_SHARE * 1e9, straggling)
+
+
+def _local_gbs(gpu: Gpu, gpus_per_node: int) -> float:
+    if not has_fabric(gpu):
+        return gpu.link_gbs_per_direction * (HOST_STAGED_SHARE if gpu.segment == "consumer" else PCIE_SHARE)
+    wired = (gpus_per_node - 1) / (MESH_GPUS - 1) if gpu.needs_rocm and 1 < gpus_per_node < MESH_GPUS else 1
+    return gpu.link_gbs_per_direction * FABRIC_SHARE * wired
+
+
+def _in_rack(gpu: Gpu) -> bool:
+    return gpu.gpu.startswith(("GB200", "GB300"))

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from runfare.catalog.fitted import Constants
+from runfare.catalog.tables import Constants
 from runfare.recommender.job import Job
 from runfare.recommender.performance.frameworks import Software, software_of
 from runfare.recommender.performance.setup import RECOMPUTED, Layout, Recompute

@@ -2,9 +2,8 @@
 
 import math
 
-from runfare.catalog.fitted import fitted_constants, workload_classes
-from runfare.recommender.performance.scenario import Scenario
-from runfare.recommender.performance.speed import StepTime, peak_speed
+from runfare.catalog.tables import fitted_constants, workload_classes
+from runfare.recommender.performance.speed import Scenario, StepTime, peak_speed
 
 
 def speed_range(scenario: Scenario, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[float, float]:

@@ -1,10 +1,9 @@
 """Batched decoding, from memory bandwidth and the KV cache. No measurement backs this model."""
 
-from runfare.catalog.fitted import fitted_constants
 from runfare.catalog.gpu import Gpu, Precision
+from runfare.catalog.tables import fitted_constants
 from runfare.recommender.job import Fit, Job, Launch, TooBig
-from runfare.recommender.performance.hardware import fp8_speedup, matmul_flops
-from runfare.recommender.performance.links import has_fabric, links_of
+from runfare.recommender.performance.hardware import fp8_speedup, has_fabric, links_of, matmul_flops
 from runfare.recommender.performance.memory import GB, with_headroom
 from runfare.recommender.performance.work import HALF, work_of
 

@@ -9,12 +9,115 @@ import math
 from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu, Precision
+from runfare.catalog.tables import Constants
 from runfare.recommender.job import Job
-from runfare.recommender.performance.communication import waiting_seconds
-from runfare.recommender.performance.hardware import fp8_speedup, outruns_portable_kernels
-from runfare.recommender.performance.scenario import Scenario
-from runfare.recommender.performance.setup import RECOMPUTED, Layout, Setup
-from runfare.recommender.performance.work import HALF
+from runfare.recommender.performance.frameworks import Software, software_of
+from runfare.recommender.performance.hardware import (
+    Links,
+    fp8_speedup,
+    links_of,
+    matmul_flops,
+    outruns_portable_kernels,
+    streaming_bandwidth,
+)
+from runfare.recommender.performance.setup import RECOMPUTED, Cluster, Layout, Setup
+from runfare.recommender.performance.work import HALF, WITHOUT_MASTER_WEIGHTS, Work, work_of
+
+
+class Scenario(Struct, frozen=True, gc=False):
+    job: Job
+    cluster: Cluster
+    gpus: int
+    constants: Constants
+    work: Work
+    software: Software
+    links: Links
+    flops: float  # sustained by one GPU in 16-bit matrix multiplications
+    bandwidth: float  # bytes a second through its other kernels
+
+
+def scenario_of(job: Job, cluster: Cluster, constants: Constants) -> Scenario:
+    return Scenario(
+        job,
+        cluster,
+        cluster.size,
+        constants,
+        work_of(job),
+        software_of(job.framework, constants),
+        links_of(cluster.gpu, cluster.gpus_per_node, cluster.nodes),
+        matmul_flops(cluster.gpu, constants),
+        streaming_bandwidth(cluster.gpu, constants),
+    )
+
+
+IN_LAYER_EXPOSED = 0.5  # the next matmul needs the result, so at best half of an exchange within a layer is hidden
+PIPELINE_STAGE_CHUNKS = 3  # interleaving, which divides the pipeline's idle time
+
+
+def waiting_seconds(scenario: Scenario, setup: Setup, computing: float) -> float:
+    """`computing` is the time of one micro-batch, behind which some of the exchanges hide."""
+    layout, repeats = setup.layout, setup.accumulation
+    if scenario.gpus == 1 and not layout.stream_weights:
+        return 0.0
+    each, last, after = _data_parallel_seconds(scenario, setup)
+    exposed = scenario.software.exposed
+    waiting = (repeats - 1) * _unhidden(each, computing, exposed) + _unhidden(each + last, computing, exposed)
+    waiting += after
+    if layout.replica_gpus > 1 or layout.expert > 1:
+        waiting += repeats * (_model_parallel_seconds(scenario, setup) + _context_parallel_seconds(scenario, setup))
+        waiting += computing * (layout.pipeline - 1) / PIPELINE_STAGE_CHUNKS
+    return waiting + (waiting + repeats * computing) * scenario.links.straggling
+
+
+def _unhidden(sending: float, computing: float, exposed: float) -> float:
+    return sending - (1 - exposed) * min(sending, computing)
+
+
+def _data_parallel_seconds(scenario: Scenario, setup: Setup) -> tuple[float, float, float]:
+    """Sending during every micro-batch, during the last one alone, and after the optimizer, when nothing hides it."""
+    work, layout, links = scenario.work, setup.layout, scenario.links
+    held = work.held_share(layout.expert) / layout.slices
+    group = scenario.gpus / layout.copies
+    link = links.local if group <= scenario.cluster.gpus_per_node else links.ring
+    per_byte = held * (1 - layout.slices / group) / link
+    gradients = work.gradient_bytes * per_byte
+    each = last = after = 0.0
+    if layout.sharding == "fsdp":  # the weights are gathered for the forward pass and again for the backward pass
+        each = 2 * work.weight_bytes * per_byte + gradients
+    elif layout.sharding == "ddp":  # an all-reduce sends everything twice, in 32 bits if the master weights are
+        last = 2 * gradients * (1 if scenario.job.optimizer in WITHOUT_MASTER_WEIGHTS else 2)
+    else:  # the gradients are scattered, and the updated weights gathered; tuned stacks do that in the next step
+        each, last = (gradients, 0.0) if layout.sharding == "zero2" else (0.0, gradients)
+        last, after = (last + gradients, 0.0) if scenario.software.kind == "tuned" else (last, gradients)
+    last += 2 * work.gradient_bytes / group * (1 - 1 / layout.copies) / links.remote  # the copies add up their shards
+    if layout.stream_weights:
+        each += 2 * work.weight_bytes * (1 / group if layout.sharding == "fsdp" else held) / links.host
+    return each, last, after
+
+
+def _model_parallel_seconds(scenario: Scenario, setup: Setup) -> float:
+    """For one micro-batch. A layer exchanges activations twice in each pass."""
+    model, layout, links = scenario.job.model, setup.layout, scenario.links
+    tokens = scenario.job.seq_len * setup.micro_batch / layout.context
+    exchanges = model.layers / layout.pipeline * 2 * (2 + RECOMPUTED[setup.recompute])
+    activations = exchanges * tokens * model.hidden * HALF
+    per_node = scenario.cluster.gpus_per_node
+    tensor_link = links.local if layout.tensor <= per_node else links.ring
+    reducing = 2 * activations * (1 - 1 / layout.tensor) / tensor_link * IN_LAYER_EXPOSED
+    routed = activations / layout.tensor * model.active_experts * (1 - 1 / layout.expert)
+    leaving = max(1 - per_node / layout.expert, 0)
+    return reducing + routed * max((1 - leaving) / links.local, leaving / links.remote * IN_LAYER_EXPOSED)
+
+
+def _context_parallel_seconds(scenario: Scenario, setup: Setup) -> float:
+    """For one micro-batch. The other GPUs' keys and values arrive in each pass, and then their gradients."""
+    model, layout, links = scenario.job.model, setup.layout, scenario.links
+    others = scenario.job.seq_len * setup.micro_batch * (1 - 1 / layout.context)
+    per_token = 2 * max(model.kv_heads / layout.tensor, 1) * model.head_dim * HALF
+    exchanges = model.layers / layout.pipeline * (3 + RECOMPUTED[setup.recompute])
+    link = links.local if layout.tensor * layout.context <= scenario.cluster.gpus_per_node else links.ring
+    return exchanges * others * per_token / link * IN_LAYER_EXPOSED
+
 
 # Assumptions, not fitted.
 HOST_UPDATES_PER_S = 4e9  # parameters that one machine's CPUs update when the optimizer is offloaded

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from runfare.app import CONFIG_NAME, App, utc_now
-from runfare.catalog.errors import InputError
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
+from runfare.util.errors import InputError
 
 if TYPE_CHECKING:
-    from runfare.report.answer import Answer
+    from runfare.report.result import Answer
     from runfare.storage.database import Database
 
 
@@ -75,8 +75,8 @@ def _write_and_send(app: App) -> "tuple[Path, Answer, list[str]]":
 
 
 def _write(app: App, db: "Database | None") -> "tuple[Path, Answer]":
-    from runfare.advise import advise_stored
     from runfare.report.site import write_site
+    from runfare.services.recommend import advise_stored
 
     answer = advise_stored(app.settings, db, list(app.settings.workloads.values()), utc_now())
     return write_site(app.site_dir, app.settings, answer, db), answer

@@ -6,16 +6,16 @@ from typing import get_args
 import click
 
 from runfare.app import App
-from runfare.catalog import figures
-from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Precision
 from runfare.catalog.labels import GpuCatalog
-from runfare.catalog.units import parse_count
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
-from runfare.questions import COLUMNS, question_of, searching_question
 from runfare.recommender.job import Method, Optimizer
 from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
+from runfare.services.estimate import COLUMNS, question_of, searching_question
+from runfare.util import formatting
+from runfare.util.errors import InputError
+from runfare.util.units import parse_count
 
 EXAMPLES = """\b
 Examples:
@@ -94,7 +94,7 @@ def _estimate_one(given: dict[str, str], gpus: GpuCatalog, tokens: float | None,
 
 
 def _estimate_file(path: Path, given: dict[str, str], gpus: GpuCatalog, tokens: float | None, as_json: bool) -> None:
-    from runfare.collector.files.table import read_records
+    from runfare.collector.files.formats import read_records
 
     rows = read_records(path, COLUMNS)
     if rows and "gpu" not in rows[0] | given:
@@ -120,8 +120,8 @@ def _print_rows(results: list[Report | str]) -> None:
             terminal.warn(f"row {number}: {result}")
             rows.append((str(number), "no estimate", "", "", "", "", ""))
             continue
-        speed = figures.count(result.tokens_per_s_per_gpu)
-        span = f"{figures.count(result.low)}–{figures.count(result.high)}"
+        speed = formatting.count(result.tokens_per_s_per_gpu)
+        span = f"{formatting.count(result.low)}–{formatting.count(result.high)}"
         hardware = f"{result.gpu_count} × {result.gpu}"
         memory = f"{result.memory_gb:,.1f}"
         rows.append((str(number), result.model, hardware, speed, span, memory, "yes" if result.fits else "no"))

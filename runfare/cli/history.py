@@ -7,14 +7,13 @@ from statistics import fmean
 import click
 
 from runfare.app import App
-from runfare.catalog.figures import percent, usd
 from runfare.catalog.offer import TIERS
 from runfare.cli import terminal
-from runfare.cli.filters import provider_option, tier_option
-from runfare.cli.options import json_option, pass_app
+from runfare.cli.options import json_option, pass_app, provider_option, tier_option
 from runfare.report.line_chart import Series, line_chart, sparkline
 from runfare.storage.store import open_snapshot
 from runfare.storage.trends import DailyPrice, daily_prices
+from runfare.util.formatting import percent, usd
 
 _TREND_WIDTH = 10
 _COLUMNS = ("Provider", "Tier", "Last low", "Low", "Mean", "High", "In stock", "Trend")

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from runfare.app import App, utc_now
 from runfare.catalog.collection import Rejection
-from runfare.catalog.errors import InputError
-from runfare.catalog.text import printable
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
+from runfare.util.errors import InputError
+from runfare.util.text import printable
 
 if TYPE_CHECKING:
     from runfare.storage.database import Database
@@ -66,7 +66,7 @@ def command(app: App, path: Path | None, name: str | None, remove: str | None, a
 
 
 def _import_export(app: App, folder: Path) -> list["Imported"]:
-    from runfare.storage.rebuild import export_files, import_export
+    from runfare.storage.imports import export_files, import_export
 
     export_files(folder)  # a wrong folder must not create a store
     with _changing(app) as db:
@@ -74,7 +74,7 @@ def _import_export(app: App, folder: Path) -> list["Imported"]:
 
 
 def _import_file(app: App, path: Path, name: str | None) -> tuple[list["Imported"], list[Rejection], list[str]]:
-    from runfare.collector.files.history import read_price_history
+    from runfare.collector.files.prices import read_price_history
     from runfare.collector.registry import BUILT_IN
     from runfare.storage.imports import import_snapshots
     from runfare.storage.sources import import_name
@@ -110,7 +110,7 @@ def _remove(app: App, source: str, as_json: bool) -> None:
 
 @contextmanager
 def _changing(app: App) -> Iterator["Database"]:
-    from runfare.storage.gpus import record_gpus
+    from runfare.storage.prices import record_gpus
     from runfare.storage.store import open_store
 
     gpus = app.settings.gpus.by_id.values()

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from runfare.app import CONFIG_NAME, App
-from runfare.catalog.errors import InputError
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.config.load import STARTER
+from runfare.util.errors import InputError
 
 
 @click.command("init")

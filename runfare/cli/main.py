@@ -9,10 +9,10 @@ from importlib import import_module
 
 import click
 
-from runfare.catalog.errors import InputError, in_words
-from runfare.catalog.text import did_you_mean
 from runfare.cli.options import Invocation, global_options
 from runfare.cli.terminal import fail
+from runfare.util.errors import InputError, in_words
+from runfare.util.text import did_you_mean
 
 # Each module holds a `command` and is imported only when asked for, so that no command waits for another's libraries.
 COMMANDS = {

@@ -3,10 +3,10 @@
 import click
 
 from runfare.app import App, utc_now
-from runfare.catalog.errors import InputError, RunfareError
-from runfare.catalog.text import did_you_mean
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
+from runfare.util.errors import InputError, RunfareError
+from runfare.util.text import did_you_mean
 
 
 @click.command("notify-test")

@@ -1,6 +1,6 @@
 """Options that every command takes, before or after its name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,10 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from runfare.app import App
+from runfare.catalog.offer import TIERS
 from runfare.cli import terminal
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 if TYPE_CHECKING:
     from runfare.config.settings import Settings
+
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
 
@@ -64,3 +68,117 @@ def pass_app(function: Callable[..., None]) -> Callable[..., None]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+Splitter = Callable[[click.Context, click.Parameter, tuple[str, ...]], tuple[str, ...]]
+
+_COUNT = click.IntRange(1)
+
+
+def split_commas(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(part.strip() for each in given for part in each.split(",") if part.strip())
+
+
+def _tiers(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    tiers = tuple(map(str.lower, split_commas(ctx, option, given)))
+    for tier in tiers:
+        if tier not in TIERS:
+            raise InputError(f"--tier: {tier!r} is not one of {', '.join(TIERS)}{did_you_mean(tier, TIERS)}")
+    return tiers
+
+
+def split_counts(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(_COUNT(each, option, ctx) for each in split_commas(ctx, option, given))
+
+
+def list_option(
+    name: str, metavar: str, text: str, callback: Splitter = split_commas
+) -> Callable[[Callback], Callback]:
+    """The plural is the spelling of a workload's key, so both work."""
+    return click.option(
+        f"--{name}", f"--{name}s", f"{name}s", metavar=metavar, multiple=True, callback=callback, help=text
+    )
+
+
+provider_option = list_option("provider", "NAME", "Only these providers.")
+tier_option = list_option("tier", "TIER", f"Only these of {', '.join(TIERS)}.", _tiers)
+
+
+_SINGLE = {
+    "model": ("NAME", "A catalog name, a config.json, or a size: 1.5B."),
+    "method": ("NAME", "full (default), lora or qlora."),
+    "tokens": ("COUNT", "Tokens in one epoch: 500M."),
+    "epochs": ("N", "Passes over the tokens. Default 1."),
+    "seq_len": ("N", "Tokens in a sequence. Default 2048."),
+    "framework": ("NAME", "The trainer: torchtune, unsloth, ..."),
+    "optimizer": ("NAME", "adamw (default), adamw-bf16, adamw-8bit, adafactor or sgd."),
+    "lora_rank": ("N", "Default 16."),
+    "kind": ("NAME", "training (default) or inference."),
+    "class": ("NAME", "The kind of a job that is not a language model."),
+    "memory_gb": ("GB", "Memory that each GPU must have."),
+    "stock": ("RULE", "not-sold-out (default) or confirmed."),
+    "deadline": ("WHEN", "A duration or a date: 2d, 2027-03-31."),
+    "budget_usd": ("USD", "Marks plans whose invoice is higher."),
+    "wait_usd_per_day": ("USD", "What a day's delay costs. Default 0."),
+    "startup": ("TIME", "Billed before training. Default 10m."),
+    "disk_gb": ("GB", "Disk to rent. Default 0."),
+    "runs_per_month": ("N", "For the cost per month."),
+    "interruptions_per_day": ("N", "Of a spot instance. Default 1."),
+    "checkpoint_every": ("TIME", "On spot. Default 30m."),
+    "utilisation": ("SHARE", "Time that an inference server is busy."),
+    "own": ("K=V,...", "A machine to compare with: gpu=RTX-4090,price_usd=2500."),
+}
+_REPEATED = {
+    "gpu_count": ("N,...", "GPUs in total. Default: every size on offer."),
+    "tiers": ("TIER,...", "Default on-demand,community; also spot, reserved."),
+    "providers": ("NAME,...", "Only these providers."),
+    "exclude_providers": ("NAME,...", "Not these providers."),
+    "gpus": ("GPU,...", "Only these GPUs."),
+    "regions": ("NAME,...", "Only these regions: us, eu-west-1."),
+    "measured": ("K=V,...", "A run of yours: gpu=H100-SXM,tokens_per_s=9000."),
+}
+_SWITCHES = {
+    "fp8": "Also consider FP8 where the GPU has it.",
+    "measured_only": "Rank only what is measured.",
+    "spread_commitment": "Share a commitment among the month's runs.",
+}
+
+
+def workload_flags(function: Callback) -> Callback:
+    options = [click.option(_flag(key), key, metavar=name, help=text) for key, (name, text) in _SINGLE.items()]
+    options += [
+        click.option(*_in_either_number(key), key, metavar=name, help=text, multiple=True)
+        for key, (name, text) in _REPEATED.items()
+    ]
+    options += [
+        click.option(f"{_flag(key)}/{_flag(f'no_{key}')}", key, default=None, help=text)
+        for key, text in _SWITCHES.items()
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def workload_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as a workload's table would hold them."""
+    keys = {key: value for key, value in flags.items() if value is not None and value != ()}
+    for key in keys.keys() & _REPEATED.keys():
+        keys[key] = [_pairs(key, each) for each in keys[key]] if key == "measured" else ",".join(keys[key])
+    if "own" in keys:
+        keys["own"] = _pairs("own", keys["own"])
+    return keys
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _in_either_number(key: str) -> list[str]:
+    return [_flag(key), _flag(key[:-1])] if key.endswith("s") else [_flag(key)]
+
+
+def _pairs(key: str, text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise InputError(f"{_flag(key)}: expected key=value pairs between commas, not {text!r}")
+    return {name.strip(): value for name, _, value in pairs}

@@ -5,14 +5,14 @@ from pathlib import Path
 import click
 
 from runfare.app import App
-from runfare.catalog import figures
 from runfare.catalog.collection import Listing
-from runfare.catalog.errors import InputError
 from runfare.catalog.offer import Offer
-from runfare.catalog.text import did_you_mean
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.collector.registry import BUILT_IN
+from runfare.util import formatting
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 _HEADERS = ("GPU", "GPUs", "Tier", "Region", "$/GPU-h", "Stock", "SKU")
 
@@ -36,7 +36,7 @@ def command(app: App, source: str, file: Path, as_json: bool) -> None:
     """
     listing = _read(app, source, file)
     if as_json:
-        from runfare.report.json_answer import offer_json
+        from runfare.report.json import offer_json
 
         terminal.print_json({"offers": list(map(offer_json, listing.offers)), "rejected": listing.rejected})
     else:
@@ -91,7 +91,7 @@ def _cells(offer: Offer) -> tuple[str, ...]:
         str(offer.gpu_count),
         offer.tier,
         offer.region or "",
-        ("! " if offer.suspect else "") + figures.usd(offer.usd_per_gpu_hour),
-        figures.stock(offer.available),
+        ("! " if offer.suspect else "") + formatting.usd(offer.usd_per_gpu_hour),
+        formatting.stock(offer.available),
         offer.sku,
     )

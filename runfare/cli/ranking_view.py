@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from runfare.catalog.collection import Rejection
-from runfare.catalog.figures import duration, usd
 from runfare.cli import terminal
 from runfare.recommender.plan import Obstacle, Plan, Rejected
 from runfare.report import wording
-from runfare.report.answer import Advice, Answer
+from runfare.report.result import Advice, Answer
+from runfare.util.formatting import duration, usd
 
 _COLUMNS = 80
 _GAP = 2

@@ -5,15 +5,14 @@ from typing import Any
 
 import click
 
-from runfare.advise import advise_from
 from runfare.app import App, utc_now
-from runfare.catalog.units import parse_moment
 from runfare.cli import terminal
-from runfare.cli.options import json_option, pass_app
+from runfare.cli.options import json_option, pass_app, workload_flags, workload_keys
 from runfare.cli.ranking_view import print_answer, warn_of_rejections
-from runfare.cli.workload_flags import workload_flags, workload_keys
-from runfare.config.selection import select_workloads
-from runfare.report.json_answer import answer_json
+from runfare.config.workloads import select_workloads
+from runfare.report.json import answer_json
+from runfare.services.recommend import advise_from
+from runfare.util.units import parse_moment
 
 _TOP_IN_A_TABLE = 8
 

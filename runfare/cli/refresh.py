@@ -9,14 +9,14 @@ import click
 
 from runfare.app import App
 from runfare.catalog.collection import Collection
-from runfare.catalog.errors import RunfareError
-from runfare.catalog.figures import counted
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.cli.ranking_view import print_answer, warn_of_rejections
-from runfare.cycle import CycleResult, OnCollected, run_cycle
-from runfare.report.alert_wording import alert_title
-from runfare.report.json_answer import answer_json
+from runfare.report.alerts import alert_title
+from runfare.report.json import answer_json
+from runfare.services.refresh import CycleResult, OnCollected, run_cycle
+from runfare.util.errors import RunfareError
+from runfare.util.formatting import counted
 
 _TOP_IN_A_TABLE = 5
 

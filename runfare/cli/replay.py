@@ -39,11 +39,11 @@ def command(app: App, file: Path, names: tuple[str, ...], as_json: bool, **flags
       runfare replay history.csv llama-70b-lora --margin 10% --patience 0.3
       runfare replay history.parquet --no-damping --json
     """
-    from runfare.advise import market_of, source_name
     from runfare.cli.ranking_view import warn_of_rejections
-    from runfare.collector.files.history import read_price_history
-    from runfare.config.selection import select_workloads
+    from runfare.collector.files.prices import read_price_history
+    from runfare.config.workloads import select_workloads
     from runfare.recommender.alerts.replay import replay
+    from runfare.services.recommend import market_of, source_name
 
     settings = app.settings
     rules = _with_flags(settings.alerts, flags)
@@ -76,7 +76,7 @@ def _with_flags(rules: "AlertRules", flags: dict[str, object]) -> "AlertRules":
 
 
 def _print_replay(result: "Replay") -> None:
-    from runfare.catalog.figures import percent, usd
+    from runfare.util.formatting import percent, usd
 
     counts = (
         f"alerts {len(result.alerts):,}, changes of winner {result.winner_changes:,}, snapshots {result.snapshots:,}"

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import click
 
 from runfare.app import App
-from runfare.catalog.errors import InputError
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
+from runfare.util.errors import InputError
 
 if TYPE_CHECKING:
     from runfare.storage.database import Database
@@ -42,7 +42,7 @@ def command(app: App, query: str | None, query_file: str | None, form: str | Non
       runfare sql --file cheapest.sql --json
     """
     from runfare.catalog.tables import built_in_gpus
-    from runfare.storage.gpus import record_gpus
+    from runfare.storage.prices import record_gpus
     from runfare.storage.sources import holds_prices
     from runfare.storage.store import open_empty, open_snapshot
 
@@ -67,7 +67,7 @@ def _query_text(query: str | None, query_file: str | None) -> str:
         raise click.NoSuchOption(query)
     if query is not None and query != "-" and not _names_a_file(query):
         return os.fsencode(query).decode(errors="replace")
-    from runfare.collector.files.decoding import decode_text
+    from runfare.util.encoding import decode_text
 
     name = query or query_file or "-"
     if name == "-":
@@ -100,8 +100,8 @@ def _print_table(db: "Database", text: str) -> None:
 
 
 def _print_csv(db: "Database", text: str) -> None:
-    from runfare.collector.files.writing import csv_text
     from runfare.storage.query import query_text
+    from runfare.util.csv import csv_text
 
     result = query_text(db, text)
     header = csv_text(result.columns, [])

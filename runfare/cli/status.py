@@ -11,7 +11,7 @@ from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 
 if TYPE_CHECKING:
-    from runfare.health import Health
+    from runfare.services.health import Health
 
 
 @click.command("status")
@@ -28,7 +28,7 @@ def command(app: App, as_json: bool) -> None:
       runfare status
       runfare status --json | jq .problems
     """
-    from runfare.health import check_health
+    from runfare.services.health import check_health
 
     health = check_health(app, utc_now())
     if as_json:
@@ -71,6 +71,6 @@ def _print_store_and_outbox(health: "Health") -> None:
 
 
 def _ago(moment: datetime | None, now: datetime) -> str:
-    from runfare.health import age
+    from runfare.services.health import age
 
     return f"{age(moment, now)} ago" if moment else "never"

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 import click
 import msgspec
 
-from runfare.catalog.text import printable, redact
+from runfare.util.text import printable, redact
 
 _secrets: set[str] = set()
 

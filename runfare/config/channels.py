@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
-from runfare.catalog.errors import InputError
-from runfare.catalog.text import did_you_mean
 from runfare.config import values
 from runfare.config.section import Keys, at, canonical, read_section, table
 from runfare.config.settings import Channel
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 _KINDS = ("slack", "email", "webhook")
 _USUAL_PORTS = {"starttls": 587, "tls": 465, "none": 25}

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.tables import built_in_gpus
 from runfare.config import values
 from runfare.config.section import Keys, at, read_section
+from runfare.util.errors import InputError
 
 _TEXT_KEYS = ("vendor", "architecture", "segment", "link")
 _WHOLE_KEYS = ("pcie_gen", "pcie_lanes")

@@ -8,9 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 from zoneinfo import ZoneInfo
 
-from runfare.catalog.errors import InputError
-from runfare.collector.files.decoding import decode_text
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
 from runfare.config import channels, values
 from runfare.config.gpus import read_gpus
 from runfare.config.section import Keys, at, read_section, table
@@ -18,6 +16,8 @@ from runfare.config.settings import Channel, DigestSchedule, Settings
 from runfare.config.sources import read_sources
 from runfare.config.workloads import WorkloadReader
 from runfare.recommender.alerts.alert import AlertRules
+from runfare.util.encoding import decode_text
+from runfare.util.errors import InputError
 
 STARTER = Path(__file__).with_name("starter.toml")
 _EXAMPLES = Path(__file__).with_name("examples.toml")

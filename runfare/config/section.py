@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from runfare.catalog.errors import InputError
-from runfare.catalog.text import did_you_mean
 from runfare.config.values import Reader, letters
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 Keys = Mapping[str, Reader[Any]]
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from runfare.catalog.collection import SourceState
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
 from runfare.config.sources import DEFAULT_MAX_AGE
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.workload import Workload

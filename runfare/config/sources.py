@@ -6,12 +6,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from runfare.catalog.errors import InputError
-from runfare.catalog.text import did_you_mean
 from runfare.collector.registry import BUILT_IN
-from runfare.collector.settings import OptionValue, SourceSettings
+from runfare.collector.source import OptionValue, SourceSettings
 from runfare.config import values
 from runfare.config.section import Keys, at, canonical, read_section, table
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 DEFAULT_MAX_AGE = timedelta(hours=6)
 _FILE_EVERY = timedelta(minutes=10)

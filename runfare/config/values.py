@@ -7,11 +7,11 @@ from datetime import timedelta
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-from runfare.catalog.errors import InputError
 from runfare.catalog.offer import TIERS
-from runfare.catalog.text import did_you_mean
-from runfare.catalog.units import parse_count, parse_duration, parse_number, parse_share
 from runfare.collector.files.cells import is_blank, read_boolean, read_tier
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
+from runfare.util.units import parse_count, parse_duration, parse_number, parse_share
 
 T = TypeVar("T")
 Reader = Callable[[object], T]

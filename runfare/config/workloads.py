@@ -1,24 +1,99 @@
 """`[workloads.NAME]`, and the same keys given as flags or to the Python API."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from pathlib import Path
 from typing import Any, get_args
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.catalog.errors import InputError
+from runfare.catalog.gpu import Precision
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.models import find_model
-from runfare.catalog.text import did_you_mean
 from runfare.config import values
-from runfare.config.measurements import read_measurements, read_ownership
 from runfare.config.section import Keys, at, canonical, read_section
+from runfare.config.settings import Settings
 from runfare.recommender.job import Job, Method, Optimizer
 from runfare.recommender.performance.classes import class_names
-from runfare.recommender.workload import Workload
+from runfare.recommender.workload import Measurement, Ownership, Workload
+from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
+
+_SPEEDS = ("tokens_per_s", "hours", "speedup")
+
+MEASURED_KEYS: Keys = {
+    "gpu": values.text,
+    "gpu_count": values.whole,
+    "precision": values.one_of(*get_args(Precision)),
+    "tokens_per_s": values.positive(values.count),
+    "hours": values.positive(values.number),
+    "speedup": values.positive(values.number),
+}
+OWN_KEYS: Keys = {
+    "gpu": values.text,
+    "gpu_count": values.whole,
+    "price_usd": values.money,
+    "watts": values.number,
+    "usd_per_kwh": values.money,
+    "resale_usd": values.money,
+    "life_months": values.positive(values.number),
+    "utilisation": values.positive(values.share),
+}
+
+
+def read_measurements(where: str, raw: object, tokens: float | None, gpus: GpuCatalog) -> tuple[Measurement, ...]:
+    found: dict[tuple[str, int, bool], Measurement] = {}
+    for number, entry in enumerate(raw if isinstance(raw, list) else [raw], start=1):
+        place = f"{where}[{number}]"
+        given = read_section(place, entry, MEASURED_KEYS)
+        with at(place):
+            hours = _hours(given, tokens, next(iter(found.values()), None))
+            measurement = Measurement(gpu=_gpu(given, gpus), hours=hours, **given)
+            if measurement.precision == "fp8" and gpus.by_id[measurement.gpu].fp8_dense_tflops is None:
+                raise InputError(f"{measurement.gpu} has no FP8")
+            setup = (measurement.gpu, measurement.gpu_count, measurement.precision == "fp8")
+            if setup in found:
+                raise InputError(f"{measurement.gpu_count} × {measurement.gpu} is measured twice; keep one")
+            found[setup] = measurement
+    return tuple(found.values())
+
+
+def read_ownership(where: str, raw: object, gpus: GpuCatalog) -> Ownership:
+    given = read_section(where, raw, OWN_KEYS)
+    with at(where):
+        gpu = _gpu(given, gpus)
+        if "price_usd" not in given:
+            raise InputError("needs price_usd")
+        if given.get("resale_usd", 0) > given["price_usd"]:
+            raise InputError("resale_usd is above price_usd")
+        if "watts" not in given and gpus.by_id[gpu].tdp_w is None:
+            raise InputError(f"needs watts, since the catalog has no rated power for {gpu}")
+    return Ownership(gpu=gpu, **given)
+
+
+def _gpu(given: dict[str, Any], gpus: GpuCatalog) -> str:
+    if "gpu" not in given:
+        raise InputError("needs gpu")
+    return gpus.require(given.pop("gpu")).gpu
+
+
+def _hours(given: dict[str, Any], tokens: float | None, first: Measurement | None) -> float:
+    speeds: dict[str, float] = {key: given.pop(key) for key in _SPEEDS if key in given}
+    if len(speeds) != 1:
+        raise InputError(f"needs exactly one of {', '.join(_SPEEDS)}")
+    if "hours" in speeds:
+        return speeds["hours"]
+    if "speedup" in speeds:
+        if first is None:
+            raise InputError("speedup is against the first entry, which needs tokens_per_s or hours")
+        return first.hours / speeds["speedup"]
+    if tokens is None:
+        raise InputError("tokens_per_s needs the workload's tokens")
+    return tokens / speeds["tokens_per_s"] / 3600
+
 
 _TOKENS_SERVED = 1e6  # so that a serving workload's dollars read as dollars per million tokens
 _JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank")
@@ -202,3 +277,38 @@ def _check_sizing(given: dict[str, Any], job: Job | None) -> None:
         raise InputError("spread_commitment needs runs_per_month")
     if "utilisation" in given and not serving:
         raise InputError('utilisation is for kind = "inference"')
+
+
+def select_workloads(settings: Settings, names: Sequence[str], keys: Mapping[str, Any]) -> list[Workload]:
+    """Keys change the named workloads, or all of them. With no name, keys that size a job describe a new one."""
+    for name in names:
+        if name not in settings.workloads:
+            known = did_you_mean(name, settings.workloads) or f"; there are: {', '.join(settings.workloads) or 'none'}"
+            raise InputError(f"unknown workload {name!r}{known}")
+    reader = WorkloadReader(
+        gpus=settings.gpus,
+        folder=settings.path.absolute().parent if settings.path else Path.cwd(),
+        zone=ZoneInfo(settings.timezone),
+        channels=tuple(settings.channels),
+    )
+    keys = _with_absolute_model_path(keys)
+    sizes_a_job = "model" in keys or ("measured" in keys and ("class" in keys or keys.get("measured_only")))
+    if not names and (sizes_a_job or (keys and not settings.workloads)):
+        return [reader.read(_name_for(keys), keys, "")]
+    chosen = dict.fromkeys(names or settings.workloads)
+    if not keys:
+        return [settings.workloads[name] for name in chosen]
+    return [reader.read_changed(name, settings.workload_tables[name], keys) for name in chosen]
+
+
+def _with_absolute_model_path(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A path in a flag is relative to the shell's folder, not the config's."""
+    model = str(keys.get("model", ""))
+    is_path = model.endswith(".json") or (len(model) < 200 and model and Path(model, "config.json").is_file())
+    return {**keys, "model": str(Path(model).expanduser().absolute())} if is_path else dict(keys)
+
+
+def _name_for(keys: Mapping[str, Any]) -> str:
+    path = Path(str(keys.get("model") or keys.get("class") or "job"))
+    subject = path.parent.name if path.name == "config.json" else path.name
+    return f"{subject}-{keys['method']}".lower() if "method" in keys else subject.lower()

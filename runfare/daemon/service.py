@@ -9,14 +9,49 @@ from queue import Empty, SimpleQueue
 from msgspec.structs import replace
 
 from runfare.app import App, utc_now
-from runfare.catalog.errors import RunfareError
-from runfare.daemon.config_watch import ConfigWatch
-from runfare.daemon.cycles import Cycles
-from runfare.daemon.timetable import Timetable
+from runfare.daemon.scheduler import Timetable
 from runfare.daemon.web import WebServer
-from runfare.health import Health, check_health
+from runfare.daemon.workers import Cycles
+from runfare.services.health import Health, check_health
+from runfare.util.errors import RunfareError
 
 log = logging.getLogger(__name__)
+
+
+class ConfigWatch:
+    """Make this before the settings are first read, so that no edit falls between the two."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._tried = self._last_seen = self._content()
+        self.problem: str | None = None
+
+    def is_edited(self) -> bool:
+        """True once two looks in a row agree: half of a file that is being saved may well be a valid config."""
+        content, before = self._content(), self._last_seen
+        self._last_seen = content
+        return content == before != self._tried
+
+    def reload(self) -> bool:
+        self._tried = self._last_seen = self._content()
+        try:
+            self._app.settings = self._app.load_settings()
+        except Exception as error:
+            self.problem = "the edited config is not valid, so the one before it is still in use"
+            log.error("%s: %s", self.problem, error)
+            return False
+        self.problem = None
+        log.info("config reloaded")
+        return True
+
+    def _content(self) -> bytes | None:
+        # Once there is a file it is the one for good: deleting it must not switch to the example workloads.
+        path = self._app.config_option = self._app.config_path
+        try:
+            return path.read_bytes() if path else None
+        except OSError:
+            return None
+
 
 TICK_SECONDS = 0.5
 STOP_WAIT_SECONDS = 25.0  # under the 30 s that Kubernetes allows

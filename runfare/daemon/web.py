@@ -11,8 +11,8 @@ from socketserver import ThreadingTCPServer
 
 import msgspec
 
-from runfare.catalog.errors import RunfareError
-from runfare.health import Health
+from runfare.services.health import Health
+from runfare.util.errors import RunfareError
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from importlib import import_module
 from typing import Protocol, cast
 from urllib.parse import urlsplit
 
-from runfare.collector.offline import is_loopback
 from runfare.config.settings import Channel, Settings
 from runfare.notify.failure import SendError
-from runfare.notify.parcel import Parcel
+from runfare.notify.payload import Parcel
+from runfare.util.hosts import is_loopback
 
 _MODULES = {"slack": "slack", "email": "mail", "webhook": "webhook"}
 

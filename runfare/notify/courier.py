@@ -10,7 +10,7 @@ from runfare.config.settings import Channel, Settings
 from runfare.notify import channels
 from runfare.notify.failure import PartlySent, SendError
 from runfare.notify.ledger import Ledger
-from runfare.notify.parcel import Parcel, batches
+from runfare.notify.payload import Parcel, batches
 from runfare.notify.retry import is_due, is_waiting
 from runfare.storage.outbox import Entry
 

@@ -4,14 +4,14 @@ from datetime import datetime
 
 import msgspec
 
-from runfare.catalog.figures import duration, stock, usd
-from runfare.catalog.links import web_url
 from runfare.notify.payload import Digest, Winner
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
-from runfare.report.alert_wording import compared_usd, cost_move, plan_cautions
-from runfare.report.answer import Advice, Answer
+from runfare.report.alerts import compared_usd, cost_move, plan_cautions
+from runfare.report.result import Advice, Answer
 from runfare.report.wording import confidence, headline
+from runfare.util.formatting import duration, stock, usd
+from runfare.util.text import web_url
 
 _PLANS_SHOWN = 3
 _SMALLEST_MOVE = 0.005

@@ -9,12 +9,11 @@ from threading import Lock
 from runfare.config.settings import Channel
 from runfare.notify.channels import settings_mark
 from runfare.notify.failure import PartlySent, SendError
-from runfare.notify.parcel import Parcel, batches
+from runfare.notify.payload import Parcel, batches
 from runfare.notify.retry import pause_after
 from runfare.storage import outbox
 from runfare.storage.database import Database
-from runfare.storage.digests import set_sent_digest
-from runfare.storage.outbox import Attempt, Entry, Outcome
+from runfare.storage.outbox import Attempt, Entry, Outcome, set_sent_digest
 
 
 class Ledger:

@@ -9,8 +9,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from runfare.config.settings import Channel, Settings
-from runfare.notify.letter import Letter, versions
-from runfare.notify.parcel import Parcel
+from runfare.notify.message import Letter, versions
+from runfare.notify.payload import Parcel
 from runfare.notify.smtp import bare_address, submit
 
 SECONDS_BETWEEN_MESSAGES = 0.0

@@ -8,9 +8,8 @@ from collections.abc import Mapping
 
 import httpx
 
-from runfare.collector.http_fetcher import user_agent
+from runfare.collector.fetch import retry_after, user_agent
 from runfare.collector.http_network import EventLoop, proxy_for
-from runfare.collector.http_retry import retry_after
 from runfare.config.settings import Channel
 from runfare.notify.failure import SendError
 from runfare.notify.network import connection_problem, trust

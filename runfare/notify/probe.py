@@ -9,8 +9,7 @@ from msgspec import Struct
 from runfare.config.settings import Channel, Settings
 from runfare.notify import channels
 from runfare.notify.failure import SendError
-from runfare.notify.parcel import Parcel
-from runfare.notify.payload import new_id
+from runfare.notify.payload import Parcel, new_id
 
 
 class Probe(Struct, frozen=True):

@@ -9,8 +9,8 @@ import msgspec
 
 from runfare.config.settings import Channel, Settings
 from runfare.notify.failure import SendError
-from runfare.notify.letter import Item, Letter, versions
-from runfare.notify.parcel import Parcel
+from runfare.notify.message import Item, Letter, versions
+from runfare.notify.payload import Parcel
 from runfare.notify.post import post_json
 
 SECONDS_BETWEEN_MESSAGES = 1.0

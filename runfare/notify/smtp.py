@@ -6,11 +6,11 @@ from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 
-from runfare.catalog.text import printable, redact
 from runfare.config.settings import Channel
 from runfare.notify.failure import PartlySent, SendError
 from runfare.notify.network import connection_problem
 from runfare.notify.smtp_client import Client
+from runfare.util.text import printable, redact
 
 Refusals = Mapping[str, tuple[int, bytes]]
 

@@ -8,9 +8,8 @@ import msgspec
 
 from runfare.config.settings import Channel, Settings
 from runfare.notify.failure import SendError
-from runfare.notify.letter import TEST_TEXT
-from runfare.notify.parcel import Parcel
-from runfare.notify.payload import Digest, Notice
+from runfare.notify.message import TEST_TEXT
+from runfare.notify.payload import Digest, Notice, Parcel
 from runfare.notify.post import post_json
 
 SECONDS_BETWEEN_MESSAGES = 0.0

@@ -3,18 +3,17 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from runfare.catalog import figures
-from runfare.catalog.fitted import fitted_constants
 from runfare.catalog.gpu import Precision
+from runfare.catalog.tables import fitted_constants
 from runfare.recommender.job import Method, Optimizer
+from runfare.recommender.performance.estimate import Question, answer
 from runfare.recommender.performance.frameworks import FrameworkClass, framework_class
 from runfare.recommender.performance.memory import with_headroom
-from runfare.recommender.performance.question import Question, answer
 from runfare.recommender.performance.ranges import speed_range
-from runfare.recommender.performance.scenario import Scenario
 from runfare.recommender.performance.search import Estimate, launch_of
 from runfare.recommender.performance.setup import Recompute
-from runfare.recommender.performance.speed import peak_speed, step_tokens
+from runfare.recommender.performance.speed import Scenario, peak_speed, step_tokens
+from runfare.util import formatting
 
 _METHODS = {"full": "full training", "lora": "LoRA", "qlora": "QLoRA"}
 _CHECKPOINTING = {"none": "no checkpointing", "selective": "selective checkpointing", "full": "checkpointing"}
@@ -108,14 +107,14 @@ def report_of(question: Question, tokens: float | None) -> Report:
 
 
 def summary(report: Report) -> list[str]:
-    count, gpus = figures.count, report.gpu_count
+    count, gpus = formatting.count, report.gpu_count
     hardware = f"{gpus} × {report.gpu}" + (f" in {report.nodes} nodes" if report.nodes > 1 else "")
     verdict = f"about {count(report.tokens_per_s)} tokens/s" if report.fits else "does not fit"
     lines = [
         f"{report.model} {_METHODS[report.method]} on {hardware}: {verdict}",
         f"Speed{'' if report.fits else ', if it fitted'}: {count(report.tokens_per_s_per_gpu)} tokens/s a GPU "
         f"(80% range {count(report.low)} to {count(report.high)}), "
-        f"{figures.percent(report.share_of_peak)} of {report.precision.upper()} peak",
+        f"{formatting.percent(report.share_of_peak)} of {report.precision.upper()} peak",
         f"Memory: {report.memory_gb:,.1f} GB at its peak, {report.needed_gb:,.1f} GB with headroom, "
         f"of {report.vram_gb:g} GB",
         f"Setup: {_setup(report)}",
@@ -124,8 +123,8 @@ def summary(report: Report) -> list[str]:
     ]
     if report.tokens and report.train_hours:
         gpu_time = report.train_hours * report.tokens_per_s_per_gpu
-        span = f"{figures.duration(gpu_time / report.high)} to {figures.duration(gpu_time / report.low)}"
-        lines.insert(2, f"Time: {figures.duration(report.train_hours)} for {count(report.tokens)} tokens ({span})")
+        span = f"{formatting.duration(gpu_time / report.high)} to {formatting.duration(gpu_time / report.low)}"
+        lines.insert(2, f"Time: {formatting.duration(report.train_hours)} for {count(report.tokens)} tokens ({span})")
     return lines
 
 

@@ -9,13 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from runfare.config.settings import Settings
-from runfare.report.answer import Advice, Answer
-from runfare.report.feed import atom_feed
-from runfare.report.json_answer import answer_json
+from runfare.report.alerts import atom_feed
+from runfare.report.json import answer_json
 from runfare.report.page.render import render_page
+from runfare.report.result import Advice, Answer
 from runfare.storage.alerts import recent_alerts
 from runfare.storage.database import Database
-from runfare.storage.generations import replace_durably
+from runfare.storage.snapshots import replace_durably
 
 PAGE, LATEST, FEED = "index.html", "latest.json", "alerts.atom"
 _FEED_ENTRIES = 100

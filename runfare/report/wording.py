@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from runfare.catalog.figures import counted, duration, percent, usd
 from runfare.recommender.insight import STANDING_WINDOW, Margin, Owning, Saving, Standing, WaitSwitch
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
-from runfare.report.answer import Advice
+from runfare.report.result import Advice
+from runfare.util.formatting import counted, duration, percent, usd
 
 _BASIS = {"measured": "From your measurement", "calibrated": "Scaled from your measurement", "modelled": "Modelled"}
 _WORTH_MENTIONING = 0.01  # of the total

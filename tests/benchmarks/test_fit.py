@@ -4,7 +4,7 @@ from benchmarks.fit import tables
 from benchmarks.fit.measurements import read_runs
 from benchmarks.fit.priors import PRIORS
 from benchmarks.fit.scores import outcome_of, scores_of
-from runfare.catalog.fitted import Constants, fitted_constants
+from runfare.catalog.tables import Constants, fitted_constants
 from tests.support.paths import ROOT, shared
 
 

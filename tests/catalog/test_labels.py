@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog, count_in
+from runfare.util.errors import InputError
 
 CATALOG = GpuCatalog()
 

@@ -6,11 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runfare.catalog.errors import InputError
-from runfare.catalog.model_outline import described_model
-from runfare.catalog.model_size import Outline
-from runfare.catalog.models import find_model
+from runfare.catalog.models import Outline, described_model, find_model
 from runfare.catalog.tables import built_in_models
+from runfare.util.errors import InputError
 
 MODELS = built_in_models()
 LLAMA = {"hidden_size": 4096, "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 8}

@@ -4,10 +4,9 @@ from contextlib import ExitStack
 import pytest
 
 from runfare.catalog.collection import Listing
-from runfare.collector import http_fetcher
+from runfare.collector import fetch
 from runfare.collector.registry import BUILT_IN
-from runfare.collector.settings import SourceSettings
-from runfare.collector.source import Route, Source
+from runfare.collector.source import Route, Source, SourceSettings
 from runfare.storage.store import open_empty
 from tests.support.collecting import Collector
 
@@ -43,7 +42,7 @@ def looked_up(monkeypatch):
 
 @pytest.fixture
 def no_backoff(monkeypatch):
-    monkeypatch.setattr(http_fetcher, "BACKOFF_SECONDS", 0)
+    monkeypatch.setattr(fetch, "BACKOFF_SECONDS", 0)
 
 
 @pytest.fixture

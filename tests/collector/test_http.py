@@ -13,7 +13,7 @@ from datetime import timedelta
 import pytest
 
 from runfare.catalog.collection import Listing
-from runfare.collector import http_cache, http_network
+from runfare.collector import cache, http_network
 from runfare.collector.documents import MAX_DATA_BYTES, load_json
 from tests.support.collecting import an_offer, collect_all
 from tests.support.loopback import Reply
@@ -148,7 +148,7 @@ def test_a_reply_that_could_not_be_used_is_not_cached(serve, ask):
 
 
 def test_the_cache_is_bounded_and_survives_damage(serve, ask, tmp_path, monkeypatch):
-    monkeypatch.setattr(http_cache, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 2)
     server = serve({"*": Reply(GOOD, headers={"ETag": '"v1"'})})
     for page in range(4):
         ask(server.url, path=f"/{page}")

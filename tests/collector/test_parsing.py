@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from runfare.catalog.collection import Listing, Rejection
 from runfare.collector import documents
 from runfare.collector.documents import load_html, load_json
-from runfare.collector.offline import is_loopback
 from runfare.collector.parsing import dollars, flag, guarded, number, row, whole
 from runfare.collector.source import SourceError
+from runfare.util.hosts import is_loopback
 from tests.support.collecting import an_offer
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from runfare.catalog.collection import Listing, SourceState
 from runfare.collector import run
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
 from tests.support.collecting import an_offer, collect_all
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import runfare
 from runfare.app import App
-from runfare.cycle import run_cycle
+from runfare.services.refresh import run_cycle
 
 JOB = {"model": "8B", "method": "lora", "tokens": 5e8}
 

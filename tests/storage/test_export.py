@@ -3,14 +3,13 @@ import shutil
 import duckdb
 import pytest
 
-from runfare.catalog.errors import InputError, RunfareError
 from runfare.storage import export
 from runfare.storage.export import export_history
-from runfare.storage.imports import import_snapshots
+from runfare.storage.imports import import_export, import_snapshots
 from runfare.storage.market import candidate_offers
 from runfare.storage.prices import expire_sources
-from runfare.storage.rebuild import import_export
 from runfare.storage.store import open_empty
+from runfare.util.errors import InputError, RunfareError
 from tests.support.store import MAX_AGE, assert_rollups_match_spans, hour, offer, record, spans, undone
 
 NOW = hour(60)

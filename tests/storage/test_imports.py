@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runfare.catalog.errors import InputError
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.files.history import read_price_history
+from runfare.collector.files.prices import read_price_history
 from runfare.storage.imports import import_snapshots, remove_import
 from runfare.storage.offer_rows import read_offers
 from runfare.storage.prices import expire_sources
 from runfare.storage.sources import import_name, source_states
+from runfare.util.errors import InputError
 from tests.support.paths import shared
 from tests.support.store import assert_rollups_match_spans, hour, offer, record, spans, undone
 

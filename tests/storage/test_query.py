@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from runfare.catalog.errors import InputError
 from runfare.storage.query import query_json, query_text
 from runfare.storage.store import open_snapshot
+from runfare.util.errors import InputError
 from tests.support.store import hour, offer, publish
 
 

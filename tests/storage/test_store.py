@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from runfare.catalog.errors import InputError, RunfareError
-from runfare.storage import generations, schema
+from runfare.storage import snapshots
+from runfare.storage import store as store_module
 from runfare.storage.store import connect_to_snapshot, open_snapshot, open_store
+from runfare.util.errors import InputError, RunfareError
 from tests.support.paths import ROOT
 from tests.support.store import hour, offer, publish, record
 
@@ -119,8 +120,8 @@ def test_a_newer_store_is_refused_untouched_by_writers_and_readers(data):
 
 @pytest.fixture
 def next_migration(tmp_path, monkeypatch):
-    folder = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
-    monkeypatch.setattr(schema, "MIGRATIONS", folder)
+    folder = shutil.copytree(store_module.MIGRATIONS, tmp_path / "migrations")
+    monkeypatch.setattr(store_module, "MIGRATIONS", folder)
     return folder / "900_next.sql"
 
 
@@ -166,7 +167,7 @@ def test_a_full_disk_is_explained_and_leaves_no_debris(data, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch, pytest.raises(RunfareError, match="no space left"):
-        patch.setattr(generations.shutil, "copyfile", copy_half)
+        patch.setattr(snapshots.shutil, "copyfile", copy_half)
         publish(data, hour(1), offer("a", 3.0))
     assert not list(data.rglob("*.partial"))
     assert price(data) == 2.0

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runfare.catalog.offer import Offer
 from runfare.catalog.tables import built_in_gpus
-from runfare.storage.gpus import record_gpus
+from runfare.storage.prices import record_gpus
 from runfare.storage.store import open_snapshot
 from tests.support.store import hour, offer, publish
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from runfare.catalog.gpu import Gpu
 from runfare.recommender.alerts.alert import AlertRules
-from runfare.recommender.alerts.look import Look, fingerprint
+from runfare.recommender.alerts.observation import Look, fingerprint
 from runfare.recommender.alerts.replay import ReplayedListings
 from runfare.recommender.alerts.rules import judge
 from runfare.recommender.ranking import Market, Planner

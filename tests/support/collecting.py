@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.collector.run import collect
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
 from runfare.storage.market import source_offers
 from runfare.storage.prices import record_collection
 from runfare.storage.sources import source_states

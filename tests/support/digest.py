@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from bs4 import BeautifulSoup
 
-from runfare.advise import advise_stored
-from runfare.alerting import record_alerts
 from runfare.catalog.tables import built_in_gpus
 from runfare.config.load import load_settings
 from runfare.report.site import write_site
+from runfare.services.alerts import record_alerts
+from runfare.services.recommend import advise_stored
 from tests.support.store import offer, record
 
 MARKUP = '<img src=x onerror="alert(1)">&amp;</text></script>'

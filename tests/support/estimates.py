@@ -4,9 +4,9 @@ from pathlib import Path
 
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.models import find_model
-from runfare.questions import question_of
 from runfare.recommender.job import Job
 from runfare.report.estimate import report_of
+from runfare.services.estimate import question_of
 
 GPUS = GpuCatalog()
 

@@ -9,7 +9,7 @@ from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.insight import Insight
 from runfare.recommender.plan import Plan, Ranking
 from runfare.recommender.workload import Workload
-from runfare.report.answer import Advice, Answer
+from runfare.report.result import Advice, Answer
 from runfare.storage.outbox import outbox_state
 
 START = datetime(2026, 3, 2, 9, tzinfo=UTC)

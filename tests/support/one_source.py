@@ -1,7 +1,7 @@
 """One built-in source collected from a loopback server, through the real HTTP layer."""
 
 from runfare.collector.registry import BUILT_IN
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
 from tests.support.collecting import collect_all
 
 

@@ -1,8 +1,7 @@
 """Writing a price file and reading it back."""
 
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.files.history import read_price_history
-from runfare.collector.files.prices import read_price_file
+from runfare.collector.files.prices import read_price_file, read_price_history
 
 USD_RATES = {"EUR": 1.25, "GBP": 1.5, "CAD": 0.75, "JPY": 0.01}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.config.workloads import WorkloadReader
-from runfare.recommender.explain import explain
+from runfare.recommender.insight import explain
 from runfare.recommender.ranking import Market, Planner
 
 NOW = datetime(2026, 9, 1, tzinfo=UTC)

@@ -7,9 +7,8 @@ from datetime import date
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from runfare.report.page.canvas import path_through
-from runfare.report.page.lines import LONG_GAP, simplified, unbroken_runs
-from runfare.storage.page import Listed, Move, Trends
+from runfare.report.page.svg import LONG_GAP, path_through, simplified, unbroken_runs
+from runfare.storage.trends import Listed, Move, Trends
 
 _PROVIDERS = 20
 _GPUS = 80

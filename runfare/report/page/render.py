@@ -1,19 +1,133 @@
 """Puts the page together from the answer and the store."""
 
-from collections.abc import Iterable
-from functools import partial
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from hashlib import sha256
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from runfare.catalog.links import web_url
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined, Template, bccache, compiler
+from markupsafe import Markup
+
+from runfare.catalog.collection import SourceState
 from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
-from runfare.report.answer import Answer
-from runfare.report.page import dates, market, section
-from runfare.report.page.templating import asset, page_template
-from runfare.report.page.trust import source_rows
-from runfare.storage import page as stored
+from runfare.report import alerts as alert_wording
+from runfare.report import wording
+from runfare.report.page import market
+from runfare.report.page.workload import RANGE_WIDTH, Section
+from runfare.report.result import Answer
+from runfare.storage import trends as stored
 from runfare.storage.database import Database
 from runfare.storage.sources import source_states
+from runfare.util import formatting
+from runfare.util.text import printable, redact, web_url
+
+_LONGEST_TEXT = 600
+
+
+class Asset(NamedTuple):
+    text: Markup
+    digest: str  # by which the content security policy allows it, and nothing else
+
+
+class _Loader(PackageLoader):
+    def get_source(self, environment: Environment, template: str) -> tuple[str, str, None]:
+        source, path, _ = super().get_source(environment, template)
+        return _unindented(source), path, None
+
+
+class _CompiledTemplates(FileSystemBytecodeCache):
+    """Compiling takes a tenth of a second. Jinja keeps the result in a temporary folder private to this user."""
+
+    def get_source_checksum(self, source: str) -> str:
+        """Compiled code also depends on the options in this file and on Jinja's release."""
+        built = [Path(file).stat().st_mtime_ns for file in (__file__, compiler.__file__)]
+        return super().get_source_checksum(f"{built}{source}")
+
+    def load_bytecode(self, bucket: bccache.Bucket) -> None:
+        with suppress(Exception):  # whatever a damaged file raises, the template can be compiled again
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: bccache.Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+@cache
+def page_template() -> Template:
+    environment = Environment(
+        loader=_Loader("runfare.templates", "digest"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        finalize=_shown,
+    )
+    environment.globals.update(
+        usd=formatting.usd,
+        duration=formatting.duration,
+        count=formatting.count,
+        percent=formatting.percent,
+        stock=formatting.stock,
+        web_url=web_url,
+        wording=wording,
+        alert_wording=alert_wording,
+        range_width=RANGE_WIDTH,
+        spark_size=(market.SPARK_WIDTH, market.SPARK_HEIGHT),
+    )
+    with suppress(OSError, RuntimeError):  # there may be no such folder to be had
+        environment.bytecode_cache = _CompiledTemplates(pattern="runfare-%s.cache")
+    return environment.get_template("page.html")
+
+
+def _shown(value: object) -> object:
+    """Every piece of outside text passes through here, so none can be endless or hold control characters."""
+    if type(value) is not str:
+        return value
+    return printable(value if len(value) <= _LONGEST_TEXT else value[:_LONGEST_TEXT] + "…")
+
+
+@cache
+def asset(name: str) -> Asset:
+    text = _unindented((files("runfare.templates") / "digest" / name).read_text(encoding="utf-8"))
+    return Asset(Markup(text), "sha256-" + b64encode(sha256(text.encode()).digest()).decode())
+
+
+def _unindented(source: str) -> str:
+    return re.sub(r"\n\s+", "\n", source)
+
+
+class SourceRow(NamedTuple):
+    state: SourceState
+    verdict: str
+    trouble: bool
+    note: str
+    discount: float
+
+
+def source_rows(settings: Settings, answer: Answer, states: Mapping[str, SourceState]) -> list[SourceRow]:
+    """Sources in trouble come first."""
+    rows = []
+    for name, source in settings.sources.items():
+        state = states.get(name, SourceState(name=name))
+        stale = name in answer.stale_sources or state.is_stale(answer.at, source.max_age)
+        note = redact(state.error or source.problem or "", settings.secrets)
+        rows.append(SourceRow(state, _verdict(state, stale), stale or state.failures > 0, note, source.discount))
+    return sorted(rows, key=lambda row: not row.trouble)
+
+
+def _verdict(state: SourceState, stale: bool) -> str:
+    if stale:
+        return "stale"
+    if state.failures:
+        return "failing"
+    return "fresh" if state.last_ok else "not collected"
+
 
 WORKLOADS_IN_FULL = 20
 _ALERTS = 8
@@ -30,7 +144,7 @@ def render_page(settings: Settings, answer: Answer, db: Database | None, alerts:
     listed = stored.cheapest_listed(live, settings.gpus.user_match) if live else _bundled_listed(settings)
     trends = stored.trends(db, answer.at) if db else stored.Trends({}, [])
     sections = [
-        section.Section(f"w{number}", advice, answer, recorded.get(advice.workload.name, []), zone)
+        Section(f"w{number}", advice, answer, recorded.get(advice.workload.name, []), zone)
         for number, advice in enumerate(answer.workloads, 1)
     ]
     return page_template().render(
@@ -43,10 +157,10 @@ def render_page(settings: Settings, answer: Answer, db: Database | None, alerts:
         unrecognised=stored.unrecognised(live, settings.gpus.user_match) if live else [],
         alerts=list(alerts)[:_ALERTS],
         published_at=web_url(settings.digest_url),
-        moment=partial(dates.moment_text, zone=zone),
-        day=partial(dates.day_text, zone=zone),
-        finish=partial(dates.finish_text, answer.at, zone=zone),
-        age=partial(dates.age_text, now=answer.at),
+        moment=partial(formatting.moment_text, zone=zone),
+        day=partial(formatting.day_text, zone=zone),
+        finish=partial(formatting.finish_text, answer.at, zone=zone),
+        age=partial(formatting.age_text, now=answer.at),
         style=asset("style.css"),
         script=asset("script.js"),
     )

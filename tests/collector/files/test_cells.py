@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runfare.catalog.errors import InputError
-from runfare.collector.files.times import is_day_first, read_time
+from runfare.collector.files.cells import is_day_first, read_time
+from runfare.util.errors import InputError
 from tests.support.price_files import listing_of, one_row
 
 

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runfare.catalog.errors import InputError
-from runfare.collector.files.decoding import decode_text
-from runfare.collector.files.table import read_records
+from runfare.collector.files.formats import read_records
+from runfare.util.encoding import decode_text
+from runfare.util.errors import InputError
 from tests.support.price_files import listing_of
 
 HEADERS = ["provider", "gpu", "gpu_count", "usd_per_gpu_hour", "region", "available"]

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runfare.catalog.collection import Rejection
-from runfare.catalog.errors import InputError
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
-from runfare.collector.duplicates import one_per_key
+from runfare.collector.validation import one_per_key
+from runfare.util.errors import InputError
 from tests.support.paths import shared
 from tests.support.price_files import history_of, listing_of, one_row
 

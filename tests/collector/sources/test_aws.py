@@ -1,7 +1,7 @@
 import pytest
 
 from runfare.collector.source import SourceError
-from runfare.collector.sources.aws_tables import machine_of
+from runfare.collector.sources.aws import machine_of
 from tests.support.expected import fixture, parse
 from tests.support.loopback import Reply
 from tests.support.one_source import collect_one, fields, reasons

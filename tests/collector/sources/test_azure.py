@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.settings import SourceSettings
-from runfare.collector.source import Context, SourceError
+from runfare.collector.source import Context, SourceError, SourceSettings
 from runfare.collector.sources import azure
 from tests.support.expected import fixture, parse
 from tests.support.loopback import Reply

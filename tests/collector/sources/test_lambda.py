@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runfare.collector.folder import SourceFolder
+from runfare.collector.cache import SourceFolder
 from runfare.collector.source import SourceError
 from tests.support.expected import assert_reproduces, assert_survives_fuzzing, fixture, parse
 from tests.support.loopback import Reply

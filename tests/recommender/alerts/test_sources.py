@@ -1,5 +1,5 @@
 from runfare.catalog.collection import SourceState
-from runfare.recommender.alerts.sources import SourceMemory, judge_source
+from runfare.recommender.alerts.rules import SourceMemory, judge_source
 from tests.support.alerts import told
 from tests.support.store import MAX_AGE, hour
 

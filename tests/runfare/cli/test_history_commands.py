@@ -7,10 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 from runfare.app import utc_now
-from runfare.catalog.errors import InputError
 from runfare.cli.main import cli as group
 from runfare.cli.terminal import print_table
-from runfare.collector.files.writing import csv_text
+from runfare.util.csv import csv_text
+from runfare.util.errors import InputError
 from tests.support.store import offer, publish
 
 QUOTES = """

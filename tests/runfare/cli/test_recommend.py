@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from runfare.cli import workload_flags
+from runfare.cli import options
 from runfare.cli.recommend import command
 from runfare.config.workloads import KEYS
 from tests.support.cli import COMMAND
@@ -95,7 +95,7 @@ def test_nonsense_exits_2_with_the_cause(cli, arguments, cause):
 
 def test_every_workload_key_that_bears_on_a_ranking_is_a_flag():
     assert set(KEYS) - {option.name for option in command.params} == {"notify"}
-    assert workload_flags.workload_keys({"gpus": ("a,b", "c"), "fp8": False, "model": None}) == {
+    assert options.workload_keys({"gpus": ("a,b", "c"), "fp8": False, "model": None}) == {
         "gpus": "a,b,c",
         "fp8": False,
     }

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, time, timedelta
 
 import pytest
 
-from runfare.catalog.errors import InputError
 from runfare.collector.registry import BUILT_IN
 from runfare.config.load import STARTER, load_settings
-from runfare.config.selection import select_workloads
+from runfare.config.workloads import select_workloads
+from runfare.util.errors import InputError
 
 JOB = '[workloads."café"]\nmodel = "8B"\ntokens = "1B"\n'
 PLAIN = JOB + 'seq_len = 4096\nfp8 = true\ntiers = ["on-demand", "spot"]\nbudget_usd = 12000.5\ndeadline = 2027-03-31\n'

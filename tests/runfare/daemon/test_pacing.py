@@ -2,9 +2,9 @@ from datetime import time, timedelta
 
 from msgspec.structs import replace
 
-from runfare.collector.settings import SourceSettings
+from runfare.collector.source import SourceSettings
 from runfare.config.settings import DigestSchedule
-from runfare.daemon.pacing import next_chore, pause_after_failed_cycle, source_pause
+from runfare.daemon.scheduler import next_chore, pause_after_failed_cycle, source_pause
 from runfare.storage.outbox import ChannelState
 from tests.support.store import hour
 

@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 
 from runfare.app import App, utc_now
-from runfare.catalog.errors import RunfareError
 from runfare.daemon.web import WebServer
-from runfare.health import check_health
+from runfare.services.health import check_health
+from runfare.util.errors import RunfareError
 from tests.support.daemon import http_get
 
 

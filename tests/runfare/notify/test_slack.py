@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runfare.notify import slack as transport
-from runfare.notify.parcel import Parcel
-from runfare.notify.payload import Notice
+from runfare.notify.payload import Notice, Parcel
 from runfare.notify.slack import escape
 from tests.support.loopback import Reply
 from tests.support.notify import START, alert, plan, settings

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runfare.recommender.alerts.alert import Alert
-from runfare.report.feed import atom_feed
-from runfare.report.json_answer import answer_json
+from runfare.report.alerts import atom_feed
+from runfare.report.json import answer_json
 from runfare.storage.store import open_empty
 from tests.support.digest import MARKUP, Newsroom, measured_offers, measured_workload
 

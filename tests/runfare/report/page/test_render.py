@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from runfare.report.page.templating import page_template
+from runfare.report.page.render import page_template
 from runfare.storage.store import open_empty
 from tests.support.digest import (
     SPEEDS_AND_PRICES,

@@ -1,0 +1,196 @@
+"""The requests of one route: base_url, credentials, redirects, conditional requests and retries."""
+
+import asyncio
+import json as jsonlib
+import math
+import random
+import time
+from base64 import b64encode
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from functools import cache
+from http.client import responses
+from importlib.metadata import version
+
+import httpx
+
+from runfare.collector.cache import ReplyCache
+from runfare.collector.documents import is_page, load_json, page_title
+from runfare.collector.http_network import DroppedError, Network, Reply
+from runfare.collector.parsing import dig, number
+from runfare.collector.source import HttpError, SourceError, SourceSettings
+
+TEMPORARY_STATUSES = frozenset({408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524})
+LONGEST_WAIT = timedelta(days=1)
+_EXPLANATIONS = (("detail",), ("error", "message"), ("error",), ("message",), ("msg",), ("title",))
+
+
+def http_error(host: str, status: int, headers: Mapping[str, str], body: bytes, *, keyed: bool) -> HttpError:
+    try:
+        document = load_json(body)
+    except SourceError:
+        document = None
+    wait = retry_after(headers, document)
+    message = f"{host} answered HTTP {status} {responses.get(status, '')}".rstrip() + _explanation(document, body)
+    if keyed and status in (401, 403):
+        message += "; check the API key"
+    if wait:
+        message += f"; it asks for a wait of {wait.total_seconds():,.0f} s"
+    return HttpError(message, status, wait)
+
+
+def http_date(value: object) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(str(value))
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def retry_after(headers: Mapping[str, str], document: object = None) -> timedelta | None:
+    asked = headers.get("retry-after") or dig(document, "retryAfter") or dig(document, "details", "retryAfter")
+    if moment := http_date(asked):
+        # Against the server's own clock, which may differ from ours.
+        seconds = (moment - (http_date(headers.get("date")) or datetime.now(UTC))).total_seconds()
+    else:
+        try:
+            seconds = number(asked, "the wait")
+        except ValueError:
+            return None
+    return timedelta(seconds=min(max(seconds, 0), LONGEST_WAIT.total_seconds()))
+
+
+def _explanation(document: object, body: bytes) -> str:
+    if is_page(body):
+        return f" with a page{page_title(body)}"
+    found = [dig(document, *keys) for keys in _EXPLANATIONS] if document else [body.decode(errors="replace")]
+    words = next((" ".join(words.split()) for words in found if isinstance(words, str)), "")
+    return f" ({words})" if 0 < len(words) <= 200 else ""
+
+
+ATTEMPTS = 3
+BACKOFF_SECONDS = 0.5
+MAX_REDIRECTS = 5
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "content-type", "user-agent"})
+
+
+class HttpFetcher:
+    def __init__(self, network: Network, settings: SourceSettings, replies: ReplyCache, deadline: float) -> None:
+        """`deadline` is on the monotonic clock. The caller enforces it; no wait that would outlast it is begun."""
+        self._network = network
+        self._settings = settings
+        self._replies = replies
+        self._deadline = deadline
+        self.last_body: bytes | None = None
+
+    async def get(
+        self, url: str, *, params: Mapping[str, str | int] | None = None, headers: Mapping[str, str] | None = None
+    ) -> bytes:
+        target = _address(url, "the address to ask")
+        return await self._retried(target.copy_merge_params(params) if params else target, headers or {}, None)
+
+    async def post(self, url: str, *, json: object, headers: Mapping[str, str] | None = None) -> bytes:
+        """For queries alone, since it is retried."""
+        typed = {"Content-Type": "application/json", **(headers or {})}
+        return await self._retried(_address(url, "the address to ask"), typed, jsonlib.dumps(json).encode())
+
+    def _rebased(self, target: httpx.URL) -> httpx.URL:
+        if not self._settings.base_url:
+            return target
+        base = _address(self._settings.base_url, "base_url")
+        if target.netloc == base.netloc:
+            return target  # a link that the stand-in itself gave
+        return base.copy_with(raw_path=base.raw_path.partition(b"?")[0].rstrip(b"/") + target.raw_path)
+
+    async def _retried(self, address: httpx.URL, headers: Mapping[str, str], content: bytes | None) -> bytes:
+        url, attempt = self._rebased(address), 1
+        while True:
+            await self._keep_quiet(address.host)
+            try:
+                return await self._followed(url, _all_headers(url, headers), content)
+            except (HttpError, DroppedError) as error:
+                if isinstance(error, HttpError) and error.status not in TEMPORARY_STATUSES:
+                    raise
+                asked = error.retry_after if isinstance(error, HttpError) else None
+                resume = time.monotonic() + (asked.total_seconds() if asked else _backoff(attempt))
+                if asked:
+                    self._network.quiet_until[address.host] = resume
+                if attempt >= ATTEMPTS or resume >= self._deadline:
+                    raise
+            await asyncio.sleep(resume - time.monotonic())
+            attempt += 1
+
+    async def _keep_quiet(self, host: str) -> None:
+        """A wait that a host asked for holds for the source's other requests and routes too."""
+        resume = self._network.quiet_until.get(host, -math.inf)
+        if resume >= self._deadline:
+            raise SourceError("not tried, since its host asks for a wait")
+        await asyncio.sleep(max(resume - time.monotonic(), 0))
+
+    async def _followed(self, url: httpx.URL, headers: dict[str, str], content: bytes | None) -> bytes:
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = await (self._get(url, headers) if content is None else self._send(url, headers, content))
+            if reply.status == 200:
+                return reply.body
+            if reply.status not in _REDIRECTS or "location" not in reply.headers:
+                raise http_error(url.host, reply.status, reply.headers, reply.body, keyed="authorization" in headers)
+            target = _address(reply.headers["location"], f"the redirect from {url.host}", url)
+            if (url.scheme, target.scheme) == ("https", "http"):
+                raise SourceError(f"{url.host} redirects from HTTPS to plain HTTP, which is not followed")
+            if target.netloc != url.netloc:
+                headers = {name: value for name, value in headers.items() if name in _HARMLESS_HEADERS}
+            url, content = target, None if reply.status == 303 else content
+        raise SourceError(f"{url.host} redirects more than {MAX_REDIRECTS} times")
+
+    async def _get(self, url: httpx.URL, headers: dict[str, str]) -> Reply:
+        request = f"{url} {headers}"
+        cached = self._replies.find(request)
+        reply = await self._send(url, headers | cached.conditions if cached else headers, None)
+        if cached and reply.status == 304:
+            self.last_body = cached.body
+            return Reply(200, reply.headers, cached.body)
+        if reply.status == 200:
+            self._replies.keep(request, reply.headers, reply.body)
+        return reply
+
+    async def _send(self, url: httpx.URL, headers: dict[str, str], content: bytes | None) -> Reply:
+        method = "GET" if content is None else "POST"
+        reply = await self._network.exchange(httpx.Request(method, url, headers=headers, content=content))
+        self.last_body = self._without_key(reply.body)
+        return reply._replace(body=self.last_body)
+
+    def _without_key(self, body: bytes) -> bytes:
+        """Some servers echo the key. One too short to be real is left, as it could be part of a price."""
+        key = (self._settings.api_key or "").strip().encode(errors="replace")
+        return body.replace(key, b"[secret]") if len(key) >= 12 else body
+
+
+@cache
+def user_agent() -> str:
+    return f"runfare/{version('runfare')} (GPU price tracker)"
+
+
+def _address(text: str, what: str, relative_to: httpx.URL | None = None) -> httpx.URL:
+    try:
+        url = relative_to.join(text) if relative_to else httpx.URL(text)
+        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 2**16:
+            return url
+    except (httpx.InvalidURL, ValueError):
+        pass
+    raise SourceError(f"{what} is not an HTTP or HTTPS address")
+
+
+def _all_headers(url: httpx.URL, given: Mapping[str, str]) -> dict[str, str]:
+    headers = {"user-agent": user_agent(), "accept": "*/*", "accept-encoding": "gzip"}
+    if url.userinfo:
+        headers["authorization"] = "Basic " + b64encode(f"{url.username}:{url.password}".encode()).decode()
+    headers |= {name.lower(): value.strip() for name, value in given.items()}
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise SourceError("the API key holds a character that cannot be sent, such as a line break")
+    return headers
+
+
+def _backoff(attempt: int) -> float:
+    return BACKOFF_SECONDS * attempt * random.uniform(0.75, 1.25)

@@ -1,0 +1,76 @@
+"""Making what a provider sent fit to store and show."""
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from runfare.catalog.collection import Listing, Rejection
+from runfare.catalog.offer import Offer
+from runfare.util.text import printable, redact, web_url
+
+MAX_NAME = 200
+MAX_MESSAGE = 600
+MAX_USD_PER_GPU_HOUR = 10_000
+_URL = re.compile(r"\b(?:https?|socks5h?)://[^\s'\")]+", re.IGNORECASE)
+
+
+def tidy_listing(listing: Listing, source: str, secrets: Iterable[str] = ()) -> Listing:
+    hidden = spellings(secrets)
+    offers, rejected = [], list(listing.rejected)
+    for offer in listing.offers:
+        if offer.usd_per_gpu_hour > MAX_USD_PER_GPU_HOUR:
+            rejected.append(Rejection(offer.sku, f"no GPU costs ${offer.usd_per_gpu_hour:.3g} an hour"))
+        else:
+            offers.append(_tidy_offer(offer, source))
+    return Listing(offers, [Rejection(_line(each.row, hidden), _line(each.reason, hidden)) for each in rejected])
+
+
+def tidy_message(message: str, secrets: Iterable[str]) -> str:
+    return _line(_URL.sub("[address]", redact(message, spellings(secrets))), ())
+
+
+def without_secrets(body: bytes, secrets: Iterable[str]) -> bytes:
+    return redact(body.decode(errors="surrogateescape"), spellings(secrets)).encode(errors="surrogateescape")
+
+
+def spellings(secrets: Iterable[str]) -> set[str]:
+    """Each secret as it is, and as a server may echo it in JSON or a URL."""
+    return {
+        spelling
+        for secret in map(str.strip, secrets)
+        for spelling in (
+            secret,
+            json.dumps(secret)[1:-1],
+            json.dumps(secret)[1:-1].replace("/", "\\/"),
+            quote(secret, errors="replace"),
+            quote_plus(secret, errors="replace"),
+        )
+    }
+
+
+def _tidy_offer(offer: Offer, source: str) -> Offer:
+    return replace(
+        offer,
+        source=source,
+        provider=_name(offer.provider),
+        sku=_name(offer.sku),
+        label=_name(offer.label),
+        region=_name(offer.region or "") or None,
+        suspect=offer.suspect and _line(offer.suspect, ()),
+        url=web_url(offer.url),
+    )
+
+
+def _name(text: str) -> str:
+    """A name that is cut ends in a checksum of the whole, so that two long SKUs stay two."""
+    name = printable(text).strip()
+    return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 9]}…{crc32(name.encode()):08x}"
+
+
+def _line(text: str, hidden: Iterable[str]) -> str:
+    line = printable(redact(text, hidden))
+    return line if len(line) <= MAX_MESSAGE else line[: MAX_MESSAGE - 1] + "…"

@@ -1,0 +1,101 @@
+"""Whether a listing is believed, and what a new one keeps from the last. No I/O."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from runfare.catalog.collection import Listing, SourceState
+from runfare.catalog.offer import Offer, OfferKey
+from runfare.collector.source import SourceError
+
+AGREEING_COLLECTIONS = 3
+ONLY_ON_THE_PAGE = "only the pricing page lists this offer; the API, when it last answered, did not"
+_AGREEMENT = 0.8  # the smallest count over the largest
+
+Product = tuple[str, str, int, str, float | None]
+
+
+def require_offers(listing: Listing) -> None:
+    if listing.offers:
+        return
+    if not listing.rejected:
+        raise SourceError("the listing has no offers")
+    first = listing.rejected[0]
+    raise SourceError(f"every row was rejected ({len(listing.rejected):,}); the first, {first.row}: {first.reason}")
+
+
+def doubt_about_size(offers: Sequence[Offer], route: str, state: SourceState) -> str | None:
+    """Why a listing that has shrunk is held back, if it is."""
+    skus, before = len({offer.sku for offer in offers}), state.skus_by_route.get(route, 0)
+    if 2 * skus >= before:
+        return None
+    counts = [*state.held_skus, skus][-AGREEING_COLLECTIONS:]
+    if len(counts) == AGREEING_COLLECTIONS and min(counts) >= _AGREEMENT * max(counts):
+        return None
+    return f"the listing shrank from {before:,} SKUs to {skus:,}; it counts once {AGREEING_COLLECTIONS} in a row agree"
+
+
+def still_sold_out(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offer]:
+    """Unknown stock may win, so a route that shows none would make a winner of what was last seen sold out."""
+    sold_out = {_place(offer) for offer in known if offer.available is False}
+    return [
+        replace(offer, available=False) if offer.available is None and _place(offer) in sold_out else offer
+        for offer in offers
+    ]
+
+
+def unconfirmed_if_new(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offer]:
+    """A page lists sizes that the API does not sell, which would win as soon as the page stood in."""
+    confirmed = {_product(offer) for offer in known if offer.suspect != ONLY_ON_THE_PAGE}
+    return [
+        offer if offer.suspect or _product(offer) in confirmed else replace(offer, suspect=ONLY_ON_THE_PAGE)
+        for offer in offers
+    ]
+
+
+def with_known_regions(offers: Sequence[Offer], known: Iterable[Offer], *, shows_regions: bool = True) -> list[Offer]:
+    """Adds each region in which a listed instance was offered before, at today's price.
+
+    Where the route shows regions, a missing one has sold out. Where it does not, the region's stock is unknown.
+    """
+    listed = {_product(offer): offer for offer in offers}
+    places = set(map(_place, offers))
+    added = []
+    for old in known:
+        new = listed.get(_product(old))
+        if new and old.region and _place(old) not in places:
+            sold_out = shows_regions or new.available is False
+            added.append(replace(new, region=old.region, available=False if sold_out else None))
+    return [*offers, *added]
+
+
+def regional_where_possible(offers: Sequence[Offer]) -> list[Offer]:
+    """Drops the offer without a region of each instance that has regions."""
+    regional = {_product(offer) for offer in offers if offer.region}
+    return [offer for offer in offers if offer.region or _product(offer) not in regional]
+
+
+def _product(offer: Offer) -> Product:
+    return (offer.provider, offer.sku, offer.gpu_count, offer.tier, offer.term_months)
+
+
+def _place(offer: Offer) -> tuple[Product, str | None]:
+    """The identity without the source, which is not stamped yet."""
+    return (_product(offer), offer.region)
+
+
+_STOCK_RANK = {True: 0, None: 1, False: 2}
+
+
+def one_per_key(offers: Iterable[Offer]) -> list[Offer]:
+    """Of offers with one key, the cheapest in stock; else of unknown stock; else sold out. Suspects come last."""
+    best: dict[OfferKey, Offer] = {}
+    for offer in offers:
+        kept = best.setdefault(key := offer.key, offer)
+        if kept is not offer and _rank(offer) < _rank(kept):
+            best[key] = offer
+    return list(best.values())
+
+
+def _rank(offer: Offer) -> tuple[bool, int, float]:
+    return offer.suspect is not None, _STOCK_RANK[offer.available], offer.usd_per_hour

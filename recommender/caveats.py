@@ -1,0 +1,167 @@
+"""What a person should know before spending money on the winner."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from runfare.recommender.market import Market
+from runfare.recommender.performance.frameworks import framework_class
+from runfare.recommender.plan import Plan
+from runfare.recommender.runtime import Sizer
+from runfare.recommender.workload import Workload
+from runfare.util.formatting import count, duration, percent, term, usd
+from runfare.util.text import did_you_mean
+from runfare.util.units import HOURS_PER_MONTH
+
+_LONG_RUN_HOURS = 14 * 24
+
+
+def cautions(sizer: Sizer, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market) -> list[str]:
+    workload = sizer.workload
+    found = [*workload.notes, *_impossible_measurements(sizer), *_unknown_names(workload, market)]
+    if plans:
+        found += _about_the_offer(plans[0], market)
+        found += _about_the_bill(workload, plans[0])
+        found += _about_the_run(workload, plans[0], frontier)
+        found += _fp8_dependence(plans)
+    return found
+
+
+def _impossible_measurements(sizer: Sizer) -> Iterator[str]:
+    for measurement in sizer.workload.measured:
+        share = sizer.share_of_peak(measurement)
+        if share is not None and share > 1:
+            setup = f"{measurement.gpu_count} × {measurement.gpu} in {measurement.precision.upper()}"
+            yield (
+                f"The speed given for {setup} is {share:.0%} of the hardware's peak, which no real run reaches. "
+                "It is used as given; check it."
+            )
+
+
+def _unknown_names(workload: Workload, market: Market) -> Iterator[str]:
+    listed = (
+        {shelf[0].provider for shelf in market.shelves} if workload.providers or workload.exclude_providers else set()
+    )
+    for key, names in {"providers": workload.providers, "exclude_providers": workload.exclude_providers}.items():
+        for name in names:
+            if listed and name not in listed:
+                yield f"There are no prices from {name!r}, named in {key}{did_you_mean(name, listed) or '.'}"
+    framework = workload.job and workload.job.framework
+    if framework and framework_class(framework) is None and not workload.measured_only:
+        yield f"The framework {framework!r} is not known, so it is taken as typical, with a wide range."
+
+
+def _about_the_offer(winner: Plan, market: Market) -> Iterator[str]:
+    gpu = market.gpus[winner.gpu]
+    if winner.stale:
+        yield "Every price is stale: no source has answered within its max_age. Check the price before you rent."
+    if gpu.needs_rocm:
+        yield f"{gpu.gpu} is an AMD card: the job must run on ROCm."
+    if gpu.needs_arm_host:
+        yield f"{gpu.gpu} comes with an Arm host: the job's software must be built for arm64."
+    if winner.nodes > 1:
+        yield (
+            f"The winner joins {winner.nodes} instances. Price and stock are those of one: check that "
+            f"{winner.provider} has them all, and what it charges for a cluster."
+        )
+    if winner.second_hand:
+        yield f"The price of {winner.name} comes from a third party's catalog, not from the provider."
+
+
+def _about_the_bill(workload: Workload, winner: Plan) -> Iterator[str]:
+    if winner.term_months and winner.commitment_usd:
+        yield f"The winner commits you for {term(winner.term_months)}, to {usd(winner.commitment_usd)} in all."
+        machines = (workload.runs_per_month or 0) * winner.hours / HOURS_PER_MONTH
+        if machines > 1:
+            yield f"{workload.runs_per_month:g} runs a month need {math.ceil(machines)} such commitments side by side."
+    elif winner.tier == "reserved":
+        yield "The winning reserved price names no term, so the bill leaves out any commitment."
+    if workload.disk_gb and not winner.disk_usd:
+        yield f"Nothing is charged for the disk: {winner.provider} includes that much, or gives no price for it."
+    if winner.over_budget and workload.budget_usd is not None:
+        yield f"The invoice of {usd(winner.invoice_usd)} is over the budget of {usd(workload.budget_usd)}."
+
+
+def _about_the_run(workload: Workload, winner: Plan, frontier: Sequence[Plan]) -> Iterator[str]:
+    if winner.may_miss_deadline:
+        safe = [plan for plan in frontier if not plan.may_miss_deadline]
+        instead = f" {safe[-1].with_figures} leaves room." if safe else ""
+        yield f"The run may take up to {duration(winner.hours_high)}, which would miss the deadline.{instead}"
+    if workload.kind == "inference":
+        if winner.basis != "measured":
+            yield "The serving speed comes from a bandwidth model that no measurement backs. Measure before you commit."
+    elif winner.hours > _LONG_RUN_HOURS:
+        yield f"The winner takes {duration(winner.hours)}. {_faster_plan(winner, frontier)}"
+
+
+def _faster_plan(winner: Plan, frontier: Sequence[Plan]) -> str:
+    faster = [plan for plan in frontier if plan.hours < winner.hours]
+    if not faster:
+        return "Nothing allowed is faster."
+    short_enough = [plan for plan in faster if plan.hours <= _LONG_RUN_HOURS]
+    choice = short_enough[-1] if short_enough else min(faster, key=lambda plan: plan.hours * plan.invoice_usd)
+    return f"{choice.with_figures} is faster. Set deadline or wait_usd_per_day if time matters."
+
+
+def _fp8_dependence(plans: Sequence[Plan]) -> Iterator[str]:
+    winner = plans[0]
+    without = next((plan for plan in plans if plan.precision != "fp8"), None)
+    if winner.precision == "fp8" and without and without.gpu != winner.gpu:
+        yield f"{winner.gpu} is worth its price only with FP8 on. Without it, {without.with_figures} wins."
+
+
+def assumptions(workload: Workload, winner: Plan | None, *, spot_suggested: bool = False) -> list[str]:
+    on_spot = workload.kind == "training" and (spot_suggested or "spot" in workload.tiers)
+    return [_job(workload), *_time(workload, winner), *([_spot(workload)] if on_spot else []), *_bill(workload, winner)]
+
+
+def _job(workload: Workload) -> str:
+    job = workload.job
+    if job is None:
+        carried = "" if workload.measured_only else f", carried to other GPUs as a {workload.workload_class} workload"
+        return f"Sized by your measurements{carried}."
+    if workload.kind == "inference":
+        busy = percent(workload.utilisation)
+        return f"Serving {job.model.model} with {job.seq_len:,} tokens of context, busy {busy} of the time."
+    method = {"full": "Full training", "lora": "LoRA", "qlora": "QLoRA"}[job.method]
+    rank = "" if job.method == "full" else f" (rank {job.lora_rank})"
+    tokens = f" on {count(workload.tokens)} tokens" if workload.tokens else ""
+    software = f"{job.optimizer} and {job.framework or 'a typical framework'}"
+    return f"{method}{rank} of {job.model.model}{tokens}, in sequences of {job.seq_len:,}, with {software}."
+
+
+def _time(workload: Workload, winner: Plan | None) -> Iterator[str]:
+    if workload.kind == "inference":
+        return
+    if winner and winner.basis == "modelled":
+        yield "Speeds are for steady training on packed sequences; padding, evaluation and saving add to them."
+    if workload.startup:
+        yield f"Start-up takes {duration(workload.startup.total_seconds() / 3600)}, and is billed."
+    if workload.wait_usd_per_day:
+        yield f"Waiting costs {usd(workload.wait_usd_per_day)} a day. It counts in the total and is not on the invoice."
+    else:
+        yield "Waiting costs nothing, so a slow plan can win (wait_usd_per_day)."
+
+
+def _spot(workload: Workload) -> str:
+    rate = workload.interruptions_per_day
+    if rate == 0:
+        return "A spot instance is never interrupted (interruptions_per_day)."
+    checkpoint = duration(workload.checkpoint_every.total_seconds() / 3600)
+    return (
+        f"A spot instance is interrupted every {duration(24 / rate)} on average and replaced at once; "
+        f"work since the last checkpoint (every {checkpoint}) is redone."
+    )
+
+
+def _bill(workload: Workload, winner: Plan | None) -> Iterator[str]:
+    if winner and winner.term_months and workload.kind == "training":
+        paid = f"shared by {workload.runs_per_month:g} runs a month" if workload.spread_commitment else "paid in full"
+        yield f"The commitment of {term(winner.term_months)} is {paid}."
+    if winner and winner.nodes > 1:
+        yield "The instances share a fast network. Scaling between servers is the least tested part of the model."
+    disk = (
+        f"{workload.disk_gb:,.0f} GB of disk is counted, where a price is known"
+        if workload.disk_gb
+        else "Disk is left out (disk_gb)"
+    )
+    yield f"{disk}. Tax and data transfer are left out."

@@ -1,0 +1,57 @@
+"""The estimate for a setup that someone has described in part. What they leave out is searched."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.gpu import Precision
+from runfare.catalog.tables import Constants
+from runfare.recommender.job import Job
+from runfare.recommender.performance.search import LAUNCHABLE, Estimate, data_parallel_layouts, fastest, usual_layouts
+from runfare.recommender.performance.setup import Cluster, Layout, Parallelism, Recompute
+from runfare.recommender.performance.speed import Scenario, scenario_of
+from runfare.util.errors import InputError
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    job: Job
+    cluster: Cluster
+    parallelism: Parallelism = Parallelism()
+    recomputes: tuple[Recompute, ...] = LAUNCHABLE
+    micro_batch: int | None = None
+    accumulation: int | None = None
+    offload: bool = False
+    lacking_precision: Precision | None = None  # asked for, but the GPU runs in its 16-bit type instead
+
+
+def answer(question: Question, constants: Constants) -> tuple[Scenario, Estimate]:
+    scenario = scenario_of(question.job, question.cluster, constants)
+    _check_split(scenario, question.parallelism.split)
+    layouts = _layouts(scenario, question.parallelism)
+
+    def search(**where_state_lives: bool) -> Estimate:
+        placed = tuple(replace(layout, **where_state_lives) for layout in layouts)
+        vram_gb = scenario.cluster.gpu.vram_gb
+        return fastest(scenario, placed, question.recomputes, vram_gb, question.micro_batch, question.accumulation)
+
+    estimate = search(offload=question.offload)
+    if question.offload and not estimate.fits:
+        estimate = search(offload=True, stream_weights=True)
+    return scenario, estimate
+
+
+def _layouts(scenario: Scenario, parallelism: Parallelism) -> tuple[Layout, ...]:
+    if parallelism == Parallelism():
+        return usual_layouts(scenario)
+    shardings = parallelism.shardings or [layout.sharding for layout in data_parallel_layouts(scenario)]
+    group = max(scenario.cluster.gpus_per_node, parallelism.split.replica_gpus)
+    copies = scenario.gpus // group if parallelism.within_nodes else 1
+    return tuple(replace(parallelism.split, sharding=sharding, copies=copies) for sharding in shardings)
+
+
+def _check_split(scenario: Scenario, split: Layout) -> None:
+    for needed in (split.replica_gpus, split.expert * split.pipeline):
+        if scenario.gpus % needed:
+            raise InputError(f"this parallelism needs a multiple of {needed} GPUs, not {scenario.gpus}")
+    model = scenario.job.model
+    if split.expert > max(model.experts, 1):
+        raise InputError(f"ep{split.expert} needs that many experts; {model.model} has {model.experts}")

@@ -1,0 +1,85 @@
+"""Running cycles side by side, so that none can end the daemon and stopping waits only for the one that is writing."""
+
+import gc
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from runfare.app import App
+from runfare.catalog.collection import Collection
+from runfare.report.alerts import alert_title
+from runfare.services.refresh import run_cycle
+from runfare.util.errors import in_words
+from runfare.util.formatting import counted
+from runfare.util.text import redact
+
+log = logging.getLogger(__name__)
+
+
+class _Stopping(Exception):
+    pass
+
+
+class Cycles:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._writing = threading.Lock()
+        self._stopping = False
+        self.failure: str | None = None  # of the last cycle
+
+    def run(self, names: Sequence[str]) -> tuple[bool, dict[str, Collection]]:
+        """Whether the cycle was stored, and its collections even if it was not."""
+        collections: dict[str, Collection] = {}
+
+        def collected(collection: Collection) -> None:
+            collections[collection.source] = collection
+            _log_collection(collection)
+
+        def take_turn() -> None:
+            turn.enter_context(self._writing)
+            if self._stopping:
+                raise _Stopping
+
+        with ExitStack() as turn:
+            # Closed connections hold native memory in reference cycles, which Python alone would let pile up.
+            turn.callback(gc.collect)
+            try:
+                result = run_cycle(self._app, names, on_collected=collected, before_store=take_turn)
+            except _Stopping:
+                return False, collections
+            except Exception as error:
+                self._failed(error)
+                return False, collections
+            if self.failure:
+                log.warning("cycles work again")
+            self.failure = None
+            for alert in result.alerts:
+                log.info("alert: %s", alert_title(alert))
+            for problem in result.problems:
+                log.warning("%s", problem)
+        return True, collections
+
+    def stop(self, wait_seconds: float) -> bool:
+        """No cycle starts writing after this. Returns whether the one that was has finished."""
+        self._stopping = True
+        finished = self._writing.acquire(timeout=wait_seconds)
+        if finished:
+            self._writing.release()
+        return finished
+
+    def _failed(self, error: Exception) -> None:
+        words = in_words(error)
+        self.failure = redact(f"the last cycle failed: {words}", self._app.settings.secrets)
+        log.error("the cycle failed and will be tried again: %s", words, exc_info=log.isEnabledFor(logging.DEBUG))
+
+
+def _log_collection(collection: Collection) -> None:
+    if collection.outcome == "ok":
+        rejected = f", {len(collection.rejected)} rejected" if collection.rejected else ""
+        counts = counted(len(collection.offers), "offer") + rejected
+        log.info("%s: %s by %s in %.1f s", collection.source, counts, collection.route, collection.seconds)
+    if collection.outcome == "skipped":
+        log.info("%s: skipped, because runfare is offline", collection.source)
+    elif collection.error:
+        log.warning("%s: %s", collection.source, collection.error)

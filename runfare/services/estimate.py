@@ -1,0 +1,130 @@
+"""From the flags of `runfare estimate`, or a row of its batch file, to a question for the model."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from runfare.catalog.gpu import Gpu, Precision
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.model import Model
+from runfare.catalog.models import Outline, described_model, find_model
+from runfare.collector.files.cells import is_blank
+from runfare.config import values
+from runfare.recommender.job import Job, Method, Optimizer
+from runfare.recommender.performance.estimate import Question
+from runfare.recommender.performance.frameworks import framework_class
+from runfare.recommender.performance.search import LAUNCHABLE
+from runfare.recommender.performance.setup import GPUS_PER_SERVER, Cluster, Parallelism, Recompute, parse_parallelism
+from runfare.util.errors import InputError
+
+Given = Mapping[str, Any]
+
+_PRECISION_SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "float8": "fp8", "mxfp8": "fp8"}
+
+
+def _precision(value: object) -> str:
+    name = values.text(value)
+    return _PRECISION_SPELLINGS.get(name.casefold()) or values.one_of(*get_args(Precision))(name)
+
+
+def _checkpointing(value: object) -> str:
+    if (word := values.text(value).casefold()) in get_args(Recompute):
+        return word
+    return "full" if values.boolean(value) else "none"
+
+
+def _billions(value: object) -> float:
+    """A comma is the decimal mark: 4,022 is a 4B model, not a 4T one."""
+    return values.positive(values.number)(values.text(value).replace(",", "."))
+
+
+COLUMNS: dict[str, values.Reader[Any]] = {
+    "model": values.text,
+    "params_b": _billions,
+    "active_params_b": _billions,
+    "layers": values.whole,
+    "hidden": values.whole,
+    "method": values.one_of(*get_args(Method)),
+    "seq_len": values.whole,
+    "framework": values.text,
+    "optimizer": values.one_of(*get_args(Optimizer)),
+    "lora_rank": values.whole,
+    "gpu": values.text,
+    "gpu_count": values.whole,
+    "nodes": values.whole,
+    "precision": _precision,
+    "parallelism": lambda value: parse_parallelism(values.text(value)),
+    "micro_batch": values.whole,
+    "gradient_accumulation": values.whole,
+    "activation_checkpointing": _checkpointing,
+    "offload": values.boolean,
+}
+
+
+def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> Question:
+    """About a run as someone recorded it. A missing or blank cell takes its default, or is left to the search."""
+    given = {column: _read(column, cell) for column, cell in cells.items() if column in COLUMNS and _stated(cell)}
+    settings = {key: given[key] for key in ("method", "seq_len", "framework", "optimizer", "lora_rank") if key in given}
+    parallelism = given.get("parallelism", Parallelism())
+    job = Job(model=_model(given, folder, parallelism.split.expert), **settings)
+    if "gpu" not in given:
+        raise InputError("gpu is missing")
+    cluster, asked = _cluster(given, gpus.require(given["gpu"])), given.get("precision")
+    recompute = given.get("activation_checkpointing")
+    return Question(
+        job=job,
+        cluster=cluster,
+        parallelism=parallelism,
+        recomputes=(recompute,) if recompute else _likely_recomputes(job, parallelism),
+        micro_batch=given.get("micro_batch"),
+        accumulation=given.get("gradient_accumulation"),
+        offload=given.get("offload", False),
+        lacking_precision=None if asked == cluster.precision else asked,
+    )
+
+
+def searching_question(cells: Mapping[str, str], gpus: GpuCatalog) -> Question:
+    """About a run yet to be launched, so that checkpointing, if left out, is searched as well."""
+    question = question_of(cells, gpus, Path())
+    return question if cells.get("activation_checkpointing") else replace(question, recomputes=LAUNCHABLE)
+
+
+def _stated(cell: str) -> bool:
+    """Words such as "n/a" are blank. But "none" is a setting, and "NaN" is refused like any other bad number."""
+    return not is_blank(cell) or cell.strip().casefold() in ("none", "nan")
+
+
+def _read(column: str, cell: str) -> Any:
+    try:
+        return COLUMNS[column](cell)
+    except InputError as error:
+        raise InputError(f"{column}: {error}") from error
+
+
+def _likely_recomputes(job: Job, parallelism: Parallelism) -> tuple[Recompute, ...]:
+    """What a run that does not state its checkpointing most likely used; the fastest that fits is taken."""
+    if job.method != "full" and parallelism.split.replica_gpus == 1:
+        return ("full",)  # fine-tuning recipes turn it on, unless they split the model to make room
+    return ("none", "selective", "full") if framework_class(job.framework) == "tuned" else ("selective", "full")
+
+
+def _model(given: Given, folder: Path, least_experts: int) -> Model:
+    if params_b := given.get("params_b"):
+        name = given.get("model", f"{params_b:g}B")
+        dimensions = {key: given.get(key) for key in ("active_params_b", "layers", "hidden")}
+        return described_model(name, Outline(params_b, **dimensions, least_experts=least_experts))
+    if "model" not in given:
+        raise InputError("model is missing")
+    return find_model(given["model"], folder)
+
+
+def _cluster(given: Given, gpu: Gpu) -> Cluster:
+    precision = given.get("precision", gpu.half_precision)
+    count = given.get("gpu_count", given.get("nodes", 1))
+    if count % given.get("nodes", 1):
+        raise InputError(f"gpu_count is the total, and {count} GPUs do not divide among {given['nodes']} nodes")
+    nodes = given.get("nodes", math.ceil(count / GPUS_PER_SERVER))
+    return Cluster(gpu, count, nodes, gpu.usable_precision(precision))

@@ -1,0 +1,178 @@
+"""Whether runfare itself is well: one judgement for `status`, /healthz and the heartbeat."""
+
+import shutil
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from runfare.app import App, utc_now
+from runfare.catalog.collection import SourceState
+from runfare.collector.source import SourceSettings
+from runfare.config.settings import Channel, Settings
+from runfare.storage.outbox import ChannelState, outbox_state
+from runfare.storage.snapshots import LINK_NAME
+from runfare.storage.sources import source_states
+from runfare.storage.store import STORE_NAME, open_snapshot
+from runfare.util.errors import RunfareError
+from runfare.util.formatting import duration
+from runfare.util.text import redact
+
+# failing: the last attempt failed, but its prices are still fresh. down: it was asked, and they are not.
+# overdue: nothing failed, but nobody has asked it within max_age. waiting: it has never been asked.
+Condition = Literal["ok", "failing", "down", "overdue", "waiting"]
+
+
+class SourceHealth(Struct, frozen=True, kw_only=True):
+    name: str
+    state: Condition
+    ok: bool
+    route: str | None
+    offers: int
+    last_ok: datetime | None
+    last_attempt: datetime | None
+    failures: int
+    error: str | None
+
+
+class StoreHealth(Struct, frozen=True, kw_only=True):
+    path: str
+    bytes: int
+    free_bytes: int | None
+    published_at: datetime | None
+
+
+class Health(Struct, frozen=True, kw_only=True):
+    at: datetime
+    healthy: bool  # no problems
+    working: bool  # fresh prices arrive and alerts can leave, so any other problem has been told as an alert
+    problems: list[str]
+    warnings: list[str]
+    sources: list[SourceHealth]
+    store: StoreHealth
+    outbox: list[ChannelState]
+
+
+def check_health(app: App, now: datetime) -> Health:
+    settings = app.settings
+    states: dict[str, SourceState] = {}
+    outbox: list[ChannelState] = []
+    grave: list[str] = []
+    try:
+        with open_snapshot(app.data_dir) as db:
+            if db is not None:
+                states, outbox = source_states(db), outbox_state(db)
+    except RunfareError as error:
+        grave.append(str(error))
+    sources = [_source(each, states.get(name, SourceState(name=name)), now) for name, each in settings.sources.items()]
+    store = _store(app.data_dir, now)
+    grave = (grave or _collection_problems(sources, now)) + _disk_problems(store) + _channel_problems(settings, outbox)
+    problems = grave + [_described(source, now) for source in sources if source.state == "down"]
+    if any(source.ok for source in sources):
+        problems += [_described(source, now) for source in sources if source.state == "overdue" and not app.offline]
+    warnings = [_described(source, now) for source in sources if source.state == "failing"]
+    # Only a warning: the shell that asks may lack a variable that the service has.
+    warnings += [f"channel {name}: {channel.problem}" for name, channel in settings.channels.items() if channel.problem]
+    return Health(
+        at=now,
+        healthy=not problems,
+        working=not grave,
+        problems=[redact(problem, settings.secrets) for problem in problems],
+        warnings=[redact(warning, settings.secrets) for warning in warnings],
+        sources=sources,
+        store=store,
+        outbox=outbox,
+    )
+
+
+def age(moment: datetime, now: datetime) -> str:
+    return duration((now - moment).total_seconds() / 3600)
+
+
+def _source(settings: SourceSettings, state: SourceState, now: datetime) -> SourceHealth:
+    fresh = state.last_ok is not None and not state.is_stale(now, settings.max_age)
+    condition: Condition
+    if state.failures:
+        condition = "failing" if fresh else "down"
+    elif state.is_outdated(settings.max_age):
+        condition = "down"
+    else:
+        condition = "ok" if fresh else "overdue" if state.last_attempt else "waiting"
+    return SourceHealth(
+        name=state.name,
+        state=condition,
+        ok=condition == "ok",
+        route=state.route,
+        offers=state.offers,
+        last_ok=state.last_ok,
+        last_attempt=state.last_attempt,
+        failures=state.failures,
+        error=state.error,
+    )
+
+
+def _store(data_dir: Path, now: datetime) -> StoreHealth:
+    size, free, published_at = 0, None, None
+    with suppress(OSError):
+        free = shutil.disk_usage(data_dir).free
+        size = (data_dir / STORE_NAME).stat().st_size
+        published_at = datetime.fromtimestamp((data_dir / LINK_NAME).stat().st_mtime, now.tzinfo)
+    return StoreHealth(path=str(data_dir), bytes=size, free_bytes=free, published_at=published_at)
+
+
+def _collection_problems(sources: list[SourceHealth], now: datetime) -> list[str]:
+    if any(source.ok for source in sources):
+        return []
+    last = max((source.last_attempt for source in sources if source.last_attempt), default=None)
+    if last is None:
+        return ["nothing has been collected yet; run `runfare refresh`, or start `runfare daemon`"]
+    if any(source.state == "overdue" for source in sources):
+        return [f"prices are stale: the last collection was {age(last, now)} ago; is the daemon or cron job running?"]
+    if not all(source.failures for source in sources if source.last_attempt):
+        return ["no source has fresh prices"]
+    return [f"every source failed at its last attempt (the latest was {age(last, now)} ago)"]
+
+
+def _disk_problems(store: StoreHealth) -> list[str]:
+    if store.free_bytes is None or store.free_bytes >= store.bytes:
+        return []
+    return [f"the disk that holds {store.path} has no space for the next snapshot"]
+
+
+def _channel_problems(settings: Settings, outbox: list[ChannelState]) -> list[str]:
+    return [
+        f"channel {state.channel} has {state.pending} undelivered: {state.last_error}"
+        for state in outbox
+        if state.last_error and state.channel in settings.channels
+    ]
+
+
+def _described(source: SourceHealth, now: datetime) -> str:
+    prices = f"its prices are {age(source.last_ok, now)} old" if source.last_ok else "it has never answered"
+    return f"source {source.name} is {source.state}, and {prices}" + (
+        f": {source.error}" if source.error and source.state != "overdue" else ""
+    )
+
+
+def send_heartbeat(app: App) -> str | None:
+    """Ping only while runfare can do its job. Returns a problem in words, which never quote the secret address."""
+    if not app.settings.heartbeat_url:
+        return None
+
+    from runfare.notify.channels import is_skipped
+    from runfare.notify.failure import SendError
+    from runfare.notify.post import ping
+
+    switch = Channel(name="heartbeat", kind="webhook", url=app.settings.heartbeat_url)
+    if is_skipped(switch, offline=app.offline):
+        return None
+    health = check_health(app, utc_now())
+    if not health.working:
+        return f"heartbeat withheld: {health.problems[0]}"
+    try:
+        ping(switch)
+    except SendError as error:
+        return f"heartbeat failed: {error}"
+    return None

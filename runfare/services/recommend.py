@@ -1,0 +1,136 @@
+"""From prices, wherever they are, to an Answer."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runfare.app import App
+from runfare.catalog.collection import Rejection
+from runfare.catalog.offer import Offer
+from runfare.config.settings import Settings
+from runfare.recommender.insight import STANDING_WINDOW, explain
+from runfare.recommender.market import Market
+from runfare.recommender.plan import DailyCost
+from runfare.recommender.ranking import Planner
+from runfare.recommender.workload import Workload
+from runfare.report.result import Advice, Answer
+from runfare.util.errors import InputError
+
+if TYPE_CHECKING:
+    from runfare.storage.database import Database
+
+
+def advise_from(
+    app: App, workloads: Sequence[Workload], now: datetime, *, prices: Path | None, at: datetime | None
+) -> tuple[Answer, list[Rejection]]:
+    """From a price file, with the rows that it skipped, or else from the newest snapshot."""
+    settings = app.settings
+    if prices and at:
+        raise InputError("give either a price file or a past time; `runfare import` makes a file's past rankable")
+    if at and at > now:
+        raise InputError(f"{at:%Y-%m-%d %H:%M} UTC is in the future")
+    if prices is None:
+        from runfare.storage.store import open_snapshot
+
+        with open_snapshot(app.data_dir) as db:
+            return advise_stored(settings, db, workloads, now, at=at, look_back=STANDING_WINDOW), []
+    from runfare.collector.files.prices import read_price_file
+
+    listing = read_price_file(
+        prices, source=source_name(settings, prices), gpus=settings.gpus, usd_rates=settings.usd_rates
+    )
+    market = market_of(settings, listing.offers)
+    advice = [_advise(workload, market, now) for workload in workloads]
+    return Answer(at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=advice), listing.rejected
+
+
+def advise_stored(
+    settings: Settings,
+    db: "Database | None",
+    workloads: Sequence[Workload],
+    now: datetime,
+    *,
+    at: datetime | None = None,
+    look_back: timedelta = timedelta(days=365),
+) -> Answer:
+    """From the stored prices, as they are or as they were `at` a time; else from the bundled ones."""
+    from runfare.storage.market import candidate_offers, prices_as_of
+    from runfare.storage.sources import source_states
+
+    offers = candidate_offers(db, at=at) if db else []
+    if at and not offers:
+        raise InputError(f"no prices are stored for {at:%Y-%m-%d %H:%M} UTC")
+    past = _Past(db, at or now, look_back) if db else None
+    if db is None or not offers:
+        return _advise_bundled(settings, workloads, now, past)
+    states = {} if at else source_states(db)
+    stale = settings.stale_sources(states, now)
+    market = market_of(settings, offers, stale)
+    as_of = prices_as_of(db, at) or at or now
+    regional = {
+        regions: market_of(settings, [*candidate_offers(db, regions=regions, at=at), *offers], stale)
+        for regions in {workload.regions for workload in workloads if workload.regions}
+    }
+    return Answer(
+        at=at or now,
+        as_of=as_of,
+        prices="live",
+        workloads=[_advise(each, regional.get(each.regions, market), at or now, past) for each in workloads],
+        stale_sources=tuple(sorted(stale & {offer.source for offer in offers})),
+        notices=[f"Every price is stale: the newest is from {as_of:%Y-%m-%d %H:%M} UTC."] if market.all_stale else [],
+    )
+
+
+class _Past:
+    """The days before `until`, on which runs can be priced."""
+
+    def __init__(self, db: "Database", until: datetime, look_back: timedelta) -> None:
+        from runfare.storage.trends import past_kinds
+
+        self._db, self._until, self._look_back = db, until, look_back
+        self._kinds = past_kinds(db, since=until - look_back, until=until)
+
+    def run_costs(self, planner: Planner, market: Market) -> list[DailyCost]:
+        from runfare.storage.trends import daily_run_costs
+
+        workload, until = planner.workload, self._until
+        # The rollup has no regions, and a year of spans is slow to read.
+        since = until - (STANDING_WINDOW if workload.regions else self._look_back)
+        shapes = planner.shapes(self._kinds, market, until)
+        return daily_run_costs(self._db, shapes, workload, discounts=market.discounts, since=since, until=until)
+
+
+def _advise_bundled(settings: Settings, workloads: Sequence[Workload], now: datetime, past: _Past | None) -> Answer:
+    from runfare.collector.bundled import bundled_prices
+
+    offers, as_of = bundled_prices(settings.gpus)
+    notice = (
+        f"These are bundled example prices, recorded on {as_of:%Y-%m-%d} or later, not live ones. "
+        "Run `runfare refresh` with a network before you spend money."
+    )
+    market = market_of(settings, offers)
+    advice = [_advise(workload, market, now, past) for workload in workloads]
+    return Answer(at=now, as_of=as_of, prices="bundled", workloads=advice, notices=[notice])
+
+
+def _advise(workload: Workload, market: Market, now: datetime, past: _Past | None = None) -> Advice:
+    planner = Planner(workload, market.gpus)
+    ranking = planner.rank(market, now)
+    costs = past.run_costs(planner, market) if past and ranking.plans else []
+    insight = explain(planner, ranking, market, now, costs)
+    return Advice(workload=workload, ranking=ranking, insight=insight, past_costs=costs)
+
+
+def market_of(settings: Settings, offers: Sequence[Offer], stale: frozenset[str] = frozenset()) -> Market:
+    named = settings.gpus.with_user_matches(offers)
+    discounts = {name: source.discount for name, source in settings.sources.items() if source.discount}
+    return Market(offers=named, gpus=settings.gpus.by_id, stale_sources=stale, discounts=discounts)
+
+
+def source_name(settings: Settings, path: Path) -> str:
+    """A configured file keeps its source's name, and so its discount; any other file takes on none."""
+    for source in settings.sources.values():
+        if source.path and source.path.resolve() == path.resolve():
+            return source.name
+    return path.name if path.stem in settings.sources else path.stem
