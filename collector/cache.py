@@ -4,7 +4,8 @@ import json
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,6 @@ from urllib.parse import quote
 from uuid import uuid4
 
 from runfare.collector.documents import MIB
-from runfare.collector.fetch import http_date
 
 
 class SourceFolder:
@@ -112,3 +112,11 @@ def _conditions(headers: Mapping[str, str]) -> dict[str, str]:
     if modified and sent and (sent - modified).total_seconds() >= 2:
         return {"If-Modified-Since": headers["last-modified"]}
     return {}
+
+
+def http_date(value: object) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(str(value))
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

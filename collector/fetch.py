@@ -8,14 +8,13 @@ import time
 from base64 import b64encode
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
 from functools import cache
 from http.client import responses
 from importlib.metadata import version
 
 import httpx
 
-from runfare.collector.cache import ReplyCache
+from runfare.collector.cache import ReplyCache, http_date
 from runfare.collector.documents import is_page, load_json, page_title
 from runfare.collector.http_network import DroppedError, Network, Reply
 from runfare.collector.parsing import dig, number
@@ -38,14 +37,6 @@ def http_error(host: str, status: int, headers: Mapping[str, str], body: bytes, 
     if wait:
         message += f"; it asks for a wait of {wait.total_seconds():,.0f} s"
     return HttpError(message, status, wait)
-
-
-def http_date(value: object) -> datetime | None:
-    try:
-        moment = parsedate_to_datetime(str(value))
-    except (ValueError, OverflowError):
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def retry_after(headers: Mapping[str, str], document: object = None) -> timedelta | None:

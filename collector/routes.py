@@ -12,13 +12,13 @@ from runfare.collector.cache import ReplyCache, SourceFolder
 from runfare.collector.fetch import HttpFetcher
 from runfare.collector.http_network import EventLoop, Network
 from runfare.collector.parsing import guarded
-from runfare.collector.sanitize import tidy_listing, without_secrets
+from runfare.collector.sanitize import sanitize_listing, without_secrets
 from runfare.collector.source import Context, HttpError, OfflineError, Route, Source, SourceError, Supplement
-from runfare.collector.task import Job
+from runfare.collector.task import SourceTask
 from runfare.collector.validation import (
-    doubt_about_size,
     one_per_key,
     require_offers,
+    shrink_reason,
     still_sold_out,
     unconfirmed_if_new,
 )
@@ -28,13 +28,13 @@ _SHARE_OF_TIME = 2 / 3  # for a route with others behind it, so that one that ha
 _STOCK = "stock"
 
 
-def collect_provider(source: Source, job: Job) -> Collection:
+def collect_provider(source: Source, job: SourceTask) -> Collection:
     with asyncio.Runner(loop_factory=EventLoop) as runner:
-        return runner.run(_Visit(source, job).collect())
+        return runner.run(_RouteRunner(source, job).collect())
 
 
-class _Visit:
-    def __init__(self, source: Source, job: Job) -> None:
+class _RouteRunner:
+    def __init__(self, source: Source, job: SourceTask) -> None:
         self._source = source
         self._job = job
         self._folder = SourceFolder(job.data_dir, job.settings.name)
@@ -78,7 +78,7 @@ class _Visit:
         context = Context(http=http, settings=job.settings, gpus=job.gpus, now=job.at, known=self._known)
         try:
             with guarded():
-                listing = tidy_listing(await _in_time(fetch(context), seconds), job.settings.name, job.secrets)
+                listing = sanitize_listing(await _in_time(fetch(context), seconds), job.settings.name, job.secrets)
                 require_offers(listing)
         except SourceError as error:
             if http.last_body and not isinstance(error, OfflineError):
@@ -95,7 +95,7 @@ class _Visit:
         if route.supplement:
             await self._add(route.supplement, listing)
         offers = one_per_key(self._as_last_confirmed(listing.offers) if route.poorer else listing.offers)
-        if doubt := doubt_about_size(offers, route.name, self._job.state):
+        if doubt := shrink_reason(offers, route.name, self._job.state):
             self._problems.append(f"{route.name}: {doubt}")
         elif not route.poorer and any(other.poorer for other in self._source.routes):
             self._folder.note_served(_STOCK, self._job.at)

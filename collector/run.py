@@ -14,13 +14,13 @@ from runfare.catalog.offer import Offer
 from runfare.collector.files.prices import read_price_file
 from runfare.collector.registry import BUILT_IN
 from runfare.collector.source import SourceSettings
-from runfare.collector.task import Job
+from runfare.collector.task import SourceTask
 from runfare.collector.validation import require_offers
 from runfare.util.errors import in_words
 from runfare.util.hosts import is_loopback
 
 
-def collect_file(usd_rates: Mapping[str, float], job: Job) -> Collection:
+def collect_file(usd_rates: Mapping[str, float], job: SourceTask) -> Collection:
     """A file that shrinks is never held back: whoever deleted the rows expects that to count at once."""
     settings = job.settings
     if settings.path is None:
@@ -35,7 +35,7 @@ def collect_file(usd_rates: Mapping[str, float], job: Job) -> Collection:
 
 GRACE_SECONDS = 1.0  # past its timeout, for a source to report that timeout itself
 
-Reader = Callable[[Job], Collection]
+Reader = Callable[[SourceTask], Collection]
 
 
 def collect(
@@ -63,7 +63,7 @@ def collect(
 
     readers = [_reader(settings, usd_rates, offline) for settings in sources]
     jobs = [
-        Job(
+        SourceTask(
             settings=settings,
             state=states.get(settings.name) or SourceState(name=settings.name),
             known=partial(known_to, settings.name),
@@ -89,7 +89,7 @@ def _reader(settings: SourceSettings, usd_rates: Mapping[str, float], offline: b
     if settings.kind == "file":
         return partial(collect_file, usd_rates)
     if offline and not _names_loopback(settings):
-        return Job.skipped
+        return SourceTask.skipped
     try:
         from runfare.collector.routes import collect_provider
 
@@ -107,7 +107,7 @@ def _names_loopback(settings: SourceSettings) -> bool:
     return False
 
 
-def _as_they_end(jobs: Sequence[Job], readers: Sequence[Reader]) -> Iterator[Collection]:
+def _as_they_end(jobs: Sequence[SourceTask], readers: Sequence[Reader]) -> Iterator[Collection]:
     ended: SimpleQueue[Collection] = SimpleQueue()
     running = {}
     for job, reader in zip(jobs, readers, strict=True):
@@ -126,7 +126,7 @@ def _as_they_end(jobs: Sequence[Job], readers: Sequence[Reader]) -> Iterator[Col
             yield collection
 
 
-def _work(job: Job, reader: Reader, ended: SimpleQueue[Collection]) -> None:
+def _work(job: SourceTask, reader: Reader, ended: SimpleQueue[Collection]) -> None:
     with suppress(SystemExit):
         try:
             ended.put(reader(job))

@@ -18,7 +18,7 @@ MAX_USD_PER_GPU_HOUR = 10_000
 _URL = re.compile(r"\b(?:https?|socks5h?)://[^\s'\")]+", re.IGNORECASE)
 
 
-def tidy_listing(listing: Listing, source: str, secrets: Iterable[str] = ()) -> Listing:
+def sanitize_listing(listing: Listing, source: str, secrets: Iterable[str] = ()) -> Listing:
     hidden = spellings(secrets)
     offers, rejected = [], list(listing.rejected)
     for offer in listing.offers:

@@ -8,7 +8,7 @@ from runfare.collector.documents import MAX_PAGE_BYTES
 from runfare.collector.http_body import decompressed
 from runfare.collector.parsing import guarded
 from runfare.collector.registry import BUILT_IN
-from runfare.collector.sanitize import tidy_listing
+from runfare.collector.sanitize import sanitize_listing
 from runfare.collector.validation import require_offers
 
 
@@ -16,7 +16,7 @@ def parse_saved(kind: str, saved: IO[bytes], gpus: GpuCatalog) -> Listing:
     """Under a collection's limits, but with no filter or de-duplication. Raises SourceError when it has no rows."""
     body = decompressed(saved.read(MAX_PAGE_BYTES + 1))
     with guarded():
-        listing = tidy_listing(BUILT_IN[kind].load().parse(body, gpus), kind)
+        listing = sanitize_listing(BUILT_IN[kind].load().parse(body, gpus), kind)
     if not listing.rejected:
         require_offers(listing)
     return listing

@@ -14,7 +14,7 @@ from runfare.collector.sanitize import tidy_message
 from runfare.collector.source import SourceSettings
 
 
-class Job(Struct, frozen=True, kw_only=True):
+class SourceTask(Struct, frozen=True, kw_only=True):
     settings: SourceSettings
     state: SourceState
     known: Callable[[], Sequence[Offer]]

@@ -24,7 +24,7 @@ def require_offers(listing: Listing) -> None:
     raise SourceError(f"every row was rejected ({len(listing.rejected):,}); the first, {first.row}: {first.reason}")
 
 
-def doubt_about_size(offers: Sequence[Offer], route: str, state: SourceState) -> str | None:
+def shrink_reason(offers: Sequence[Offer], route: str, state: SourceState) -> str | None:
     """Why a listing that has shrunk is held back, if it is."""
     skus, before = len({offer.sku for offer in offers}), state.skus_by_route.get(route, 0)
     if 2 * skus >= before:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from runfare.recommender.market import Market
 from runfare.recommender.performance.frameworks import framework_class
 from runfare.recommender.plan import Plan
-from runfare.recommender.runtime import Sizer
+from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
 from runfare.util.formatting import count, duration, percent, term, usd
 from runfare.util.text import did_you_mean
@@ -15,7 +15,7 @@ from runfare.util.units import HOURS_PER_MONTH
 _LONG_RUN_HOURS = 14 * 24
 
 
-def cautions(sizer: Sizer, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market) -> list[str]:
+def cautions(sizer: RuntimeEstimator, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market) -> list[str]:
     workload = sizer.workload
     found = [*workload.notes, *_impossible_measurements(sizer), *_unknown_names(workload, market)]
     if plans:
@@ -26,7 +26,7 @@ def cautions(sizer: Sizer, plans: Sequence[Plan], frontier: Sequence[Plan], mark
     return found
 
 
-def _impossible_measurements(sizer: Sizer) -> Iterator[str]:
+def _impossible_measurements(sizer: RuntimeEstimator) -> Iterator[str]:
     for measurement in sizer.workload.measured:
         share = sizer.share_of_peak(measurement)
         if share is not None and share > 1:
@@ -39,7 +39,9 @@ def _impossible_measurements(sizer: Sizer) -> Iterator[str]:
 
 def _unknown_names(workload: Workload, market: Market) -> Iterator[str]:
     listed = (
-        {shelf[0].provider for shelf in market.shelves} if workload.providers or workload.exclude_providers else set()
+        {shelf[0].provider for shelf in market.by_product}
+        if workload.providers or workload.exclude_providers
+        else set()
     )
     for key, names in {"providers": workload.providers, "exclude_providers": workload.exclude_providers}.items():
         for name in names:

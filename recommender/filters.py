@@ -11,7 +11,7 @@ from runfare.catalog.offer import Offer
 from runfare.recommender.market import Entry, Market
 from runfare.recommender.plan import Obstacle, Rejected
 from runfare.recommender.runs import Blocked, InstanceKind, Run, possible_runs
-from runfare.recommender.runtime import Sizer
+from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
 from runfare.util.formatting import duration
 
@@ -59,8 +59,10 @@ _EXCLUDED_REGION = Blocked("filter", "region unknown or left out by regions")
 _EXCLUDED_TIER = Blocked("tier", "tier left out by tiers")
 
 
-class Screen:
-    def __init__(self, workload: Workload, sizer: Sizer, runs: RunCache, market: Market, now: datetime) -> None:
+class OfferFilter:
+    def __init__(
+        self, workload: Workload, sizer: RuntimeEstimator, runs: RunCache, market: Market, now: datetime
+    ) -> None:
         self.workload, self.now = workload, now
         self._sizer, self._runs, self.market = sizer, runs, market
         allowed = workload.hours_allowed(now)
@@ -77,9 +79,9 @@ class Screen:
             return line
         return [entry for entry in line if self._wanted_seller(entry.offer)]
 
-    def rejections(self, shelves: Iterable[list[Offer]]) -> list[Rejected]:
+    def rejections(self, by_product: Iterable[list[Offer]]) -> list[Rejected]:
         """For shelves that gave no plan; nearest misses first."""
-        found = [_rejected(shelf[0], self._furthest(shelf)) for shelf in shelves]
+        found = [_rejected(shelf[0], self._furthest(shelf)) for shelf in by_product]
         return sorted(found, key=lambda each: -_PROGRESS[each.obstacle])
 
     def runs_on(self, offer: Offer) -> list[Run] | Blocked:

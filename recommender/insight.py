@@ -15,7 +15,7 @@ from runfare.recommender.caveats import assumptions
 from runfare.recommender.market import Market
 from runfare.recommender.plan import DailyCost, Plan, Ranking
 from runfare.recommender.ranking import Planner
-from runfare.recommender.runtime import Hardware, Pace, Sizer
+from runfare.recommender.runtime import Hardware, Runtime, RuntimeEstimator
 from runfare.recommender.workload import Workload
 from runfare.util.units import HOURS_PER_MONTH
 
@@ -83,7 +83,7 @@ class Insight(Struct, frozen=True, kw_only=True):
     assumptions: list[str] = []
 
 
-def compare_owning(sizer: Sizer, rented: Plan, gpus: Mapping[str, Gpu], now: datetime) -> Owning | None:
+def compare_owning(sizer: RuntimeEstimator, rented: Plan, gpus: Mapping[str, Gpu], now: datetime) -> Owning | None:
     """None when no machine is described, or when the job does not run on it."""
     workload, own = sizer.workload, sizer.workload.own
     pace = _owned_pace(sizer, gpus)
@@ -118,13 +118,13 @@ def compare_owning(sizer: Sizer, rented: Plan, gpus: Mapping[str, Gpu], now: dat
     )
 
 
-def _owned_pace(sizer: Sizer, gpus: Mapping[str, Gpu]) -> Pace | None:
+def _owned_pace(sizer: RuntimeEstimator, gpus: Mapping[str, Gpu]) -> Runtime | None:
     own = sizer.workload.own
     if own is None:
         return None
     hardware = Hardware.usual(gpus[own.gpu], own.gpu_count)
     paces = [sizer.pace(hardware, fp8=fp8) for fp8 in {False, sizer.workload.fp8}]
-    return min((pace for pace in paces if isinstance(pace, Pace)), key=lambda pace: pace.hours, default=None)
+    return min((pace for pace in paces if isinstance(pace, Runtime)), key=lambda pace: pace.hours, default=None)
 
 
 _MOST_FP8_GAIN = 2.0

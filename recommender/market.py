@@ -41,12 +41,12 @@ class Market:
         return frozenset() if self.all_stale else self.stale_sources
 
     @cached_property
-    def shelves(self) -> list[list[Offer]]:
+    def by_product(self) -> list[list[Offer]]:
         """Every offer, by provider, GPU and tier; the largest instances first."""
-        shelves: dict[tuple[str, str, str], list[Offer]] = {}
+        by_product: dict[tuple[str, str, str], list[Offer]] = {}
         for offer in sorted(self.offers, key=attrgetter("gpu_count"), reverse=True):
-            shelves.setdefault((offer.provider, offer.gpu or f"?{offer.label}", offer.tier), []).append(offer)
-        return [shelves[key] for key in sorted(shelves)]
+            by_product.setdefault((offer.provider, offer.gpu or f"?{offer.label}", offer.tier), []).append(offer)
+        return [by_product[key] for key in sorted(by_product)]
 
     @cached_property
     def lines(self) -> list[list[Entry]]:
@@ -56,7 +56,7 @@ class Market:
         """
         lines: dict[object, list[Entry]] = {}
         ignored, discounts = self.ignored_sources, self.discounts
-        for shelf, offers in enumerate(self.shelves):
+        for shelf, offers in enumerate(self.by_product):
             for offer in offers:
                 if offer.available is not False and not offer.suspect and offer.source not in ignored:
                     price = offer.usd_per_hour * (1 - discounts.get(offer.source, 0.0))

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from runfare.catalog.offer import Offer
 from runfare.recommender.bill import Bill, monthly_usd
-from runfare.recommender.filters import Screen
+from runfare.recommender.filters import OfferFilter
 from runfare.recommender.market import Entry
 from runfare.recommender.plan import Plan, Rejected
 from runfare.recommender.runs import Run
@@ -63,7 +63,7 @@ class Quote(Struct, frozen=True, gc=False):
         return gap < 0 if abs(gap) > TIE_USD else self.order[1:] < other.order[1:]
 
 
-def make_plan(screen: Screen, quote: Quote, close_call: bool = False) -> Plan:
+def make_plan(screen: OfferFilter, quote: Quote, close_call: bool = False) -> Plan:
     workload = screen.workload
     offer, price, costing = quote.entry.offer, quote.entry.usd_per_hour, quote.costing
     run, bill, tokens = costing.run, costing.bill, workload.tokens
@@ -125,8 +125,8 @@ def _usd_per_month(workload: Workload, quote: Quote) -> float | None:
     return monthly_usd(runs, quote.invoice_usd, run.hours, hourly, quote.costing.bill.disk_usd)
 
 
-class Survey:
-    def __init__(self, screen: Screen) -> None:
+class QuoteSet:
+    def __init__(self, screen: OfferFilter) -> None:
         self.screen = screen
         self._costed: list[tuple[Costing, list[Entry]]] = []
         for line in screen.market.lines:
@@ -166,5 +166,5 @@ class Survey:
     def rejected(self) -> list[Rejected]:
         planned = {quote.entry.shelf for quote in self.best}
         return self.screen.rejections(
-            [each for place, each in enumerate(self.screen.market.shelves) if place not in planned]
+            [each for place, each in enumerate(self.screen.market.by_product) if place not in planned]
         )

@@ -9,13 +9,13 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
 from runfare.recommender.bill import Bill
 from runfare.recommender.caveats import cautions
-from runfare.recommender.filters import RunCache, Screen
+from runfare.recommender.filters import OfferFilter, RunCache
 from runfare.recommender.market import Market
 from runfare.recommender.performance.ranges import close_call_spread
 from runfare.recommender.plan import Plan, Ranking, RunShape
-from runfare.recommender.quotes import Quote, Survey, make_plan
+from runfare.recommender.quotes import Quote, QuoteSet, make_plan
 from runfare.recommender.relax import what_to_relax
-from runfare.recommender.runtime import MEASURED_SPREAD, Sizer
+from runfare.recommender.runtime import MEASURED_SPREAD, RuntimeEstimator
 from runfare.recommender.workload import Workload
 
 __all__ = ["Market", "Planner"]
@@ -26,12 +26,12 @@ class Planner:
 
     def __init__(self, workload: Workload, gpus: Mapping[str, Gpu]) -> None:
         self.workload = workload
-        self.sizer = Sizer(workload, gpus)
+        self.sizer = RuntimeEstimator(workload, gpus)
         self._gpus = gpus
         self._runs: RunCache = {}
 
     def rank(self, market: Market, now: datetime) -> Ranking:
-        survey = Survey(Screen(self.workload, self.sizer, self._runs, market, now))
+        survey = QuoteSet(OfferFilter(self.workload, self.sizer, self._runs, market, now))
         quotes = sorted(survey.best, key=attrgetter("order"))
         near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
         close = [quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
@@ -55,14 +55,14 @@ class Planner:
         """The frontier of this workload with other constraints, lowest total first."""
         same_speeds = _speed_inputs(variant) == _speed_inputs(self.workload)
         same_runs = same_speeds and (variant.gpu_counts, variant.fp8) == (self.workload.gpu_counts, self.workload.fp8)
-        sizer = self.sizer if same_speeds else Sizer(variant, self._gpus)
-        survey = Survey(Screen(variant, sizer, self._runs if same_runs else {}, market, now))
+        sizer = self.sizer if same_speeds else RuntimeEstimator(variant, self._gpus)
+        survey = QuoteSet(OfferFilter(variant, sizer, self._runs if same_runs else {}, market, now))
         quotes = sorted(_frontier(survey.cheapest), key=attrgetter("order"))
         return [make_plan(survey.screen, quote) for quote in quotes]
 
     def shapes(self, kinds: Mapping[int, Offer], market: Market, now: datetime) -> list[RunShape]:
         """Every way to do the run on these kinds of instance, whether or not they are on the market."""
-        screen, found = Screen(self.workload, self.sizer, self._runs, market, now), []
+        screen, found = OfferFilter(self.workload, self.sizer, self._runs, market, now), []
         for kind_id, terms in kinds.items():
             if not screen.unwanted_product(terms) and isinstance(runs := screen.runs_on(terms), list):
                 bills = [Bill.of(self.workload, terms, run.hardware.instances, run.hours) for run in runs]

@@ -6,7 +6,7 @@ from runfare.catalog.gpu import Gpu
 from runfare.recommender.bill import rented_hours
 from runfare.recommender.job import TooBig
 from runfare.recommender.plan import Obstacle
-from runfare.recommender.runtime import Hardware, Pace, Sizer
+from runfare.recommender.runtime import Hardware, Runtime, RuntimeEstimator
 from runfare.recommender.workload import Workload
 
 _EVERY_COUNT_UP_TO = 16  # instances; larger clusters are tried at the usual sizes only
@@ -23,7 +23,7 @@ class InstanceKind(Struct, frozen=True):
 
 class Run(Struct, frozen=True, kw_only=True, eq=False):
     hardware: Hardware
-    pace: Pace
+    pace: Runtime
     train_hours: float
     hours: float  # until done
     hours_low: float
@@ -35,7 +35,7 @@ class Blocked(Struct, frozen=True):
     reason: str
 
 
-def possible_runs(workload: Workload, sizer: Sizer, kind: InstanceKind) -> list[Run] | Blocked:
+def possible_runs(workload: Workload, sizer: RuntimeEstimator, kind: InstanceKind) -> list[Run] | Blocked:
     counts = _instance_counts(workload, kind)
     if not counts:
         return Blocked("gpu_count", _wrong_size(workload, kind))
@@ -45,7 +45,7 @@ def possible_runs(workload: Workload, sizer: Sizer, kind: InstanceKind) -> list[
         hardware = Hardware(kind.gpu, kind.vram_gb, kind.gpu_count, instances)
         for fp8 in (False, True) if workload.fp8 else (False,):
             pace = sizer.pace(hardware, fp8=fp8)
-            if isinstance(pace, Pace):
+            if isinstance(pace, Runtime):
                 runs.append(_run(workload, hardware, pace, spot_instances=instances if kind.spot else 0))
             elif pace is not None and not fp8:
                 too_big = (hardware, pace)
@@ -56,7 +56,7 @@ def possible_runs(workload: Workload, sizer: Sizer, kind: InstanceKind) -> list[
     return Blocked("unmeasured", "no measurement for this GPU at a size on offer")
 
 
-def _run(workload: Workload, hardware: Hardware, pace: Pace, *, spot_instances: int) -> Run:
+def _run(workload: Workload, hardware: Hardware, pace: Runtime, *, spot_instances: int) -> Run:
     train, low, high = (hours / workload.utilisation for hours in (pace.hours, pace.low_hours, pace.high_hours))
     return Run(
         hardware=hardware,

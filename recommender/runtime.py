@@ -44,7 +44,7 @@ class Hardware(Struct, frozen=True):
         return self.count // self.gpus_per_node
 
 
-class Pace(Struct, frozen=True, kw_only=True):
+class Runtime(Struct, frozen=True, kw_only=True):
     hours: float
     low_hours: float
     high_hours: float
@@ -110,7 +110,9 @@ class Calibration:
     def hardware_of(self, measurement: Measurement) -> Hardware:
         return Hardware.usual(self._gpus[measurement.gpu], measurement.gpu_count)
 
-    def by_model(self, model: JobModel, fit: Fit | TooBig, hardware: Hardware, precision: Precision) -> Pace | TooBig:
+    def by_model(
+        self, model: JobModel, fit: Fit | TooBig, hardware: Hardware, precision: Precision
+    ) -> Runtime | TooBig:
         if isinstance(fit, TooBig) and not self._known_to_fit(hardware, precision):
             return fit
         found = fit if isinstance(fit, Fit) else None
@@ -124,7 +126,7 @@ class Calibration:
         least = (self._workload.tokens or 0) / max(_ceiling(model, found, hardware, precision), modelled) / 3600
         hours, spread = max(scaled, least), self._spread(model, found, anchor, hardware)
         doubt = _UNCHECKED if found is None else _CAPPED if scaled < least else None
-        return Pace(
+        return Runtime(
             hours=hours,
             low_hours=max(hours / spread, least),
             high_hours=hours * spread,
@@ -135,7 +137,7 @@ class Calibration:
             doubt=doubt and doubt.format(gpu=f"{hardware.count} × {hardware.gpu.gpu}"),
         )
 
-    def by_class(self, name: str, hardware: Hardware, precision: Precision) -> Pace | TooBig:
+    def by_class(self, name: str, hardware: Hardware, precision: Precision) -> Runtime | TooBig:
         if self._workload.memory_gb is None:
             smallest_known_to_fit = min(self._gpus[m.gpu].vram_gb for m in self._workload.measured)
             if hardware.vram_gb < SAME_CARD_VRAM * smallest_known_to_fit:
@@ -147,7 +149,7 @@ class Calibration:
         )
         hours = anchor.hours * measured / here
         spread = class_spread(name) * _scaling_spread(self.hardware_of(anchor), hardware)
-        return Pace(
+        return Runtime(
             hours=hours,
             low_hours=hours / spread,
             high_hours=hours * spread,
@@ -204,14 +206,14 @@ def _ceiling(model: JobModel, fit: Fit | None, hardware: Hardware, precision: Pr
 MEASURED_SPREAD = 1.05  # an allowance for another host than the one measured
 
 
-class Sizer:
+class RuntimeEstimator:
     def __init__(self, workload: Workload, gpus: Mapping[str, Gpu]) -> None:
         self.workload = workload
         self._model = JobModel(workload.job, workload.kind == "inference") if workload.job else None
         self._calibration = Calibration(workload, gpus)
-        self._paces: dict[tuple[Hardware, bool], Pace | TooBig | None] = {}
+        self._paces: dict[tuple[Hardware, bool], Runtime | TooBig | None] = {}
 
-    def pace(self, hardware: Hardware, *, fp8: bool) -> Pace | TooBig | None:
+    def pace(self, hardware: Hardware, *, fp8: bool) -> Runtime | TooBig | None:
         """None when nothing says how fast this hardware is."""
         key = (hardware, fp8)
         if key in self._paces:
@@ -226,7 +228,7 @@ class Sizer:
         peak = self._model.peak(self._calibration.hardware_of(measurement), self._calibration.precision_of(measurement))
         return self.workload.tokens / (measurement.hours * 3600) / peak
 
-    def _find_pace(self, hardware: Hardware, precision: Precision) -> Pace | TooBig | None:
+    def _find_pace(self, hardware: Hardware, precision: Precision) -> Runtime | TooBig | None:
         workload, model = self.workload, self._model
         if workload.measured and (measurement := self._measurement_of(hardware, precision)):
             return self._measured(measurement, hardware, precision)
@@ -250,10 +252,10 @@ class Sizer:
         wanted = (hardware.gpu.gpu, hardware.count, precision == "fp8")
         return next((m for m in self.workload.measured if (m.gpu, m.gpu_count, m.precision == "fp8") == wanted), None)
 
-    def _measured(self, measurement: Measurement, hardware: Hardware, precision: Precision) -> Pace:
+    def _measured(self, measurement: Measurement, hardware: Hardware, precision: Precision) -> Runtime:
         model, hours = self._model, measurement.hours
         fit = model.fit(hardware, precision) if model and hardware.gpu.peak_tflops(precision) else None
-        return Pace(
+        return Runtime(
             hours=hours,
             low_hours=hours / MEASURED_SPREAD,
             high_hours=hours * MEASURED_SPREAD,
@@ -262,10 +264,10 @@ class Sizer:
             memory_gb=fit.memory_gb if isinstance(fit, Fit) else self.workload.memory_gb,
         )
 
-    def _modelled(self, fit: Fit, precision: Precision) -> Pace:
+    def _modelled(self, fit: Fit, precision: Precision) -> Runtime:
         assert self.workload.tokens is not None  # a workload is sized by tokens or by measurements
         work = self.workload.tokens / 3600
-        return Pace(
+        return Runtime(
             hours=work / fit.tokens_per_s,
             low_hours=work / fit.high,
             high_hours=work / fit.low,

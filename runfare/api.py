@@ -13,7 +13,7 @@ from runfare.recommender.insight import Insight
 from runfare.recommender.plan import Plan, Rejected
 from runfare.report.estimate import Report as Estimate
 from runfare.report.estimate import report_of
-from runfare.report.result import Advice, Answer, PriceOrigin
+from runfare.report.result import PriceOrigin, Results, WorkloadResult
 from runfare.report.wording import headline
 from runfare.services.estimate import COLUMNS, searching_question
 from runfare.services.recommend import advise_from
@@ -110,7 +110,7 @@ def _as_in_a_config(value: object) -> object:
     return str(value) if isinstance(value, Path) else value
 
 
-def _recommendation(answer: Answer, advice: Advice, skipped: list[str]) -> Recommendation:
+def _recommendation(answer: Results, advice: WorkloadResult, skipped: list[str]) -> Recommendation:
     return Recommendation(
         name=advice.ranking.name,
         as_of=answer.as_of,

@@ -8,15 +8,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from runfare.catalog.labels import GpuCatalog
-from runfare.recommender.performance.estimate import Question
+from runfare.recommender.performance.estimate import EstimateRequest
 from runfare.services.estimate import question_of
 
 
 class Measured(Struct, frozen=True):
     source: str
     job_id: str
-    question: Question
-    anonymous: Question  # the same, with the framework not named
+    question: EstimateRequest
+    anonymous: EstimateRequest  # the same, with the framework not named
     tokens_per_s_per_gpu: float
     peak_gb: float | None  # left out for runs with offload, which do not say what they moved to the host
     tensors_only: bool  # the peak leaves out what the allocator and the runtime hold

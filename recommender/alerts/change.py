@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.recommender.alerts.alert import AlertRules, Cause
-from runfare.recommender.alerts.observation import Look, Stock, offer_key
+from runfare.recommender.alerts.observation import Observation, Stock, offer_key
 from runfare.recommender.plan import Plan
 
 ROUNDING = 1e-9  # a move of exactly the threshold counts, however the floats round
@@ -21,7 +21,7 @@ class Change(Struct, frozen=True):
         return self.previous is None
 
 
-def find_change(previous: Plan | None, look: Look, rules: AlertRules) -> Change | None:
+def find_change(previous: Plan | None, look: Observation, rules: AlertRules) -> Change | None:
     best = look.ranking.winner
     if previous is None or best is None:
         return None if previous is None and best is None else Change("infeasible", previous, best)
@@ -46,7 +46,7 @@ def same_setup(one: Plan, other: Plan) -> bool:
 Reason = Cause | Literal["route"]
 
 
-def own_reason(change: Change, look: Look, rules: AlertRules) -> Reason | None:
+def own_reason(change: Change, look: Observation, rules: AlertRules) -> Reason | None:
     """What happened to the previous plan, if that explains the change. Otherwise a better offer arrived."""
     previous, plan = change.previous, change.plan
     if previous is None:
@@ -67,7 +67,7 @@ def own_reason(change: Change, look: Look, rules: AlertRules) -> Reason | None:
     return None if wins_at_the_old_cost else moved
 
 
-def arrival_reason(plan: Plan, look: Look, were_stale: frozenset[str]) -> Reason:
+def arrival_reason(plan: Plan, look: Observation, were_stale: frozenset[str]) -> Reason:
     """Why an offer wins that did not at the last look."""
     if plan.source in were_stale:
         return "stale"
@@ -80,18 +80,18 @@ def arrival_reason(plan: Plan, look: Look, were_stale: frozenset[str]) -> Reason
     return "route" if stock_unseen and plan.source in look.rerouted_sources else "stock"
 
 
-def why_nothing_fits(look: Look) -> Cause:
+def why_nothing_fits(look: Observation) -> Cause:
     """For a workload that has never had a plan."""
     obstacles = {rejected.obstacle for rejected in look.ranking.rejected}
     return "stock" if "stock" in obstacles else "stale" if "stale" in obstacles else "config"
 
 
-def misses_deadline(plan: Plan, look: Look) -> bool:
+def misses_deadline(plan: Plan, look: Observation) -> bool:
     allowed = look.workload.hours_allowed(look.at)
     return allowed is not None and plan.hours > allowed
 
 
-def _why_lost(plan: Plan, look: Look) -> Reason | None:
+def _why_lost(plan: Plan, look: Observation) -> Reason | None:
     if plan.source in look.stale_sources:
         return "stale"
     if misses_deadline(plan, look):
@@ -110,12 +110,12 @@ def _what_moved(previous: Plan, kept: Plan) -> Cause:
     return "config" if same_prices else "price"
 
 
-def _is_suspect(plan: Plan, look: Look) -> bool:
+def _is_suspect(plan: Plan, look: Observation) -> bool:
     return any(
         (rejected.provider, rejected.gpu, rejected.tier) == plan.pick and rejected.obstacle == "suspect"
         for rejected in look.ranking.rejected
     )
 
 
-def _rentable(stock: Stock, look: Look) -> bool:
+def _rentable(stock: Stock, look: Observation) -> bool:
     return stock.available is True or (stock.available is None and look.workload.stock != "confirmed")

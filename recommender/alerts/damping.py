@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.alerts.change import Change, differs
-from runfare.recommender.alerts.observation import Look
+from runfare.recommender.alerts.observation import Observation
 from runfare.recommender.plan import Plan
 
 HALF_LIFE = timedelta(hours=72)
@@ -32,7 +32,7 @@ class Lead(Struct, frozen=True):
         return Lead(max(0.0, self.total + self.rate * hours), rate)
 
 
-class Rival(Struct, frozen=True):
+class Candidate(Struct, frozen=True):
     pick: Pick
     won_at: datetime
     lowest_usd: float  # of its totals since it first won
@@ -40,25 +40,25 @@ class Rival(Struct, frozen=True):
     has_sold_out: bool = False
     lead: Lead = Lead()
 
-    def after(self, hours: float, look: Look, announced_loss: float) -> "Rival":
+    def after(self, hours: float, look: Observation, announced_loss: float) -> "Candidate":
         plan = look.plan_for(self.pick)
         totals = [self.lowest_usd, self.highest_usd, *([plan.total_usd] if plan else [])]
         lead = self.lead.after(hours, announced_loss - _loss(self.pick, look))
-        return Rival(self.pick, self.won_at, min(totals), max(totals), self.has_sold_out or plan is None, lead)
+        return Candidate(self.pick, self.won_at, min(totals), max(totals), self.has_sold_out or plan is None, lead)
 
 
 class Damper(Struct, frozen=True, kw_only=True):
     seen_at: datetime
     heat: float = 0.0
     changed_at: datetime | None = None
-    rivals: tuple[Rival, ...] = ()
+    rivals: tuple[Candidate, ...] = ()
     other_lead: Lead = Lead()  # of a change that brings no rival: another cost, or nothing feasible
     sold_out_since: datetime | None = None  # of the announced pick
 
     def is_quiet(self, now: datetime, rules: AlertRules) -> bool:
         return self.changed_at is None or now - self.changed_at >= rules.quiet_spell
 
-    def rival(self, plan: Plan) -> Rival | None:
+    def rival(self, plan: Plan) -> Candidate | None:
         return next((rival for rival in self.rivals if rival.pick == plan.pick), None)
 
     def is_new_low(self, plan: Plan, by: float) -> bool:
@@ -77,13 +77,15 @@ class Damper(Struct, frozen=True, kw_only=True):
     def heated(self, now: datetime) -> "Damper":
         return replace(self, heat=self.heat + 1, changed_at=now)
 
-    def advanced(self, look: Look, announced: Plan | None, leader: Plan | None, change: Change | None) -> "Damper":
+    def advanced(
+        self, look: Observation, announced: Plan | None, leader: Plan | None, change: Change | None
+    ) -> "Damper":
         """Brought up to this look. `change` is how the look differs from the announced plan."""
         elapsed = max(look.at - self.seen_at, timedelta(0))  # clocks are sometimes set back
         hours = elapsed / _HOUR
         rivals = {rival.pick: rival for rival in self.rivals if look.at - rival.won_at < REMEMBERED}
         for plan in filter(None, (leader, change.plan if change else None)):
-            known = rivals.get(plan.pick, Rival(plan.pick, look.at, plan.total_usd, plan.total_usd))
+            known = rivals.get(plan.pick, Candidate(plan.pick, look.at, plan.total_usd, plan.total_usd))
             rivals[plan.pick] = replace(known, won_at=look.at)
         announced_loss = _loss(announced.pick, look) if announced else 0.0
         sold_out = announced is not None and look.plan_for(announced.pick) is None
@@ -102,7 +104,7 @@ class Damper(Struct, frozen=True, kw_only=True):
         rival = self.rival(change.plan) if change.kind == "winner" and change.plan else None
         return (rival.lead if rival else self.other_lead).total >= rules.patience * self.heat
 
-    def settled(self, look: Look, announced: Plan | None) -> "Damper":
+    def settled(self, look: Observation, announced: Plan | None) -> "Damper":
         """After an announcement, leads count afresh, against the new pick."""
         rivals = tuple(replace(rival, lead=Lead()) for rival in self.rivals)
         return replace(self, rivals=rivals, other_lead=Lead(), sold_out_since=None).advanced(
@@ -110,7 +112,7 @@ class Damper(Struct, frozen=True, kw_only=True):
         )
 
 
-def _loss(pick: Pick, look: Look) -> float:
+def _loss(pick: Pick, look: Observation) -> float:
     plan, best = look.plan_for(pick), look.ranking.winner
     return _share_apart(best, plan) if plan and best else SOLD_OUT_LOSS
 

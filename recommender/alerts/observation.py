@@ -31,7 +31,7 @@ class Listings(Protocol):
         """As it stood until its last change of price or stock; None if it is new."""
 
 
-class Look(Struct, frozen=True, kw_only=True):
+class Observation(Struct, frozen=True, kw_only=True):
     at: datetime
     workload: Workload
     ranking: Ranking

@@ -9,8 +9,8 @@ from msgspec import Struct
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer, OfferKey
 from runfare.recommender.alerts.alert import Alert, AlertRules
-from runfare.recommender.alerts.observation import UNLISTED, Look, Stock, offer_key
-from runfare.recommender.alerts.rules import Memory, judge
+from runfare.recommender.alerts.observation import UNLISTED, Observation, Stock, offer_key
+from runfare.recommender.alerts.rules import AlertState, evaluate
 from runfare.recommender.market import Market
 from runfare.recommender.plan import Plan
 from runfare.recommender.ranking import Planner
@@ -99,17 +99,19 @@ class ReplayedListings:
 class _Follower:
     def __init__(self, planner: Planner, rules: AlertRules) -> None:
         self._planner, self._rules = planner, rules
-        self._memory: Memory | None = None
+        self._memory: AlertState | None = None
         self._alerts: list[Alert] = []
         self._samples: list[Sample] = []
         self._winner_changes = 0
 
     def see(self, at: datetime, market: Market, listings: ReplayedListings) -> None:
-        look = Look(at=at, workload=self._planner.workload, ranking=self._planner.rank(market, at), listings=listings)
+        look = Observation(
+            at=at, workload=self._planner.workload, ranking=self._planner.rank(market, at), listings=listings
+        )
         best = look.ranking.winner
         if self._memory and _pick(self._memory.best) != _pick(best):
             self._winner_changes += 1
-        self._memory, alerts = judge(self._memory, look, self._rules)
+        self._memory, alerts = evaluate(self._memory, look, self._rules)
         self._alerts += alerts
         announced = self._memory and self._memory.announced
         rentable = look.plan_for(announced.pick) if announced else None

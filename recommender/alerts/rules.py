@@ -23,32 +23,32 @@ from runfare.recommender.alerts.change import (
     why_nothing_fits,
 )
 from runfare.recommender.alerts.damping import Damper
-from runfare.recommender.alerts.observation import Look
+from runfare.recommender.alerts.observation import Observation
 from runfare.recommender.plan import Plan
 
 
-class BudgetMemory(Struct, frozen=True):
+class BudgetState(Struct, frozen=True):
     budget_usd: float | None = None
     over: bool = False  # as last announced
     told_at: datetime | None = None
 
 
 def check_budget(
-    memory: BudgetMemory, budget_usd: float | None, best: Plan, now: datetime, rules: AlertRules
-) -> tuple[BudgetMemory, bool]:
+    memory: BudgetState, budget_usd: float | None, best: Plan, now: datetime, rules: AlertRules
+) -> tuple[BudgetState, bool]:
     """The new memory, and whether there is a crossing to tell."""
     if budget_usd is None:
-        return BudgetMemory(), False
+        return BudgetState(), False
     told_at = memory.told_at if budget_usd == memory.budget_usd else None
     over, invoice_usd = best.over_budget, best.invoice_usd
     # An invoice that hovers at the budget would otherwise cross it at every cycle.
     hovering = told_at and now - told_at < rules.quiet_spell and not differs(budget_usd, invoice_usd, by=rules.margin)
     if over == memory.over or (over and hovering and rules.damping):
-        return BudgetMemory(budget_usd, memory.over, told_at), False
-    return BudgetMemory(budget_usd, over, now), True
+        return BudgetState(budget_usd, memory.over, told_at), False
+    return BudgetState(budget_usd, over, now), True
 
 
-class Memory(Struct, frozen=True, kw_only=True):
+class AlertState(Struct, frozen=True, kw_only=True):
     """Stored as JSON, so a field added later needs a default."""
 
     fingerprint: str
@@ -57,11 +57,11 @@ class Memory(Struct, frozen=True, kw_only=True):
     best: Plan | None  # at the last look
     reason: Reason = "config"  # for the leader's last change
     damper: Damper
-    budget: BudgetMemory = BudgetMemory()
+    budget: BudgetState = BudgetState()
     stale_sources: frozenset[str] = frozenset()
 
 
-def judge(before: Memory | None, look: Look, rules: AlertRules) -> tuple[Memory | None, list[Alert]]:
+def evaluate(before: AlertState | None, look: Observation, rules: AlertRules) -> tuple[AlertState | None, list[Alert]]:
     best = look.ranking.winner
     if best and best.stale:  # every source is down, which has its own alert; old prices are no news
         return before, []
@@ -76,16 +76,16 @@ def judge(before: Memory | None, look: Look, rules: AlertRules) -> tuple[Memory 
     return replace(memory, fingerprint=look.fingerprint, best=best, stale_sources=look.stale_sources), alerts
 
 
-def _begin(look: Look) -> tuple[Memory, list[Alert]]:
+def _begin(look: Observation) -> tuple[AlertState, list[Alert]]:
     best = look.ranking.winner
     damper = Damper(seen_at=look.at).settled(look, best)
-    memory = Memory(fingerprint=look.fingerprint, announced=best, leader=best, best=best, damper=damper)
+    memory = AlertState(fingerprint=look.fingerprint, announced=best, leader=best, best=best, damper=damper)
     if best is None:
         return memory, [_alert(look, "infeasible", why_nothing_fits(look), None, None)]
     return memory, [_alert(look, "first", "config", best, None)]
 
 
-def _follow(before: Memory, look: Look, rules: AlertRules) -> tuple[Memory, list[Alert]]:
+def _follow(before: AlertState, look: Observation, rules: AlertRules) -> tuple[AlertState, list[Alert]]:
     moved = find_change(before.leader, look, rules)
     leader = moved.plan if moved else before.leader
     reason = _leader_reason(before, moved, look, rules) if moved else before.reason
@@ -111,14 +111,14 @@ def _follow(before: Memory, look: Look, rules: AlertRules) -> tuple[Memory, list
     return memory, [replace(alert, recovered=change.is_recovery)]
 
 
-def _leader_reason(before: Memory, moved: Change, look: Look, rules: AlertRules) -> Reason:
+def _leader_reason(before: AlertState, moved: Change, look: Observation, rules: AlertRules) -> Reason:
     if _is_reconfigured(before, look):
         return "config"
     own = own_reason(moved, look, rules)
     return own or (arrival_reason(moved.plan, look, before.stale_sources) if moved.plan else "stock")
 
 
-def _is_reconfigured(before: Memory, look: Look) -> bool:
+def _is_reconfigured(before: AlertState, look: Observation) -> bool:
     """By an edit, or by a release whose estimate differs."""
     last = before.best
     kept = last and look.plan_for(last.pick)
@@ -131,7 +131,7 @@ def _can_flap(change: Change, reason: Reason) -> bool:
     return reason == "stock" or (reason == "price" and change.kind != "cost")
 
 
-def _is_fresh(change: Change, before: Memory, look: Look, rules: AlertRules) -> bool:
+def _is_fresh(change: Change, before: AlertState, look: Observation, rules: AlertRules) -> bool:
     """News that no amount of heat holds back."""
     damper = before.damper
     back_in_budget = before.budget.over and change.plan and not change.plan.over_budget
@@ -140,7 +140,7 @@ def _is_fresh(change: Change, before: Memory, look: Look, rules: AlertRules) -> 
     return _is_unprecedented(change, damper, look, rules)
 
 
-def _is_unprecedented(change: Change, damper: Damper, look: Look, rules: AlertRules) -> bool:
+def _is_unprecedented(change: Change, damper: Damper, look: Observation, rules: AlertRules) -> bool:
     """A flap is a return to something seen before."""
     previous, plan = change.previous, change.plan
     if previous is None or change.kind == "cost":
@@ -152,7 +152,9 @@ def _is_unprecedented(change: Change, damper: Damper, look: Look, rules: AlertRu
     return not damper.has_sold_out(previous)
 
 
-def _budget_reason(before: Memory | None, best: Plan, look: Look, rules: AlertRules, told: list[Alert]) -> Reason:
+def _budget_reason(
+    before: AlertState | None, best: Plan, look: Observation, rules: AlertRules, told: list[Alert]
+) -> Reason:
     if before is None or before.budget.budget_usd != look.workload.budget_usd:
         return "config"
     if told:
@@ -163,7 +165,7 @@ def _budget_reason(before: Memory | None, best: Plan, look: Look, rules: AlertRu
     return _leader_reason(before, change, look, replace(rules, margin=0))
 
 
-def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Plan | None) -> Alert:
+def _alert(look: Observation, kind: Kind, cause: Cause, plan: Plan | None, previous: Plan | None) -> Alert:
     has_date = isinstance(look.workload.deadline, datetime)
     return Alert(
         at=look.at,
@@ -179,15 +181,15 @@ def _alert(look: Look, kind: Kind, cause: Cause, plan: Plan | None, previous: Pl
     )
 
 
-class SourceMemory(Struct, frozen=True):
+class SourceAlertState(Struct, frozen=True):
     down: bool = False  # as last announced
     first_failure: datetime | None = None  # of a source that has never answered
     route: str | None = None
 
 
 def judge_source(
-    memory: SourceMemory, state: SourceState, max_age: timedelta, now: datetime
-) -> tuple[SourceMemory, list[Alert]]:
+    memory: SourceAlertState, state: SourceState, max_age: timedelta, now: datetime
+) -> tuple[SourceAlertState, list[Alert]]:
     """A source that nobody has asked (offline, or the machine slept) is neither down nor back."""
     first_failure = None if state.last_ok else memory.first_failure or state.last_attempt
     silent_since = state.last_ok or first_failure
@@ -207,4 +209,4 @@ def judge_source(
         recovered=not down,
         detail=state.error if down else None,
     )
-    return SourceMemory(down, first_failure, state.route), [alert] if down != memory.down else []
+    return SourceAlertState(down, first_failure, state.route), [alert] if down != memory.down else []

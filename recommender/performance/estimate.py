@@ -12,7 +12,7 @@ from runfare.recommender.performance.speed import Scenario, scenario_of
 from runfare.util.errors import InputError
 
 
-class Question(Struct, frozen=True, kw_only=True):
+class EstimateRequest(Struct, frozen=True, kw_only=True):
     job: Job
     cluster: Cluster
     parallelism: Parallelism = Parallelism()
@@ -23,7 +23,7 @@ class Question(Struct, frozen=True, kw_only=True):
     lacking_precision: Precision | None = None  # asked for, but the GPU runs in its 16-bit type instead
 
 
-def answer(question: Question, constants: Constants) -> tuple[Scenario, Estimate]:
+def answer(question: EstimateRequest, constants: Constants) -> tuple[Scenario, Estimate]:
     scenario = scenario_of(question.job, question.cluster, constants)
     _check_split(scenario, question.parallelism.split)
     layouts = _layouts(scenario, question.parallelism)

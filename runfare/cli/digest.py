@@ -11,7 +11,7 @@ from runfare.cli.options import json_option, pass_app
 from runfare.util.errors import InputError
 
 if TYPE_CHECKING:
-    from runfare.report.result import Answer
+    from runfare.report.result import Results
     from runfare.storage.database import Database
 
 
@@ -42,14 +42,14 @@ def command(app: App, send: bool, as_json: bool) -> None:
         terminal.say(str(page))
 
 
-def _write_only(app: App) -> "tuple[Path, Answer, list[str]]":
+def _write_only(app: App) -> "tuple[Path, Results, list[str]]":
     from runfare.storage.store import open_snapshot
 
     with open_snapshot(app.data_dir) as db:
         return *_write(app, db), []
 
 
-def _write_and_send(app: App) -> "tuple[Path, Answer, list[str]]":
+def _write_and_send(app: App) -> "tuple[Path, Results, list[str]]":
     from runfare.notify.channels import is_skipped
     from runfare.notify.deliver import deliver_pending
     from runfare.notify.queue import queue_digest
@@ -74,7 +74,7 @@ def _write_and_send(app: App) -> "tuple[Path, Answer, list[str]]":
     )
 
 
-def _write(app: App, db: "Database | None") -> "tuple[Path, Answer]":
+def _write(app: App, db: "Database | None") -> "tuple[Path, Results]":
     from runfare.report.site import write_site
     from runfare.services.recommend import advise_stored
 

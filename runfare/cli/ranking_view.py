@@ -7,7 +7,7 @@ from runfare.catalog.collection import Rejection
 from runfare.cli import terminal
 from runfare.recommender.plan import Obstacle, Plan, Rejected
 from runfare.report import wording
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.util.formatting import duration, usd
 
 _COLUMNS = 80
@@ -30,7 +30,7 @@ _OBSTACLES: dict[Obstacle, str] = {
 }
 
 
-def print_answer(answer: Answer, *, top: int, brief: bool = False, details: bool = False) -> None:
+def print_answer(answer: Results, *, top: int, brief: bool = False, details: bool = False) -> None:
     for number, advice in enumerate(answer.workloads):
         if number:
             terminal.say()
@@ -59,7 +59,7 @@ def warn_of_rejections(where: str, rejected: Sequence[Rejection]) -> None:
         )
 
 
-def _origin(answer: Answer) -> str:
+def _origin(answer: Results) -> str:
     if answer.prices == "file":
         dated = f", as observed on {answer.as_of:%Y-%m-%d}" if answer.as_of < answer.at else ""
         return f"Prices are from the file given{dated}."
@@ -67,7 +67,7 @@ def _origin(answer: Answer) -> str:
     return f"Prices as of {answer.as_of:%Y-%m-%d %H:%M} UTC.{stale}"
 
 
-def _print_plans(advice: Advice, winner: Plan, answer: Answer, top: int) -> None:
+def _print_plans(advice: WorkloadResult, winner: Plan, answer: Results, top: int) -> None:
     bundled = " At bundled prices, not live ones." if answer.prices == "bundled" else ""
     terminal.say(wording.confidence(winner) + bundled, wrap=True)
     terminal.say()
@@ -111,7 +111,7 @@ def _marks(plan: Plan) -> str:
     return "~" * plan.close_call + "?" * (plan.available is None) + "!" * plan.over_budget
 
 
-def _print_reasons(advice: Advice, details: bool) -> None:
+def _print_reasons(advice: WorkloadResult, details: bool) -> None:
     ranking, winner = advice.ranking, advice.ranking.winner
     if winner:
         terminal.say()
@@ -127,7 +127,7 @@ def _print_reasons(advice: Advice, details: bool) -> None:
         _bullets([f"Ruled out: {summary}. --explain says why."])
 
 
-def _print_details(advice: Advice) -> None:
+def _print_details(advice: WorkloadResult) -> None:
     if frontier := advice.insight.frontier:
         _heading("Cost against time: no other plan is both cheaper and sooner")
         _print_table(frontier, serving=advice.workload.kind == "inference")

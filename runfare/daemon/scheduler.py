@@ -73,7 +73,7 @@ class _Slot:
     unwelcome_until: datetime | None = None  # as the provider asked
 
 
-class Timetable:
+class Scheduler:
     """Sources that are behind are collected together, before anything else is decided.
 
     Otherwise the first to answer after a start, a sleep or a full disk would win against the others' stale prices.

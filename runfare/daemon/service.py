@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from msgspec.structs import replace
 
 from runfare.app import App, utc_now
-from runfare.daemon.scheduler import Timetable
+from runfare.daemon.scheduler import Scheduler
 from runfare.daemon.web import WebServer
 from runfare.daemon.workers import Cycles
 from runfare.services.health import Health, check_health
@@ -63,7 +63,7 @@ class Daemon:
         self._app, self._listen_option = app, listen
         self._config = ConfigWatch(app)
         self._cycles = Cycles(app)
-        self._timetable = Timetable(app, self._cycles)
+        self._timetable = Scheduler(app, self._cycles)
         self._web: WebServer | None = None
         self._address: tuple[str, int] | None = None
         self._signals: SimpleQueue[int] = SimpleQueue()  # the one queue that a signal handler may safely use

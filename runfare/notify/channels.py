@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from runfare.config.settings import Channel, Settings
 from runfare.notify.failure import SendError
-from runfare.notify.payload import Parcel
+from runfare.notify.payload import Batch
 from runfare.util.hosts import is_loopback
 
 _MODULES = {"slack": "slack", "email": "mail", "webhook": "webhook"}
@@ -19,10 +19,10 @@ class Transport(Protocol):
 
     SECONDS_BETWEEN_MESSAGES: float
 
-    def compose(self, parcel: Parcel, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
+    def compose(self, parcel: Batch, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
         """None if the parcel must be split; one with a single entry always fits."""
 
-    def send(self, channel: Channel, parcel: Parcel, body: bytes) -> None:
+    def send(self, channel: Channel, parcel: Batch, body: bytes) -> None:
         """Ends within a deadline of its own, and raises SendError unless the whole message was accepted."""
 
 
@@ -31,7 +31,7 @@ def transport_of(channel: Channel) -> Transport:
     return cast(Transport, import_module(f"runfare.notify.{_MODULES[channel.kind]}"))
 
 
-def compose(channel: Channel, parcel: Parcel, settings: Settings, now: datetime) -> list[tuple[Parcel, bytes]]:
+def compose(channel: Channel, parcel: Batch, settings: Settings, now: datetime) -> list[tuple[Batch, bytes]]:
     """The parcel as one message if it can be, else as several. Raises nothing but SendError."""
     if channel.problem:
         raise SendError(channel.problem)
@@ -45,7 +45,7 @@ def compose(channel: Channel, parcel: Parcel, settings: Settings, now: datetime)
     return [message for half in parcel.halves() for message in compose(channel, half, settings, now)]
 
 
-def send(channel: Channel, parcel: Parcel, body: bytes) -> None:
+def send(channel: Channel, parcel: Batch, body: bytes) -> None:
     """Raises nothing but SendError."""
     try:
         transport_of(channel).send(channel, parcel, body)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from runfare.config.settings import Channel, Settings
 from runfare.notify import channels
 from runfare.notify.failure import PartlySent, SendError
-from runfare.notify.ledger import Ledger
-from runfare.notify.payload import Parcel, batches
+from runfare.notify.ledger import DeliveryLog
+from runfare.notify.payload import Batch, batches
 from runfare.notify.retry import is_due, is_waiting
 from runfare.storage.outbox import Entry
 
@@ -19,8 +19,8 @@ _SHORT_WAIT = timedelta(seconds=5)
 _SHORT_WAITS_IN_A_ROUND = 2
 
 
-class Courier:
-    def __init__(self, channel: Channel, settings: Settings, ledger: Ledger, *, ignore_backoff: bool) -> None:
+class ChannelSender:
+    def __init__(self, channel: Channel, settings: Settings, ledger: DeliveryLog, *, ignore_backoff: bool) -> None:
         self._channel = channel
         self._settings = settings
         self._ledger = ledger
@@ -48,7 +48,7 @@ class Courier:
     def _deliver(self, batch: Sequence[Entry]) -> bool:
         """Whether all of it arrived. Raises SendError if the channel is down, which ends the round."""
         arrived = True
-        for parcel, body in self._compose(Parcel.of(batch)):
+        for parcel, body in self._compose(Batch.of(batch)):
             try:
                 self._send_patiently(parcel, body)
             except SendError as error:
@@ -58,14 +58,14 @@ class Courier:
                 arrived = False
         return arrived
 
-    def _compose(self, parcel: Parcel) -> list[tuple[Parcel, bytes]]:
+    def _compose(self, parcel: Batch) -> list[tuple[Batch, bytes]]:
         try:
             return channels.compose(self._channel, parcel, self._settings, self._ledger.now())
         except SendError as error:
             self._ledger.failed(self._channel, parcel, error)
             raise
 
-    def _send_patiently(self, parcel: Parcel, body: bytes) -> None:
+    def _send_patiently(self, parcel: Batch, body: bytes) -> None:
         try:
             self._send(parcel, body)
         except PartlySent as partly:
@@ -80,7 +80,7 @@ class Courier:
         else:
             self._ledger.sent(self._channel, parcel)
 
-    def _send(self, parcel: Parcel, body: bytes) -> None:
+    def _send(self, parcel: Batch, body: bytes) -> None:
         only_to = parcel.entries[0].only_to
         recipients = tuple(address for address in self._channel.to if only_to is None or address in only_to)
         if only_to and not recipients:
@@ -93,7 +93,7 @@ class Courier:
         finally:
             self._last_sent = self._ledger.now()
 
-    def _after_refusal(self, parcel: Parcel, error: SendError) -> None:
+    def _after_refusal(self, parcel: Batch, error: SendError) -> None:
         """Entries refused before ride along with new ones. If the new ones get through alone, the old are at fault."""
         old = [entry for entry in parcel.entries if entry.refused]
         new = [entry for entry in parcel.entries if not entry.refused]
@@ -103,7 +103,7 @@ class Courier:
             self._report(error, "kept until the channel works again")
         elif self._deliver(new):
             reason = f"{error}, although later alerts were accepted"
-            self._ledger.drop(Parcel.of(old), reason, channels.settings_mark(self._channel))
+            self._ledger.drop(Batch.of(old), reason, channels.settings_mark(self._channel))
 
     def _report(self, error: SendError | str, fate: str) -> None:
         self._ledger.problems.append(f"channel {self._channel.name}: {error} ({fate})")

@@ -25,17 +25,17 @@ def deliver_pending(
     from concurrent.futures import ThreadPoolExecutor
 
     from runfare.notify.channels import is_skipped
-    from runfare.notify.courier import Courier
-    from runfare.notify.ledger import Ledger
+    from runfare.notify.courier import ChannelSender
+    from runfare.notify.ledger import DeliveryLog
 
-    ledger = Ledger(db, now)
+    ledger = DeliveryLog(db, now)
     couriers = []
     for name in waiting:
         channel = settings.channels.get(name)
         if channel is None:
             ledger.drop_channel(name)
         elif not is_skipped(channel, offline=offline):
-            couriers.append(Courier(channel, settings, ledger, ignore_backoff=ignore_backoff))
+            couriers.append(ChannelSender(channel, settings, ledger, ignore_backoff=ignore_backoff))
     with ThreadPoolExecutor(max(len(couriers), 1)) as pool:
-        list(pool.map(Courier.run, couriers))
+        list(pool.map(ChannelSender.run, couriers))
     return DeliveryReport(ledger.attempted, sorted(set(ledger.problems)))

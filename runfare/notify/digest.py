@@ -8,7 +8,7 @@ from runfare.notify.payload import Digest, Winner
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
 from runfare.report.alerts import compared_usd, cost_move, plan_cautions
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.report.wording import confidence, headline
 from runfare.util.formatting import duration, stock, usd
 from runfare.util.text import web_url
@@ -17,7 +17,7 @@ _PLANS_SHOWN = 3
 _SMALLEST_MOVE = 0.005
 
 
-def build_digest(digest_id: str, answer: Answer, last: Digest | None, now: datetime) -> Digest:
+def build_digest(digest_id: str, answer: Results, last: Digest | None, now: datetime) -> Digest:
     """Bundled prices are not the market's, so nothing is said to have moved to or from them."""
     if last and "bundled" in (last.prices, answer.prices):
         last = None
@@ -34,12 +34,12 @@ def build_digest(digest_id: str, answer: Answer, last: Digest | None, now: datet
     )
 
 
-def _notices(answer: Answer) -> list[str]:
+def _notices(answer: Results) -> list[str]:
     stale = ", ".join(answer.stale_sources)
     return [*answer.notices, *([f"Prices from {stale} are stale, so a cheaper offer may be missing."] if stale else [])]
 
 
-def _winner(advice: Advice, before: dict[str, Winner] | None) -> Winner:
+def _winner(advice: WorkloadResult, before: dict[str, Winner] | None) -> Winner:
     name, ranking, plan = advice.workload.name, advice.ranking, advice.ranking.winner
     cost_usd = compared_usd(plan) if plan else 0.0
     moved = None if before is None else _moved(plan, cost_usd, before.get(name))

@@ -9,14 +9,14 @@ from threading import Lock
 from runfare.config.settings import Channel
 from runfare.notify.channels import settings_mark
 from runfare.notify.failure import PartlySent, SendError
-from runfare.notify.payload import Parcel, batches
+from runfare.notify.payload import Batch, batches
 from runfare.notify.retry import pause_after
 from runfare.storage import outbox
 from runfare.storage.database import Database
 from runfare.storage.outbox import Attempt, Entry, Outcome, set_sent_digest
 
 
-class Ledger:
+class DeliveryLog:
     def __init__(self, db: Database, now: datetime) -> None:
         self.attempted = 0
         self.problems: list[str] = []
@@ -36,7 +36,7 @@ class Ledger:
                 last = None
             return outbox.pending_entries(self._db, channel.name), last
 
-    def sent(self, channel: Channel, parcel: Parcel, partly: PartlySent | None = None) -> None:
+    def sent(self, channel: Channel, parcel: Batch, partly: PartlySent | None = None) -> None:
         with self._transaction():
             if partly and partly.retry_to:
                 self._postpone(parcel.entries, partly, only_to=partly.retry_to)
@@ -48,14 +48,14 @@ class Ledger:
         if partly:
             self.problems.append(f"channel {channel.name}: {partly}")
 
-    def failed(self, channel: Channel, parcel: Parcel, error: SendError) -> None:
+    def failed(self, channel: Channel, parcel: Batch, error: SendError) -> None:
         with self._transaction():
             until = self._postpone(parcel.entries, error, only_to=parcel.entries[0].only_to)
             if not error.permanent:  # the channel is down, so what was to follow waits as long
                 outbox.hold_channel(self._db, channel.name, until)
             self._log(parcel, "refused" if error.permanent else "failed", error, settings_mark(channel))
 
-    def drop(self, parcel: Parcel, reason: str, mark: str = "") -> None:
+    def drop(self, parcel: Batch, reason: str, mark: str = "") -> None:
         with self._transaction():
             outbox.remove_entries(self._db, parcel.entries)
             self._log(parcel, "dropped", SendError(reason), mark)
@@ -63,7 +63,7 @@ class Ledger:
 
     def drop_channel(self, name: str) -> None:
         for entries in batches(outbox.pending_entries(self._db, name)):
-            self.drop(Parcel.of(entries), "the channel is no longer in the config")
+            self.drop(Batch.of(entries), "the channel is no longer in the config")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -77,7 +77,7 @@ class Ledger:
         )
         return until
 
-    def _log(self, parcel: Parcel, outcome: Outcome, error: SendError | None, mark: str) -> None:
+    def _log(self, parcel: Batch, outcome: Outcome, error: SendError | None, mark: str) -> None:
         now = self.now()
         attempt = Attempt(
             attempted_at=now,

@@ -9,8 +9,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from runfare.config.settings import Channel, Settings
-from runfare.notify.message import Letter, versions
-from runfare.notify.payload import Parcel
+from runfare.notify.message import Message, versions
+from runfare.notify.payload import Batch
 from runfare.notify.smtp import bare_address, submit
 
 SECONDS_BETWEEN_MESSAGES = 0.0
@@ -19,7 +19,7 @@ _LARGEST_MAIL = 78_000  # as sent, both parts included; Gmail clips near 102 KB
 _MOST_IN_FULL = 40
 
 
-def compose(parcel: Parcel, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
+def compose(parcel: Batch, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
     for letter in versions(parcel, settings, now):
         if letter.brief or len(letter.items) <= _MOST_IN_FULL:
             body = _mail(letter, parcel.id, channel, now).as_bytes()
@@ -28,11 +28,11 @@ def compose(parcel: Parcel, channel: Channel, settings: Settings, now: datetime)
     return None
 
 
-def send(channel: Channel, parcel: Parcel, body: bytes) -> None:
+def send(channel: Channel, parcel: Batch, body: bytes) -> None:
     submit(channel, body)
 
 
-def _mail(letter: Letter, message_id: str, channel: Channel, now: datetime) -> EmailMessage:
+def _mail(letter: Message, message_id: str, channel: Channel, now: datetime) -> EmailMessage:
     mail = EmailMessage(policy=SMTP)
     mail["From"] = _header(channel.sender)
     mail["To"] = ", ".join(map(_header, channel.to))
@@ -52,7 +52,7 @@ def _header(mailbox: str) -> str:
     return f'"{quote(name)}" <{bare_address(mailbox)}>' if name else bare_address(mailbox)
 
 
-def _render(template: str, letter: Letter) -> str:
+def _render(template: str, letter: Message) -> str:
     return _templates().get_template(template).render(letter=letter)
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runfare.config.settings import Settings
-from runfare.notify.payload import Digest, Notice, Parcel, Winner
+from runfare.notify.payload import AlertPayload, Batch, Digest, Winner
 from runfare.util.text import printable, web_url
 
 TEST_TEXT = "This channel works. Alerts and digests from runfare will arrive here."
@@ -30,7 +30,7 @@ class Item(Struct, frozen=True, kw_only=True):
     link_text: str = ""
 
 
-class Letter(Struct, frozen=True, kw_only=True):
+class Message(Struct, frozen=True, kw_only=True):
     """Every text in it is one line, of bounded length, and not yet escaped."""
 
     subject: str
@@ -44,7 +44,7 @@ class Letter(Struct, frozen=True, kw_only=True):
     page_url: str | None = None
 
 
-def versions(parcel: Parcel, settings: Settings, now: datetime) -> Iterator[Letter]:
+def versions(parcel: Batch, settings: Settings, now: datetime) -> Iterator[Message]:
     """The fullest first. A channel sends the first that fits."""
     zone = ZoneInfo(settings.timezone)
     if parcel.digest:
@@ -53,19 +53,19 @@ def versions(parcel: Parcel, settings: Settings, now: datetime) -> Iterator[Lett
         letters = _alert_versions(parcel.notices, zone, now)
     else:
         letters = iter(
-            [Letter(subject="runfare test message", heading="runfare test message", items=[Item(title=TEST_TEXT)])]
+            [Message(subject="runfare test message", heading="runfare test message", items=[Item(title=TEST_TEXT)])]
         )
     return (replace(letter, page_url=web_url(settings.digest_url)) for letter in letters)
 
 
-def _alert_versions(notices: Sequence[Notice], zone: ZoneInfo, now: datetime) -> Iterator[Letter]:
+def _alert_versions(notices: Sequence[AlertPayload], zone: ZoneInfo, now: datetime) -> Iterator[Message]:
     newest = {notice.topic: notice.at for notice in notices}
     current = [notice for notice in notices if notice.at == newest[notice.topic]]
     earlier = [notice for notice in reversed(notices) if notice.at != newest[notice.topic]]
     oldest = min(notice.at for notice in notices)
     heading = "runfare alert" if len(current) == 1 else f"runfare: {len(current)} alerts"
     more = f" (and {len(current) - 1} more)" if len(current) > 1 else ""
-    letter = Letter(
+    letter = Message(
         subject=_clip(current[0].title, 140) + more,
         heading=heading,
         intro=f"Delayed since {_when(oldest, zone)}. Check the price before you rent." if now - oldest > _LATE else "",
@@ -83,7 +83,7 @@ def _alert_versions(notices: Sequence[Notice], zone: ZoneInfo, now: datetime) ->
             )
 
 
-def _alert_item(notice: Notice, zone: ZoneInfo, *, late: bool) -> Item:
+def _alert_item(notice: AlertPayload, zone: ZoneInfo, *, late: bool) -> Item:
     return Item(
         title=_clip(notice.title, _LONGEST_TITLE) + (f" ({_when(notice.at, zone)})" if late else ""),
         lines=[_clip(line) for line in notice.lines],
@@ -93,7 +93,7 @@ def _alert_item(notice: Notice, zone: ZoneInfo, *, late: bool) -> Item:
     )
 
 
-def _digest_versions(digest: Digest, zone: ZoneInfo) -> Iterator[Letter]:
+def _digest_versions(digest: Digest, zone: ZoneInfo) -> Iterator[Message]:
     winners = sorted(digest.winners, key=lambda winner: winner.moved is None)  # so that a cut spares what moved
     moved = sum(winner.moved is not None for winner in winners)
     heading = f"runfare digest, {_day(digest.at.astimezone(zone))}"
@@ -101,7 +101,7 @@ def _digest_versions(digest: Digest, zone: ZoneInfo) -> Iterator[Letter]:
     labels = [news] if digest.since else []
     labels += ["bundled prices"] if digest.prices == "bundled" else ["stale prices"] if digest.stale else []
     since = f" Since the digest of {_when(digest.since, zone)}, {news}." if digest.since else ""
-    letter = Letter(
+    letter = Message(
         subject=f"{heading}: {', '.join(labels)}" if labels else heading,
         heading=heading,
         intro=f"Prices as of {_when(digest.as_of, zone, year=digest.as_of.year != digest.at.year)}.{since}",
@@ -133,7 +133,7 @@ def _digest_item(winner: Winner) -> Item:
     )
 
 
-def _brief(letter: Letter) -> Letter:
+def _brief(letter: Message) -> Message:
     items = [replace(item, title=" · ".join([item.title, *item.cautions]), lines=[], table=[]) for item in letter.items]
     return replace(letter, brief=True, items=items)
 

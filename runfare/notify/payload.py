@@ -20,7 +20,7 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
-class Notice(Struct, frozen=True, kw_only=True):
+class AlertPayload(Struct, frozen=True, kw_only=True):
     """One alert."""
 
     id: str
@@ -63,20 +63,20 @@ class Digest(Struct, frozen=True, kw_only=True):
     winners: list[Winner] = []
 
 
-class Parcel(Struct, frozen=True, kw_only=True):
+class Batch(Struct, frozen=True, kw_only=True):
     """Alerts, one digest, or with neither a test message."""
 
     id: str  # the same for the same content, so that a receiver can drop a repeat
     entries: list[Entry] = []
-    notices: list[Notice] = []
+    notices: list[AlertPayload] = []
     digest: Digest | None = None
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> "Parcel":
+    def of(cls, entries: Sequence[Entry]) -> "Batch":
         if entries[0].kind == "digest":
             digest = msgspec.json.decode(entries[0].payload, type=Digest)
             return cls(id=digest.id, entries=list(entries), digest=digest)
-        notices = [msgspec.json.decode(entry.payload, type=Notice) for entry in entries]
+        notices = [msgspec.json.decode(entry.payload, type=AlertPayload) for entry in entries]
         content = " ".join([entries[0].channel, *sorted(notice.id for notice in notices)])
         return cls(id=sha256(content.encode()).hexdigest()[:32], entries=list(entries), notices=notices)
 
@@ -94,13 +94,13 @@ class Parcel(Struct, frozen=True, kw_only=True):
     def summary(self) -> str:
         return "a digest" if self.digest else "1 alert" if len(self.notices) == 1 else f"{len(self.notices)} alerts"
 
-    def halves(self) -> list["Parcel"]:
+    def halves(self) -> list["Batch"]:
         """Each topic stays together as far as it can, and in order."""
         first_seen = {topic: place for place, topic in enumerate(dict.fromkeys(n.topic for n in self.notices))}
         pairs = sorted(zip(self.entries, self.notices, strict=True), key=lambda pair: first_seen[pair[1].topic])
         entries = [entry for entry, _ in pairs]
         middle = len(entries) // 2
-        return [Parcel.of(entries[:middle]), Parcel.of(entries[middle:])]
+        return [Batch.of(entries[:middle]), Batch.of(entries[middle:])]
 
 
 def batches(entries: Sequence[Entry]) -> list[list[Entry]]:

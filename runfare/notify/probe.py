@@ -9,7 +9,7 @@ from msgspec import Struct
 from runfare.config.settings import Channel, Settings
 from runfare.notify import channels
 from runfare.notify.failure import SendError
-from runfare.notify.payload import Parcel, new_id
+from runfare.notify.payload import Batch, new_id
 
 
 class Probe(Struct, frozen=True):
@@ -24,7 +24,7 @@ def probe_channels(names: Sequence[str], settings: Settings, *, offline: bool, n
     def probe(channel: Channel) -> Probe:
         if channels.is_skipped(channel, offline=offline):
             return Probe(channel.name, channel.kind, ok=False, skipped=True)
-        parcel = Parcel(id=new_id())
+        parcel = Batch(id=new_id())
         try:
             for _, body in channels.compose(channel, parcel, settings, now):
                 channels.send(channel, parcel, body)

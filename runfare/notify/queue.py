@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from runfare.config.settings import DigestSchedule, Settings
 from runfare.notify.digest import build_digest
-from runfare.notify.payload import Digest, Notice, new_id
+from runfare.notify.payload import AlertPayload, Digest, new_id
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.workload import Workload
 from runfare.report.alerts import alert_lines, alert_link, alert_title, plan_cautions
-from runfare.report.result import Answer
+from runfare.report.result import Results
 from runfare.storage.database import Database
 from runfare.storage.outbox import DigestClock, add_entries, digest_clock, sent_digest, set_digest_clock
 from runfare.util.text import redact
@@ -69,7 +69,7 @@ def queue_alerts(db: Database, settings: Settings, alerts: Sequence[Alert], now:
             add_entries(db, channel, "alerts", [_encode(notice) for notice in routed], now)
 
 
-def queue_due_digest(db: Database, settings: Settings, answer: Answer, now: datetime) -> bool:
+def queue_due_digest(db: Database, settings: Settings, answer: Results, now: datetime) -> bool:
     """Queue the scheduled digest if a slot has come, and say whether it had."""
     if settings.digest_schedule is None or not settings.channels:
         return False
@@ -82,7 +82,7 @@ def queue_due_digest(db: Database, settings: Settings, answer: Answer, now: date
     return due
 
 
-def queue_digest(db: Database, settings: Settings, answer: Answer, now: datetime) -> None:
+def queue_digest(db: Database, settings: Settings, answer: Results, now: datetime) -> None:
     """Each channel gets its own workloads, compared with the last digest that reached it."""
     for channel in settings.channels:
         routed = [advice for advice in answer.workloads if _goes_to(channel, advice.workload)]
@@ -97,10 +97,10 @@ def _goes_to(channel: str, workload: Workload | None) -> bool:
     return workload is None or workload.notify is None or channel in workload.notify
 
 
-def _notice(alert: Alert, settings: Settings) -> Notice:
+def _notice(alert: Alert, settings: Settings) -> AlertPayload:
     alert = replace(alert, detail=alert.detail and redact(alert.detail, settings.secrets))
     subject = alert.kind if alert.kind in ("budget", "source") else "pick"
-    return Notice(
+    return AlertPayload(
         id=new_id(),
         at=alert.at,
         topic=f"{alert.workload or alert.source} {subject}",
@@ -114,5 +114,5 @@ def _notice(alert: Alert, settings: Settings) -> Notice:
     )
 
 
-def _encode(payload: Notice | Digest) -> str:
+def _encode(payload: AlertPayload | Digest) -> str:
     return msgspec.json.encode(payload).decode()

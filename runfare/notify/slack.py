@@ -9,8 +9,8 @@ import msgspec
 
 from runfare.config.settings import Channel, Settings
 from runfare.notify.failure import SendError
-from runfare.notify.message import Item, Letter, versions
-from runfare.notify.payload import Parcel
+from runfare.notify.message import Item, Message, versions
+from runfare.notify.payload import Batch
 from runfare.notify.post import post_json
 
 SECONDS_BETWEEN_MESSAGES = 1.0
@@ -30,7 +30,7 @@ _TRIGGER = re.compile(r"[@#](?=\w)|:(?=//|[\w+-]+:)|\bwww(?=\.)")
 Block = dict[str, Any]
 
 
-def compose(parcel: Parcel, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
+def compose(parcel: Batch, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
     for letter in versions(parcel, settings, now):
         if not letter.brief and len(letter.items) > _MOST_IN_FULL:
             continue
@@ -41,7 +41,7 @@ def compose(parcel: Parcel, channel: Channel, settings: Settings, now: datetime)
     return None
 
 
-def send(channel: Channel, parcel: Parcel, body: bytes) -> None:
+def send(channel: Channel, parcel: Batch, body: bytes) -> None:
     reply = post_json(channel, body).lstrip("\ufeff \t\r\n")
     if re.search(r'"ok"\s*:\s*false', reply):  # Slack's Web API fails with status 200
         raise SendError("the server answered that it did not post; the url must be an incoming webhook", permanent=True)
@@ -55,13 +55,13 @@ def escape(text: str) -> str:
     return text.translate(_LITERAL)
 
 
-def _message(letter: Letter, sections: list[str]) -> dict[str, Any]:
+def _message(letter: Message, sections: list[str]) -> dict[str, Any]:
     blocks: list[Block] = [{"type": "header", "text": {"type": "plain_text", "text": letter.heading}}]
     blocks += [{"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}} for text in sections]
     return {"text": escape(letter.subject), "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
 
 
-def _sections(letter: Letter) -> list[str]:
+def _sections(letter: Message) -> list[str]:
     opening = [*(f":warning: *{escape(banner)}*" for banner in letter.banners), escape(letter.intro)]
     items = _packed(map(_brief_item, letter.items)) if letter.brief else [_full_item(item) for item in letter.items]
     earlier = ["*Earlier, and since overtaken*", *(f"• {escape(line)}" for line in letter.earlier)]

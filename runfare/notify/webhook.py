@@ -9,7 +9,7 @@ import msgspec
 from runfare.config.settings import Channel, Settings
 from runfare.notify.failure import SendError
 from runfare.notify.message import TEST_TEXT
-from runfare.notify.payload import Digest, Notice, Parcel
+from runfare.notify.payload import AlertPayload, Batch, Digest
 from runfare.notify.post import post_json
 
 SECONDS_BETWEEN_MESSAGES = 0.0
@@ -18,7 +18,7 @@ _LARGEST_BODY = 500_000
 _PASSWORD_FIELD = re.compile(r"""<input[^>]*type\s*=\s*["']?password""", re.IGNORECASE)
 
 
-def compose(parcel: Parcel, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
+def compose(parcel: Batch, channel: Channel, settings: Settings, now: datetime) -> bytes | None:
     body = msgspec.json.encode(
         {
             "version": 1,
@@ -34,19 +34,19 @@ def compose(parcel: Parcel, channel: Channel, settings: Settings, now: datetime)
     return body if len(body) <= _LARGEST_BODY or len(parcel.notices) <= 1 else None
 
 
-def send(channel: Channel, parcel: Parcel, body: bytes) -> None:
+def send(channel: Channel, parcel: Batch, body: bytes) -> None:
     if _PASSWORD_FIELD.search(post_json(channel, body, {"Idempotency-Key": parcel.id})):
         raise SendError("the reply is a login page; check the url, or for a proxy that wants a login")
 
 
-def _text(parcel: Parcel) -> str:
+def _text(parcel: Batch) -> str:
     if parcel.digest:
         winners = [f"{winner.workload}: {winner.headline}" for winner in parcel.digest.winners]
         return "\n".join([*parcel.digest.notices, *winners])
     return "\n".join(notice.title for notice in parcel.notices) or TEST_TEXT
 
 
-def _alert_json(notice: Notice) -> dict[str, Any]:
+def _alert_json(notice: AlertPayload) -> dict[str, Any]:
     return {"id": notice.id, "title": notice.title, "lines": notice.lines, "url": notice.url, **notice.alert}
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 from runfare.catalog.gpu import Precision
 from runfare.catalog.tables import fitted_constants
 from runfare.recommender.job import Method, Optimizer
-from runfare.recommender.performance.estimate import Question, answer
+from runfare.recommender.performance.estimate import EstimateRequest, answer
 from runfare.recommender.performance.frameworks import FrameworkClass, framework_class
 from runfare.recommender.performance.memory import with_headroom
 from runfare.recommender.performance.ranges import speed_range
@@ -69,7 +69,7 @@ class Report(Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def report_of(question: Question, tokens: float | None) -> Report:
+def report_of(question: EstimateRequest, tokens: float | None) -> Report:
     scenario, estimate = answer(question, fitted_constants())
     job, cluster, setup, speed = scenario.job, scenario.cluster, estimate.setup, estimate.tokens_per_s_per_gpu
     low, high = speed_range(scenario, estimate.step, speed)
@@ -164,7 +164,7 @@ def _parallelism(scenario: Scenario, estimate: Estimate) -> str:
     return "+".join(word for word in words if word != "none") or "none"
 
 
-def _warnings(question: Question, estimate: Estimate) -> list[str]:
+def _warnings(question: EstimateRequest, estimate: Estimate) -> list[str]:
     job, gpu, warnings = question.job, question.cluster.gpu, []
     if not estimate.fits:
         warnings.append(
@@ -180,7 +180,7 @@ def _warnings(question: Question, estimate: Estimate) -> list[str]:
     return warnings
 
 
-def _remedies(question: Question, estimate: Estimate) -> list[str]:
+def _remedies(question: EstimateRequest, estimate: Estimate) -> list[str]:
     job, setup = question.job, estimate.setup
     helps = {
         "a smaller micro-batch": setup.micro_batch > 1,

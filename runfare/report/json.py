@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from runfare.catalog.offer import Offer
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.report.wording import explanations, headline
 
 
@@ -13,7 +13,7 @@ def offer_json(offer: Offer) -> dict[str, Any]:
     return asdict(offer) | {"usd_per_gpu_hour": offer.usd_per_gpu_hour}
 
 
-def answer_json(answer: Answer, top: int | None = None) -> dict[str, Any]:
+def answer_json(answer: Results, top: int | None = None) -> dict[str, Any]:
     """For msgspec to encode: plans and the like stay structs, which it writes as objects."""
     return {
         "as_of": answer.as_of,
@@ -24,7 +24,7 @@ def answer_json(answer: Answer, top: int | None = None) -> dict[str, Any]:
     }
 
 
-def _advice_json(advice: Advice, top: int | None) -> dict[str, Any]:
+def _advice_json(advice: WorkloadResult, top: int | None) -> dict[str, Any]:
     ranking = advice.ranking
     return {
         "name": ranking.name,

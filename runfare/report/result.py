@@ -12,17 +12,17 @@ from runfare.recommender.workload import Workload
 PriceOrigin = Literal["live", "file", "bundled"]
 
 
-class Advice(Struct, frozen=True, kw_only=True):
+class WorkloadResult(Struct, frozen=True, kw_only=True):
     workload: Workload
     ranking: Ranking
     insight: Insight
     past_costs: list[DailyCost] = []  # oldest first; days without prices are left out
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class Results(Struct, frozen=True, kw_only=True):
     at: datetime  # the moment ranked for, from which a run would start
     as_of: datetime  # when the prices were last seen
     prices: PriceOrigin
-    workloads: list[Advice]
+    workloads: list[WorkloadResult]
     stale_sources: tuple[str, ...] = ()
     notices: list[str] = []  # for a banner: bundled prices, or every price stale

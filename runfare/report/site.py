@@ -12,7 +12,7 @@ from runfare.config.settings import Settings
 from runfare.report.alerts import atom_feed
 from runfare.report.json import answer_json
 from runfare.report.page.render import render_page
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.storage.alerts import recent_alerts
 from runfare.storage.database import Database
 from runfare.storage.snapshots import replace_durably
@@ -24,7 +24,7 @@ _DRAFT = ".draft-"
 _ABANDONED_SECONDS = 3600
 
 
-def write_site(site_dir: Path, settings: Settings, answer: Answer, db: Database | None) -> Path:
+def write_site(site_dir: Path, settings: Settings, answer: Results, db: Database | None) -> Path:
     """Returns the page. A reader sees each file whole, either old or new."""
     alerts = recent_alerts(db, limit=_FEED_ENTRIES) if db else []
     contents = {
@@ -41,7 +41,7 @@ def write_site(site_dir: Path, settings: Settings, answer: Answer, db: Database 
     return site_dir / PAGE
 
 
-def _latest_json(answer: Answer) -> bytes:
+def _latest_json(answer: Results) -> bytes:
     document = answer_json(replace(answer, workloads=[_shortened(advice) for advice in answer.workloads]))
     for workload, advice in zip(document["workloads"], answer.workloads, strict=True):
         workload["plans_left_out"] = max(len(advice.ranking.plans) - _JSON_ROWS, 0)
@@ -49,7 +49,7 @@ def _latest_json(answer: Answer) -> bytes:
     return msgspec.json.encode(document) + b"\n"
 
 
-def _shortened(advice: Advice) -> Advice:
+def _shortened(advice: WorkloadResult) -> WorkloadResult:
     ranking = advice.ranking
     return replace(
         advice, ranking=replace(ranking, plans=ranking.plans[:_JSON_ROWS], rejected=ranking.rejected[:_JSON_ROWS])

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from runfare.recommender.insight import STANDING_WINDOW, Margin, Owning, Saving, Standing, WaitSwitch
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
-from runfare.report.result import Advice
+from runfare.report.result import WorkloadResult
 from runfare.util.formatting import counted, duration, percent, usd
 
 _BASIS = {"measured": "From your measurement", "calibrated": "Scaled from your measurement", "modelled": "Modelled"}
 _WORTH_MENTIONING = 0.01  # of the total
 
 
-def headline(advice: Advice) -> str:
+def headline(advice: WorkloadResult) -> str:
     winner = advice.ranking.winner
     if winner is None:
         return "No plan is feasible."
@@ -58,7 +58,7 @@ def launch_line(plan: Plan) -> str:
     return ", ".join(parts)
 
 
-def explanations(advice: Advice) -> list[str]:
+def explanations(advice: WorkloadResult) -> list[str]:
     winner, insight, workload = advice.ranking.winner, advice.insight, advice.workload
     if winner is None:
         return []

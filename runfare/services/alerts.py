@@ -8,10 +8,10 @@ from runfare.catalog.tables import built_in_gpus
 from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.alerts.change import same_setup
-from runfare.recommender.alerts.observation import Look, fingerprint
-from runfare.recommender.alerts.rules import Memory, SourceMemory, judge, judge_source
+from runfare.recommender.alerts.observation import Observation, fingerprint
+from runfare.recommender.alerts.rules import AlertState, SourceAlertState, evaluate, judge_source
 from runfare.recommender.plan import Plan
-from runfare.report.result import Answer
+from runfare.report.result import Results
 from runfare.storage.alerts import StoredListings, add_alerts, add_recommendations, load_memories, save_memories
 from runfare.storage.database import Database
 from runfare.storage.sources import source_states
@@ -19,10 +19,10 @@ from runfare.storage.sources import source_states
 States = Mapping[str, SourceState]
 
 
-def record_alerts(db: Database, settings: Settings, answer: Answer, now: datetime) -> list[Alert]:
+def record_alerts(db: Database, settings: Settings, answer: Results, now: datetime) -> list[Alert]:
     stored = source_states(db)
     states = {name: stored.get(name, SourceState(name=name)) for name in settings.sources}
-    remembered = load_memories(db, "source", SourceMemory)
+    remembered = load_memories(db, "source", SourceAlertState)
     alerts = _source_alerts(db, settings, states, remembered, now)
     if answer.prices == "live":
         routes = {name: memory.route for name, memory in remembered.items() if memory.route}
@@ -33,12 +33,12 @@ def record_alerts(db: Database, settings: Settings, answer: Answer, now: datetim
 
 
 def _source_alerts(
-    db: Database, settings: Settings, states: States, remembered: Mapping[str, SourceMemory], now: datetime
+    db: Database, settings: Settings, states: States, remembered: Mapping[str, SourceAlertState], now: datetime
 ) -> list[Alert]:
     memories, alerts = {}, []
     for name, state in states.items():
         memories[name], raised = judge_source(
-            remembered.get(name, SourceMemory()), state, settings.sources[name].max_age, now
+            remembered.get(name, SourceAlertState()), state, settings.sources[name].max_age, now
         )
         alerts += raised
     save_memories(db, "source", memories, now)
@@ -46,9 +46,9 @@ def _source_alerts(
 
 
 def _workload_alerts(
-    db: Database, settings: Settings, states: States, switched: frozenset[str], answer: Answer, now: datetime
+    db: Database, settings: Settings, states: States, switched: frozenset[str], answer: Results, now: datetime
 ) -> list[Alert]:
-    remembered = load_memories(db, "workload", Memory)
+    remembered = load_memories(db, "workload", AlertState)
     listings = StoredListings(db, now)
     market_settings = _market_settings(settings)
     unheard = {name for name, state in states.items() if state.last_ok is None and state.failures}
@@ -56,7 +56,7 @@ def _workload_alerts(
     memories, new_best, alerts = {}, {}, []
     for advice in answer.workloads:
         name = advice.workload.name
-        look = Look(
+        look = Observation(
             at=now,
             workload=advice.workload,
             ranking=advice.ranking,
@@ -67,7 +67,7 @@ def _workload_alerts(
             switched_sources=switched,
         )
         before = remembered.get(name)
-        memory, raised = judge(before, look, settings.alerts)
+        memory, raised = evaluate(before, look, settings.alerts)
         alerts += raised
         if memory:
             memories[name] = memory

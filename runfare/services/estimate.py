@@ -14,7 +14,7 @@ from runfare.catalog.models import Outline, described_model, find_model
 from runfare.collector.files.cells import is_blank
 from runfare.config import values
 from runfare.recommender.job import Job, Method, Optimizer
-from runfare.recommender.performance.estimate import Question
+from runfare.recommender.performance.estimate import EstimateRequest
 from runfare.recommender.performance.frameworks import framework_class
 from runfare.recommender.performance.search import LAUNCHABLE
 from runfare.recommender.performance.setup import GPUS_PER_SERVER, Cluster, Parallelism, Recompute, parse_parallelism
@@ -64,7 +64,7 @@ COLUMNS: dict[str, values.Reader[Any]] = {
 }
 
 
-def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> Question:
+def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> EstimateRequest:
     """About a run as someone recorded it. A missing or blank cell takes its default, or is left to the search."""
     given = {column: _read(column, cell) for column, cell in cells.items() if column in COLUMNS and _stated(cell)}
     settings = {key: given[key] for key in ("method", "seq_len", "framework", "optimizer", "lora_rank") if key in given}
@@ -74,7 +74,7 @@ def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> Que
         raise InputError("gpu is missing")
     cluster, asked = _cluster(given, gpus.require(given["gpu"])), given.get("precision")
     recompute = given.get("activation_checkpointing")
-    return Question(
+    return EstimateRequest(
         job=job,
         cluster=cluster,
         parallelism=parallelism,
@@ -86,7 +86,7 @@ def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> Que
     )
 
 
-def searching_question(cells: Mapping[str, str], gpus: GpuCatalog) -> Question:
+def searching_question(cells: Mapping[str, str], gpus: GpuCatalog) -> EstimateRequest:
     """About a run yet to be launched, so that checkpointing, if left out, is searched as well."""
     question = question_of(cells, gpus, Path())
     return question if cells.get("activation_checkpointing") else replace(question, recomputes=LAUNCHABLE)

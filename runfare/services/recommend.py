@@ -14,7 +14,7 @@ from runfare.recommender.market import Market
 from runfare.recommender.plan import DailyCost
 from runfare.recommender.ranking import Planner
 from runfare.recommender.workload import Workload
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def advise_from(
     app: App, workloads: Sequence[Workload], now: datetime, *, prices: Path | None, at: datetime | None
-) -> tuple[Answer, list[Rejection]]:
+) -> tuple[Results, list[Rejection]]:
     """From a price file, with the rows that it skipped, or else from the newest snapshot."""
     settings = app.settings
     if prices and at:
@@ -42,7 +42,9 @@ def advise_from(
     )
     market = market_of(settings, listing.offers)
     advice = [_advise(workload, market, now) for workload in workloads]
-    return Answer(at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=advice), listing.rejected
+    return Results(
+        at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=advice
+    ), listing.rejected
 
 
 def advise_stored(
@@ -53,7 +55,7 @@ def advise_stored(
     *,
     at: datetime | None = None,
     look_back: timedelta = timedelta(days=365),
-) -> Answer:
+) -> Results:
     """From the stored prices, as they are or as they were `at` a time; else from the bundled ones."""
     from runfare.storage.market import candidate_offers, prices_as_of
     from runfare.storage.sources import source_states
@@ -72,7 +74,7 @@ def advise_stored(
         regions: market_of(settings, [*candidate_offers(db, regions=regions, at=at), *offers], stale)
         for regions in {workload.regions for workload in workloads if workload.regions}
     }
-    return Answer(
+    return Results(
         at=at or now,
         as_of=as_of,
         prices="live",
@@ -101,7 +103,7 @@ class _Past:
         return daily_run_costs(self._db, shapes, workload, discounts=market.discounts, since=since, until=until)
 
 
-def _advise_bundled(settings: Settings, workloads: Sequence[Workload], now: datetime, past: _Past | None) -> Answer:
+def _advise_bundled(settings: Settings, workloads: Sequence[Workload], now: datetime, past: _Past | None) -> Results:
     from runfare.collector.bundled import bundled_prices
 
     offers, as_of = bundled_prices(settings.gpus)
@@ -111,15 +113,15 @@ def _advise_bundled(settings: Settings, workloads: Sequence[Workload], now: date
     )
     market = market_of(settings, offers)
     advice = [_advise(workload, market, now, past) for workload in workloads]
-    return Answer(at=now, as_of=as_of, prices="bundled", workloads=advice, notices=[notice])
+    return Results(at=now, as_of=as_of, prices="bundled", workloads=advice, notices=[notice])
 
 
-def _advise(workload: Workload, market: Market, now: datetime, past: _Past | None = None) -> Advice:
+def _advise(workload: Workload, market: Market, now: datetime, past: _Past | None = None) -> WorkloadResult:
     planner = Planner(workload, market.gpus)
     ranking = planner.rank(market, now)
     costs = past.run_costs(planner, market) if past and ranking.plans else []
     insight = explain(planner, ranking, market, now, costs)
-    return Advice(workload=workload, ranking=ranking, insight=insight, past_costs=costs)
+    return WorkloadResult(workload=workload, ranking=ranking, insight=insight, past_costs=costs)
 
 
 def market_of(settings: Settings, offers: Sequence[Offer], stale: frozenset[str] = frozenset()) -> Market:

@@ -16,7 +16,7 @@ from runfare.config.settings import Settings
 from runfare.notify.deliver import deliver_pending
 from runfare.notify.queue import queue_alerts, queue_due_digest
 from runfare.recommender.alerts.alert import Alert
-from runfare.report.result import Answer
+from runfare.report.result import Results
 from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
 from runfare.services.health import send_heartbeat
@@ -32,7 +32,7 @@ OnCollected = Callable[[Collection], None]
 
 
 class CycleResult(Struct, frozen=True, kw_only=True):
-    answer: Answer
+    answer: Results
     collections: list[Collection]
     alerts: list[Alert]
     problems: list[str]  # after collection: the digest, deliveries, the heartbeat
@@ -95,7 +95,7 @@ def _known_offers(data_dir: Path, source: str) -> list[Offer]:
 
 def _record_and_decide(
     store: Store, settings: Settings, collections: list[Collection], now: datetime
-) -> tuple[Answer, list[Alert]]:
+) -> tuple[Results, list[Alert]]:
     """An alert is committed with the prices that caused it."""
     recorded = False
     try:
@@ -125,7 +125,7 @@ def _record(db: Database, settings: Settings, collections: list[Collection], now
     expire_sources(db, {name: source.max_age for name, source in settings.sources.items()}, now)
 
 
-def _write_digest(app: App, settings: Settings, answer: Answer, db: Database, problems: list[str]) -> Path | None:
+def _write_digest(app: App, settings: Settings, answer: Results, db: Database, problems: list[str]) -> Path | None:
     try:
         return write_site(app.site_dir, settings, answer, db)
     except Exception as error:  # whatever is wrong with the page, the alerts must still go out

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from runfare.catalog.gpu import Gpu
 from runfare.recommender.alerts.alert import AlertRules
-from runfare.recommender.alerts.observation import Look, fingerprint
+from runfare.recommender.alerts.observation import Observation, fingerprint
 from runfare.recommender.alerts.replay import ReplayedListings
-from runfare.recommender.alerts.rules import judge
+from runfare.recommender.alerts.rules import evaluate
 from runfare.recommender.ranking import Market, Planner
 from runfare.recommender.workload import Measurement, Workload
 from tests.support.store import hour, offer
@@ -73,7 +73,7 @@ class Story:
         self.now += timedelta(hours=after)
         self._listings.advance(offers)
         market = Market(offers=offers, gpus=GPUS, stale_sources=frozenset(stale))
-        self.look = Look(
+        self.look = Observation(
             at=self.now,
             workload=self.workload,
             ranking=Planner(self.workload, GPUS).rank(market, self.now),
@@ -82,6 +82,6 @@ class Story:
             stale_sources=frozenset(stale),
             rerouted_sources=frozenset(rerouted),
         )
-        self.memory, alerts = judge(self.memory, self.look, self.rules)
+        self.memory, alerts = evaluate(self.memory, self.look, self.rules)
         self.alerts += alerts
         return told(alerts)

@@ -9,7 +9,7 @@ from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.insight import Insight
 from runfare.recommender.plan import Plan, Ranking
 from runfare.recommender.workload import Workload
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.storage.outbox import outbox_state
 
 START = datetime(2026, 3, 2, 9, tzinfo=UTC)
@@ -39,14 +39,14 @@ def alert(workload="llama", at=START, **changes):
 
 def answer(plans_by_workload, at=START, workloads=None, **changes):
     advice = [
-        Advice(
+        WorkloadResult(
             workload=(workloads or {}).get(name, Workload(name=name)),
             ranking=Ranking(name=name, plans=plans, rejected=[], warnings=[], relax=[] if plans else ["Allow spot."]),
             insight=Insight(),
         )
         for name, plans in plans_by_workload.items()
     ]
-    return Answer(**{"at": at, "as_of": at, "prices": "live", "workloads": advice} | changes)
+    return Results(**{"at": at, "as_of": at, "prices": "live", "workloads": advice} | changes)
 
 
 def settings(*channels, **changes):

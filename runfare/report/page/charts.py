@@ -32,7 +32,7 @@ from runfare.report.page.svg import (
     text_width,
     unbroken_runs,
 )
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.storage.trends import PastPick
 from runfare.util.formatting import count, day_text, duration, percent, usd
 
@@ -42,7 +42,7 @@ _HISTORY_LABELS = 5
 _PLAIN_DESCRIPTION = 6
 
 
-def history_chart(advice: Advice, recorded: Sequence[PastPick], answer: Answer, zone: tzinfo) -> Figure | None:
+def history_chart(advice: WorkloadResult, recorded: Sequence[PastPick], answer: Results, zone: tzinfo) -> Figure | None:
     """None until there are two moments to compare."""
     daily = _daily_picks(advice, answer.at)
     by_day = len(daily) >= _DAYS_FOR_A_DAILY_LINE
@@ -90,7 +90,7 @@ def _unit(workload: Workload) -> str:
     return "Invoice plus waiting" if workload.wait_usd_per_day else "Cost of the run"
 
 
-def _daily_picks(advice: Advice, now: datetime) -> list[PastPick]:
+def _daily_picks(advice: WorkloadResult, now: datetime) -> list[PastPick]:
     return [
         PastPick(datetime.combine(cost.day, time(12), UTC), cost.total_usd, cost.provider, cost.gpu, cost.tier)
         for cost in advice.past_costs
@@ -116,7 +116,7 @@ def _reigns(picks: Sequence[PastPick]) -> list[tuple[PastPick, timedelta]]:
     return [(spell[0], spell[-1].at - spell[0].at) for spell in spells]
 
 
-def _history_finding(advice: Advice, costs: Sequence[float], ends_now: bool) -> str:
+def _history_finding(advice: WorkloadResult, costs: Sequence[float], ends_now: bool) -> str:
     standing = advice.insight.standing
     if ends_now and standing and standing.days >= _DAYS_FOR_A_DAILY_LINE:
         change = costs[-1] / standing.median_usd - 1
@@ -146,7 +146,7 @@ _LITTLE_MORE = 1.05
 _DEAREST = 4  # times the winner's invoice: a plan beyond that would squeeze the rest into a corner
 
 
-def time_chart(advice: Advice, now: datetime) -> Figure:
+def time_chart(advice: WorkloadResult, now: datetime) -> Figure:
     winner, *rest = advice.ranking.plans
     ceiling = _DEAREST * winner.invoice_usd
     frontier = [plan for plan in advice.insight.frontier if plan.invoice_usd <= ceiling] or [winner]
@@ -240,7 +240,7 @@ _STEPS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
 _TALLEST = 4  # times the winner: a taller column is cut, or it would flatten the rest
 
 
-def u_curve(advice: Advice, best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> Figure:
+def u_curve(advice: WorkloadResult, best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> Figure:
     """`switches` are the plans that win at the costs of waiting that the slider reaches."""
     plans = sorted(_chosen(best_by_gpu, switches), key=lambda plan: -plan.hours)
     winner = advice.ranking.plans[0]
@@ -273,7 +273,7 @@ def _chosen(best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> list[Plan
     return plans[: int((RIGHT - LEFT) / (widest + 2))]
 
 
-def _column(advice: Advice, plan: Plan, switches: Sequence[Plan], x: float, pitch: float, scale: Scale) -> str:
+def _column(advice: WorkloadResult, plan: Plan, switches: Sequence[Plan], x: float, pitch: float, scale: Scale) -> str:
     half = min(pitch * 0.34, 22)
     invoice_top, top = (scale(min(amount, scale.high)) for amount in (plan.invoice_usd, plan.total_usd))
     styles = ["column", *["best"] * (plan is advice.ranking.winner), *["cut"] * (plan.total_usd > scale.high)]
@@ -304,7 +304,7 @@ def _column(advice: Advice, plan: Plan, switches: Sequence[Plan], x: float, pitc
     )
 
 
-def _setups(advice: Advice, plan: Plan, switches: Sequence[Plan]) -> str:
+def _setups(advice: WorkloadResult, plan: Plan, switches: Sequence[Plan]) -> str:
     """What the column may turn into as the cost of waiting moves: invoice, days, GPU count and time in words."""
     same_gpu = [other for other in advice.ranking.plans if other.gpu == plan.gpu]
     extremes = [min(same_gpu, key=lambda p: p.invoice_usd), min(same_gpu, key=lambda p: p.hours)]

@@ -21,7 +21,7 @@ from runfare.report import alerts as alert_wording
 from runfare.report import wording
 from runfare.report.page import market
 from runfare.report.page.workload import RANGE_WIDTH, Section
-from runfare.report.result import Answer
+from runfare.report.result import Results
 from runfare.storage import trends as stored
 from runfare.storage.database import Database
 from runfare.storage.sources import source_states
@@ -110,7 +110,7 @@ class SourceRow(NamedTuple):
     discount: float
 
 
-def source_rows(settings: Settings, answer: Answer, states: Mapping[str, SourceState]) -> list[SourceRow]:
+def source_rows(settings: Settings, answer: Results, states: Mapping[str, SourceState]) -> list[SourceRow]:
     """Sources in trouble come first."""
     rows = []
     for name, source in settings.sources.items():
@@ -133,7 +133,7 @@ WORKLOADS_IN_FULL = 20
 _ALERTS = 8
 
 
-def render_page(settings: Settings, answer: Answer, db: Database | None, alerts: Iterable[Alert]) -> str:
+def render_page(settings: Settings, answer: Results, db: Database | None, alerts: Iterable[Alert]) -> str:
     zone = ZoneInfo(settings.timezone)
     live = db if answer.prices == "live" else None
     recorded = stored.past_picks(live) if live else {}

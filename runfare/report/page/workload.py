@@ -15,7 +15,7 @@ from runfare.recommender.plan import Obstacle, Plan, Rejected
 from runfare.report.alerts import cost_move
 from runfare.report.page.charts import break_even_chart, history_chart, serving_chart, time_chart, u_curve
 from runfare.report.page.svg import Figure
-from runfare.report.result import Advice, Answer
+from runfare.report.result import Results, WorkloadResult
 from runfare.storage.trends import PastPick
 from runfare.util.formatting import duration, moment_text, percent, usd
 
@@ -144,7 +144,7 @@ class Waiting(NamedTuple):
     left_out: bool
 
 
-def waiting(advice: Advice) -> Waiting | None:
+def waiting(advice: WorkloadResult) -> Waiting | None:
     every, configured = advice.insight.wait_switches, advice.workload.wait_usd_per_day
     if not every or advice.workload.kind == "inference":
         return None
@@ -175,8 +175,8 @@ _LOSERS = 4
 @dataclass
 class Section:
     anchor: str
-    advice: Advice
-    answer: Answer
+    advice: WorkloadResult
+    answer: Results
     recorded: Sequence[PastPick]
     zone: tzinfo
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.alerts.damping import LONGEST_SOLD_OUT
-from runfare.recommender.alerts.rules import Memory
+from runfare.recommender.alerts.rules import AlertState
 from tests.support.alerts import Story, run_at
 
 A, B = run_at("a", 500), run_at("b", 600)
@@ -181,5 +181,5 @@ def test_nobody_is_left_with_a_sold_out_pick_for_long(steps):
 def test_a_restart_between_any_two_looks_changes_nothing(steps):
     steady, restarted = Story(budget_usd=550), Story(budget_usd=550)
     for _ in zip(play(steady, steps), play(restarted, steps), strict=True):
-        restarted.memory = msgspec.json.decode(msgspec.json.encode(restarted.memory), type=Memory)
+        restarted.memory = msgspec.json.decode(msgspec.json.encode(restarted.memory), type=AlertState)
     assert restarted.alerts == steady.alerts

@@ -7,7 +7,7 @@ import pytest
 
 from runfare.app import App, utc_now
 from runfare.catalog.collection import Collection
-from runfare.daemon.scheduler import Timetable
+from runfare.daemon.scheduler import Scheduler
 from tests.support.daemon import wait_for
 
 
@@ -45,7 +45,7 @@ def start(cli, cycles):
 
     def start(**every):
         app = App(cli.configure(config(**every)), cli.data_dir, offline=True)
-        started.append(Timetable(app, cycles))
+        started.append(Scheduler(app, cycles))
         started[-1].start()
         return app, started[-1]
 
@@ -99,7 +99,7 @@ def test_an_edited_exchange_rate_reads_the_files_again(cli, start, cycles):
 
 def test_a_max_age_shorter_than_the_pause_is_warned_of(cli, cycles, caplog):
     app = App(cli.configure(config(quotes="1h").replace("every", 'max_age = "1m", every')), cli.data_dir, offline=True)
-    Timetable(app, cycles).follow_settings()
+    Scheduler(app, cycles).follow_settings()
     assert "quotes: its prices will go stale between collections" in caplog.text
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from runfare.config.load import load_settings
 from runfare.recommender.alerts.observation import fingerprint
-from runfare.recommender.alerts.rules import Memory
+from runfare.recommender.alerts.rules import AlertState
 from runfare.services.alerts import record_alerts
 from runfare.services.recommend import advise_stored
 from runfare.storage.alerts import load_memories, recent_alerts
@@ -108,7 +108,7 @@ def test_a_renamed_workload_begins_again_and_the_old_name_is_forgotten(site):
     site.configure(SOURCES + WORKLOAD_TOML.replace("job", "renamed"))
     assert site.cycle(1, a=[A]) == ["first config a 500"]
     assert site.cycle(8 * 24, a=[A]) == []
-    assert list(load_memories(site.db, "workload", Memory)) == ["renamed"]
+    assert list(load_memories(site.db, "workload", AlertState)) == ["renamed"]
     assert [alert.workload for alert in recent_alerts(site.db, limit=5, workload="job")] == ["job"]
 
 
