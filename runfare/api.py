@@ -16,7 +16,7 @@ from runfare.report.estimate import report_of
 from runfare.report.result import PriceOrigin, Results, WorkloadResult
 from runfare.report.wording import headline
 from runfare.services.estimate import COLUMNS, searching_question
-from runfare.services.recommend import advise_from
+from runfare.services.recommend import recommend_from
 from runfare.util.errors import InputError, RunfareError
 from runfare.util.text import did_you_mean
 from runfare.util.units import parse_count, parse_moment
@@ -77,7 +77,7 @@ def recommend(
     if len(workloads) != 1:
         raise InputError(f"name one workload ({', '.join(app.settings.workloads)}), or give model= and tokens=")
     moment = parse_moment(str(at), now) if at else None
-    answer, skipped = advise_from(app, workloads, now, prices=Path(prices) if prices else None, at=moment)
+    answer, skipped = recommend_from(app, workloads, now, prices=Path(prices) if prices else None, at=moment)
     for notice in answer.notices:
         warn(notice, stacklevel=2)
     return _recommendation(answer, answer.workloads[0], [f"skipped {each.row}: {each.reason}" for each in skipped])

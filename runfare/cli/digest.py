@@ -76,7 +76,7 @@ def _write_and_send(app: App) -> "tuple[Path, Results, list[str]]":
 
 def _write(app: App, db: "Database | None") -> "tuple[Path, Results]":
     from runfare.report.site import write_site
-    from runfare.services.recommend import advise_stored
+    from runfare.services.recommend import recommend_stored
 
-    answer = advise_stored(app.settings, db, list(app.settings.workloads.values()), utc_now())
+    answer = recommend_stored(app.settings, db, list(app.settings.workloads.values()), utc_now())
     return write_site(app.site_dir, app.settings, answer, db), answer

@@ -11,7 +11,7 @@ from runfare.cli.options import json_option, pass_app, workload_flags, workload_
 from runfare.cli.ranking_view import print_answer, warn_of_rejections
 from runfare.config.workloads import select_workloads
 from runfare.report.json import answer_json
-from runfare.services.recommend import advise_from
+from runfare.services.recommend import recommend_from
 from runfare.util.units import parse_moment
 
 _TOP_IN_A_TABLE = 8
@@ -51,7 +51,7 @@ def command(
     """
     now = utc_now()
     workloads = select_workloads(app.settings, names, workload_keys(flags))
-    answer, skipped = advise_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
+    answer, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
     warn_of_rejections(str(prices), skipped)
     if as_json:
         terminal.print_json(answer_json(answer, top))

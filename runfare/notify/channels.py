@@ -66,7 +66,7 @@ def is_skipped(channel: Channel, *, offline: bool) -> bool:
     return offline and not is_loopback(host)
 
 
-def settings_mark(channel: Channel) -> str:
+def config_hash(channel: Channel) -> str:
     """Changes when the channel is edited. It is stored, so it is too short to confirm a guess at a password."""
     values = [str(getattr(channel, field)) for field in channel.__struct_fields__]
     return sha256(repr(values).encode()).hexdigest()[:4]

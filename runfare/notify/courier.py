@@ -98,12 +98,12 @@ class ChannelSender:
         old = [entry for entry in parcel.entries if entry.refused]
         new = [entry for entry in parcel.entries if not entry.refused]
         if parcel.entries[0].only_to:
-            self._ledger.drop(parcel, str(error), channels.settings_mark(self._channel))
+            self._ledger.drop(parcel, str(error), channels.config_hash(self._channel))
         elif not (old and new):
             self._report(error, "kept until the channel works again")
         elif self._deliver(new):
             reason = f"{error}, although later alerts were accepted"
-            self._ledger.drop(Batch.of(old), reason, channels.settings_mark(self._channel))
+            self._ledger.drop(Batch.of(old), reason, channels.config_hash(self._channel))
 
     def _report(self, error: SendError | str, fate: str) -> None:
         self._ledger.problems.append(f"channel {self._channel.name}: {error} ({fate})")

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from threading import Lock
 
 from runfare.config.settings import Channel
-from runfare.notify.channels import settings_mark
+from runfare.notify.channels import config_hash
 from runfare.notify.failure import PartlySent, SendError
 from runfare.notify.payload import Batch, batches
 from runfare.notify.retry import pause_after
@@ -31,7 +31,7 @@ class DeliveryLog:
         """What waits for a channel, and its last attempt. Edited settings wipe the slate: the user has mended it."""
         with self._transaction():
             last = outbox.last_attempt(self._db, channel.name)
-            if last and last.settings_mark != settings_mark(channel):
+            if last and last.settings_mark != config_hash(channel):
                 outbox.reset_entries(self._db, channel.name)
                 last = None
             return outbox.pending_entries(self._db, channel.name), last
@@ -44,7 +44,7 @@ class DeliveryLog:
                 outbox.remove_entries(self._db, parcel.entries)
             if parcel.kind == "digest":
                 set_sent_digest(self._db, channel.name, parcel.entries[0].payload)
-            self._log(parcel, "partial" if partly else "sent", partly, settings_mark(channel))
+            self._log(parcel, "partial" if partly else "sent", partly, config_hash(channel))
         if partly:
             self.problems.append(f"channel {channel.name}: {partly}")
 
@@ -53,7 +53,7 @@ class DeliveryLog:
             until = self._postpone(parcel.entries, error, only_to=parcel.entries[0].only_to)
             if not error.permanent:  # the channel is down, so what was to follow waits as long
                 outbox.hold_channel(self._db, channel.name, until)
-            self._log(parcel, "refused" if error.permanent else "failed", error, settings_mark(channel))
+            self._log(parcel, "refused" if error.permanent else "failed", error, config_hash(channel))
 
     def drop(self, parcel: Batch, reason: str, mark: str = "") -> None:
         with self._transaction():

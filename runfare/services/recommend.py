@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from runfare.storage.database import Database
 
 
-def advise_from(
+def recommend_from(
     app: App, workloads: Sequence[Workload], now: datetime, *, prices: Path | None, at: datetime | None
 ) -> tuple[Results, list[Rejection]]:
     """From a price file, with the rows that it skipped, or else from the newest snapshot."""
@@ -34,20 +34,20 @@ def advise_from(
         from runfare.storage.store import open_snapshot
 
         with open_snapshot(app.data_dir) as db:
-            return advise_stored(settings, db, workloads, now, at=at, look_back=STANDING_WINDOW), []
+            return recommend_stored(settings, db, workloads, now, at=at, look_back=STANDING_WINDOW), []
     from runfare.collector.files.prices import read_price_file
 
     listing = read_price_file(
         prices, source=source_name(settings, prices), gpus=settings.gpus, usd_rates=settings.usd_rates
     )
     market = market_of(settings, listing.offers)
-    advice = [_advise(workload, market, now) for workload in workloads]
+    advice = [_recommend(workload, market, now) for workload in workloads]
     return Results(
         at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=advice
     ), listing.rejected
 
 
-def advise_stored(
+def recommend_stored(
     settings: Settings,
     db: "Database | None",
     workloads: Sequence[Workload],
@@ -65,7 +65,7 @@ def advise_stored(
         raise InputError(f"no prices are stored for {at:%Y-%m-%d %H:%M} UTC")
     past = _Past(db, at or now, look_back) if db else None
     if db is None or not offers:
-        return _advise_bundled(settings, workloads, now, past)
+        return _recommend_bundled(settings, workloads, now, past)
     states = {} if at else source_states(db)
     stale = settings.stale_sources(states, now)
     market = market_of(settings, offers, stale)
@@ -78,7 +78,7 @@ def advise_stored(
         at=at or now,
         as_of=as_of,
         prices="live",
-        workloads=[_advise(each, regional.get(each.regions, market), at or now, past) for each in workloads],
+        workloads=[_recommend(each, regional.get(each.regions, market), at or now, past) for each in workloads],
         stale_sources=tuple(sorted(stale & {offer.source for offer in offers})),
         notices=[f"Every price is stale: the newest is from {as_of:%Y-%m-%d %H:%M} UTC."] if market.all_stale else [],
     )
@@ -103,7 +103,7 @@ class _Past:
         return daily_run_costs(self._db, shapes, workload, discounts=market.discounts, since=since, until=until)
 
 
-def _advise_bundled(settings: Settings, workloads: Sequence[Workload], now: datetime, past: _Past | None) -> Results:
+def _recommend_bundled(settings: Settings, workloads: Sequence[Workload], now: datetime, past: _Past | None) -> Results:
     from runfare.collector.bundled import bundled_prices
 
     offers, as_of = bundled_prices(settings.gpus)
@@ -112,11 +112,11 @@ def _advise_bundled(settings: Settings, workloads: Sequence[Workload], now: date
         "Run `runfare refresh` with a network before you spend money."
     )
     market = market_of(settings, offers)
-    advice = [_advise(workload, market, now, past) for workload in workloads]
+    advice = [_recommend(workload, market, now, past) for workload in workloads]
     return Results(at=now, as_of=as_of, prices="bundled", workloads=advice, notices=[notice])
 
 
-def _advise(workload: Workload, market: Market, now: datetime, past: _Past | None = None) -> WorkloadResult:
+def _recommend(workload: Workload, market: Market, now: datetime, past: _Past | None = None) -> WorkloadResult:
     planner = Planner(workload, market.gpus)
     ranking = planner.rank(market, now)
     costs = past.run_costs(planner, market) if past and ranking.plans else []

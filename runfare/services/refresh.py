@@ -20,7 +20,7 @@ from runfare.report.result import Results
 from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
 from runfare.services.health import send_heartbeat
-from runfare.services.recommend import advise_stored
+from runfare.services.recommend import recommend_stored
 from runfare.storage.database import Database
 from runfare.storage.market import market_prices, source_offers
 from runfare.storage.prices import expire_sources, record_collection, record_gpus
@@ -102,7 +102,7 @@ def _record_and_decide(
         with store.db.transaction():
             _record(store.db, settings, collections, now)
             recorded = True
-            answer = advise_stored(settings, store.db, list(settings.workloads.values()), now)
+            answer = recommend_stored(settings, store.db, list(settings.workloads.values()), now)
             alerts = record_alerts(store.db, settings, answer, now)
             queue_alerts(store.db, settings, alerts, now)
             queue_due_digest(store.db, settings, answer, now)

@@ -232,7 +232,7 @@ def test_look_ups_that_hang_keep_neither_a_source_nor_the_process_waiting(tmp_pa
 import pathlib, socket, threading
 socket.getaddrinfo = lambda *_, **__: threading.Event().wait()
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector import http_network, registry, run, settings
+from runfare.collector import http_network, registry, run, source as settings
 http_network.CONNECT_SECONDS = 0.1
 sources = [settings.SourceSettings(name=n, kind=n, options=b.options) for n, b in registry.BUILT_IN.items()]
 for each in run.collect(sources, gpus=GpuCatalog(), usd_rates={}, states={}, known=lambda _: [],

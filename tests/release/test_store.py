@@ -7,12 +7,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runfare.alerting import _market_settings
 from runfare.config.load import load_settings
-from runfare.notify.channels import settings_mark
-from runfare.recommender.alerts.look import fingerprint
-from runfare.recommender.alerts.rules import Memory
-from runfare.recommender.alerts.sources import SourceMemory
+from runfare.notify.channels import config_hash
+from runfare.recommender.alerts.observation import fingerprint
+from runfare.recommender.alerts.rules import AlertState, SourceAlertState
+from runfare.services.alerts import _market_settings
 from runfare.storage.alerts import load_memories
 from runfare.storage.market import source_offers
 from runfare.storage.offer_rows import by_fingerprint
@@ -48,7 +47,7 @@ def test_every_view_has_the_rows_it_had(hooks):
 def test_alert_state_is_decoded_whole(hooks, tmp_path):
     with open_store(tmp_path / "data") as store:
         stored = {name: json.loads(p) for name, p in store.db.rows("SELECT name, payload FROM internal.alert_memory")}
-        decoded = load_memories(store.db, "workload", Memory) | load_memories(store.db, "source", SourceMemory)
+        decoded = load_memories(store.db, "workload", AlertState) | load_memories(store.db, "source", SourceAlertState)
     found = json.loads(msgspec.json.encode(decoded))
     assert sorted(found) == ["broker", "modelled", "quotes", "timed"]
     assert narrowed(found, stored) == stored
@@ -109,5 +108,5 @@ def test_channel_marks_keep_their_values(tmp_path):
         from = "a@example.com"
         to = ["b@example.com"]
     """)
-    marks = {name: settings_mark(channel) for name, channel in load_settings(path).channels.items()}
+    marks = {name: config_hash(channel) for name, channel in load_settings(path).channels.items()}
     assert marks == {"slack": "36a5", "webhook": "88e6", "email": "17b5"}

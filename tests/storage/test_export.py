@@ -135,8 +135,10 @@ def test_another_stores_export_is_never_overwritten(folder, db):
 
 
 def test_an_interrupted_export_is_refused_until_the_next_one_finishes_it(original, folder, db, monkeypatch):
-    def fail(*_):
-        raise OSError("the disk went away")
+    def fail(draft, target, replace=export.replace_durably):
+        if target.name != export.MANIFEST_NAME:
+            raise OSError("the disk went away")
+        replace(draft, target)
 
     record(original, hour(53), offer("a", 9.0))
     with monkeypatch.context() as patch, pytest.raises(RunfareError, match="the disk went away"):

@@ -10,7 +10,7 @@ from runfare.catalog.tables import built_in_gpus
 from runfare.config.load import load_settings
 from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
-from runfare.services.recommend import advise_stored
+from runfare.services.recommend import recommend_stored
 from tests.support.store import offer, record
 
 MARKUP = '<img src=x onerror="alert(1)">&amp;</text></script>'
@@ -94,7 +94,7 @@ class Newsroom:
         return BeautifulSoup(self.write().read_text(encoding="utf-8"), "lxml")
 
     def _answer(self, at):
-        return advise_stored(self.settings, self.db, list(self.settings.workloads.values()), at)
+        return recommend_stored(self.settings, self.db, list(self.settings.workloads.values()), at)
 
 
 def words(element):

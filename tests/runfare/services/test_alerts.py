@@ -10,7 +10,7 @@ from runfare.config.load import load_settings
 from runfare.recommender.alerts.observation import fingerprint
 from runfare.recommender.alerts.rules import AlertState
 from runfare.services.alerts import record_alerts
-from runfare.services.recommend import advise_stored
+from runfare.services.recommend import recommend_stored
 from runfare.storage.alerts import load_memories, recent_alerts
 from runfare.storage.prices import expire_sources
 from runfare.storage.store import open_empty
@@ -42,7 +42,7 @@ class Site:
             failure = {"route": route} if offers else {"outcome": "failed", "error": "timed out"}
             record(self.db, now, *offers or (), source=source, **failure)
         expire_sources(self.db, {name: source.max_age for name, source in settings.sources.items()}, now)
-        answer = advise_stored(settings, self.db, list(settings.workloads.values()), now)
+        answer = recommend_stored(settings, self.db, list(settings.workloads.values()), now)
         return told(record_alerts(self.db, settings, answer, now))
 
 
