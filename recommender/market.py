@@ -20,7 +20,7 @@ class Entry(Struct, frozen=True, gc=False):
     """An offer that can be rented."""
 
     usd_per_hour: float  # after the source's discount
-    shelf: int  # its place in Market.shelves
+    product: int  # its index in Market.by_product
     offer: Offer
 
 
@@ -56,9 +56,9 @@ class Market:
         """
         lines: dict[object, list[Entry]] = {}
         ignored, discounts = self.ignored_sources, self.discounts
-        for shelf, offers in enumerate(self.by_product):
+        for product, offers in enumerate(self.by_product):
             for offer in offers:
                 if offer.available is not False and not offer.suspect and offer.source not in ignored:
                     price = offer.usd_per_hour * (1 - discounts.get(offer.source, 0.0))
-                    lines.setdefault(_TERMS(offer), []).append(Entry(price, shelf, offer))
+                    lines.setdefault(_TERMS(offer), []).append(Entry(price, product, offer))
         return [sorted(line, key=attrgetter("usd_per_hour")) for line in lines.values()]

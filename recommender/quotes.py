@@ -54,7 +54,7 @@ class Quote(Struct, frozen=True, gc=False):
         """Of equal totals, confirmed stock comes first, then speed; the rest only keeps the order steady."""
         offer, hours = self.entry.offer, self.costing.run.hours
         total = (self.total_usd + TIE_USD / 2) // TIE_USD
-        return (total, offer.available is not True, hours, self.entry.shelf, offer.sku, offer.region or "")
+        return (total, offer.available is not True, hours, self.entry.product, offer.sku, offer.region or "")
 
     def beats(self, other: "Quote | None") -> bool:
         if other is None:
@@ -129,7 +129,7 @@ class QuoteSet:
     def __init__(self, screen: OfferFilter) -> None:
         self.screen = screen
         self._costed: list[tuple[Costing, list[Entry]]] = []
-        for line in screen.market.lines:
+        for line in screen.market.by_terms:
             terms = line[0].offer
             if (entries := screen.admitted(line)) and isinstance(runs := screen.runs_on(terms), list):
                 self._costed += [(Costing(screen.workload, terms, run), entries) for run in runs]
@@ -157,14 +157,14 @@ class QuoteSet:
             hours, disk_usd, wait_usd = bill.instance_hours, bill.disk_usd, bill.wait_usd
             for entry in entries:
                 total = entry.usd_per_hour * hours + disk_usd + wait_usd  # Bill.total_usd, without a call for each
-                held = found.get(entry.shelf)
+                held = found.get(entry.product)
                 gap = total - held.total_usd if held else -math.inf
                 if gap < -TIE_USD or (gap <= TIE_USD and Quote(total, entry, costing).beats(held)):
-                    found[entry.shelf] = Quote(total, entry, costing)
+                    found[entry.product] = Quote(total, entry, costing)
         return [quote for found in by_precision.values() for quote in found.values()]
 
     def rejected(self) -> list[Rejected]:
-        planned = {quote.entry.shelf for quote in self.best}
+        planned = {quote.entry.product for quote in self.best}
         return self.screen.rejections(
             [each for place, each in enumerate(self.screen.market.by_product) if place not in planned]
         )
