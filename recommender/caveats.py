@@ -15,9 +15,11 @@ from runfare.util.units import HOURS_PER_MONTH
 _LONG_RUN_HOURS = 14 * 24
 
 
-def cautions(sizer: RuntimeEstimator, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market) -> list[str]:
-    workload = sizer.workload
-    found = [*workload.notes, *_impossible_measurements(sizer), *_unknown_names(workload, market)]
+def warnings_for(
+    estimator: RuntimeEstimator, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market
+) -> list[str]:
+    workload = estimator.workload
+    found = [*workload.notes, *_impossible_measurements(estimator), *_unknown_names(workload, market)]
     if plans:
         found += _about_the_offer(plans[0], market)
         found += _about_the_bill(workload, plans[0])
@@ -26,9 +28,9 @@ def cautions(sizer: RuntimeEstimator, plans: Sequence[Plan], frontier: Sequence[
     return found
 
 
-def _impossible_measurements(sizer: RuntimeEstimator) -> Iterator[str]:
-    for measurement in sizer.workload.measured:
-        share = sizer.share_of_peak(measurement)
+def _impossible_measurements(estimator: RuntimeEstimator) -> Iterator[str]:
+    for measurement in estimator.workload.measured:
+        share = estimator.share_of_peak(measurement)
         if share is not None and share > 1:
             setup = f"{measurement.gpu_count} × {measurement.gpu} in {measurement.precision.upper()}"
             yield (
@@ -39,7 +41,7 @@ def _impossible_measurements(sizer: RuntimeEstimator) -> Iterator[str]:
 
 def _unknown_names(workload: Workload, market: Market) -> Iterator[str]:
     listed = (
-        {shelf[0].provider for shelf in market.by_product}
+        {offers[0].provider for offers in market.by_product}
         if workload.providers or workload.exclude_providers
         else set()
     )

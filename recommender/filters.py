@@ -61,31 +61,31 @@ _EXCLUDED_TIER = Blocked("tier", "tier left out by tiers")
 
 class OfferFilter:
     def __init__(
-        self, workload: Workload, sizer: RuntimeEstimator, runs: RunCache, market: Market, now: datetime
+        self, workload: Workload, estimator: RuntimeEstimator, runs: RunCache, market: Market, now: datetime
     ) -> None:
         self.workload, self.now = workload, now
-        self._sizer, self._runs, self.market = sizer, runs, market
+        self._estimator, self._runs, self.market = estimator, runs, market
         allowed = workload.hours_allowed(now)
         self.hours_allowed = math.inf if allowed is None else allowed
-        self._minds_the_seller = bool(
+        self._filters_sellers = bool(
             workload.providers or workload.exclude_providers or workload.regions or workload.stock == "confirmed"
         )
 
-    def admitted(self, line: list[Entry]) -> list[Entry]:
+    def admitted(self, entries: list[Entry]) -> list[Entry]:
         """The entries that pass the workload's filters."""
-        if self.unwanted_product(line[0].offer):
+        if self.unwanted_product(entries[0].offer):
             return []
-        if not self._minds_the_seller:
-            return line
-        return [entry for entry in line if self._wanted_seller(entry.offer)]
+        if not self._filters_sellers:
+            return entries
+        return [entry for entry in entries if self._wanted_seller(entry.offer)]
 
     def rejections(self, by_product: Iterable[list[Offer]]) -> list[Rejected]:
         """For shelves that gave no plan; nearest misses first."""
-        found = [_rejected(shelf[0], self._furthest(shelf)) for shelf in by_product]
+        found = [_rejected(offers[0], self._nearest_miss(offers)) for offers in by_product]
         return sorted(found, key=lambda each: -_PROGRESS[each.obstacle])
 
     def runs_on(self, offer: Offer) -> list[Run] | Blocked:
-        """The same for every offer of a line."""
+        """The same for every offer of a entries."""
         if offer.max_disk_gb is not None and offer.max_disk_gb < self.workload.disk_gb:
             return Blocked("disk", f"the host has only {offer.max_disk_gb:,.0f} GB of disk to let")
         spot = offer.tier == "spot"
@@ -95,7 +95,7 @@ class OfferFilter:
             gpu = self.market.gpus[offer.gpu or ""]
             vram_gb = gpu.usable_vram_gb(offer.vram_gb)
             kind = InstanceKind(gpu, vram_gb, offer.gpu_count, offer.min_nodes, offer.max_nodes, spot)
-            runs = self._runs[key] = possible_runs(self.workload, self._sizer, kind)
+            runs = self._runs[key] = possible_runs(self.workload, self._estimator, kind)
         if isinstance(runs, Blocked) or (self.hours_allowed == math.inf and offer.rentable_until is None):
             return runs
         return self._in_time(offer, runs)
@@ -133,15 +133,15 @@ class OfferFilter:
             return _EXCLUDED_GPU
         return None if offer.tier in self.workload.tiers else _EXCLUDED_TIER
 
-    def _furthest(self, shelf: list[Offer]) -> Blocked:
+    def _nearest_miss(self, offers: list[Offer]) -> Blocked:
         """What stopped the offer that got furthest; of equals, the largest instance."""
-        if not self._wanted_provider(shelf[0].provider):
+        if not self._wanted_provider(offers[0].provider):
             return _EXCLUDED_PROVIDER
-        if unwanted := self.unwanted_product(shelf[0]):
+        if unwanted := self.unwanted_product(offers[0]):
             return unwanted
-        return max(map(self._what_stopped, shelf), key=lambda blocked: _PROGRESS[blocked.obstacle])
+        return max(map(self._obstacle, offers), key=lambda blocked: _PROGRESS[blocked.obstacle])
 
-    def _what_stopped(self, offer: Offer) -> Blocked:
+    def _obstacle(self, offer: Offer) -> Blocked:
         if not self._wanted_region(offer.region):
             return _EXCLUDED_REGION
         if isinstance(runs := self.runs_on(offer), Blocked):

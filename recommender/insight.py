@@ -83,13 +83,13 @@ class Insight(Struct, frozen=True, kw_only=True):
     assumptions: list[str] = []
 
 
-def compare_owning(sizer: RuntimeEstimator, rented: Plan, gpus: Mapping[str, Gpu], now: datetime) -> Owning | None:
+def compare_owning(estimator: RuntimeEstimator, rented: Plan, gpus: Mapping[str, Gpu], now: datetime) -> Owning | None:
     """None when no machine is described, or when the job does not run on it."""
-    workload, own = sizer.workload, sizer.workload.own
-    pace = _owned_pace(sizer, gpus)
-    if own is None or pace is None:
+    workload, own = estimator.workload, estimator.workload.own
+    runtime = _owned_runtime(estimator, gpus)
+    if own is None or runtime is None:
         return None
-    hours = pace.hours / workload.utilisation
+    hours = runtime.hours / workload.utilisation
     watts = gpus[own.gpu].tdp_w or 0.0 if own.watts is None else own.watts
     kwh = hours * watts * own.gpu_count / 1000
     power_usd = kwh * own.usd_per_kwh
@@ -118,13 +118,17 @@ def compare_owning(sizer: RuntimeEstimator, rented: Plan, gpus: Mapping[str, Gpu
     )
 
 
-def _owned_pace(sizer: RuntimeEstimator, gpus: Mapping[str, Gpu]) -> Runtime | None:
-    own = sizer.workload.own
+def _owned_runtime(estimator: RuntimeEstimator, gpus: Mapping[str, Gpu]) -> Runtime | None:
+    own = estimator.workload.own
     if own is None:
         return None
     hardware = Hardware.usual(gpus[own.gpu], own.gpu_count)
-    paces = [sizer.pace(hardware, fp8=fp8) for fp8 in {False, sizer.workload.fp8}]
-    return min((pace for pace in paces if isinstance(pace, Runtime)), key=lambda pace: pace.hours, default=None)
+    runtimes = [estimator.runtime(hardware, fp8=fp8) for fp8 in {False, estimator.workload.fp8}]
+    return min(
+        (runtime for runtime in runtimes if isinstance(runtime, Runtime)),
+        key=lambda runtime: runtime.hours,
+        default=None,
+    )
 
 
 _MOST_FP8_GAIN = 2.0
@@ -142,7 +146,7 @@ def explain(planner: Planner, ranking: Ranking, market: Market, now: datetime, p
         wait_switches=_wait_switches(ranking.frontier),
         savings=savings,
         fallback=ranking.fallback,
-        owning=compare_owning(planner.sizer, winner, market.gpus, now),
+        owning=compare_owning(planner.estimator, winner, market.gpus, now),
         standing=_standing(winner, past, now),
         assumptions=assumptions(planner.workload, winner, spot_suggested=any(s.option == "spot" for s in savings)),
     )

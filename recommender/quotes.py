@@ -63,11 +63,11 @@ class Quote(Struct, frozen=True, gc=False):
         return gap < 0 if abs(gap) > TIE_USD else self.order[1:] < other.order[1:]
 
 
-def make_plan(screen: OfferFilter, quote: Quote, close_call: bool = False) -> Plan:
-    workload = screen.workload
+def make_plan(offer_filter: OfferFilter, quote: Quote, close_call: bool = False) -> Plan:
+    workload = offer_filter.workload
     offer, price, costing = quote.entry.offer, quote.entry.usd_per_hour, quote.costing
     run, bill, tokens = costing.run, costing.bill, workload.tokens
-    hardware, pace, instances = run.hardware, run.pace, run.hardware.instances
+    hardware, runtime, instances = run.hardware, run.runtime, run.hardware.instances
     invoice, per_gpu = bill.invoice_usd(price), price / offer.gpu_count
     low, high = costing.range()
     return Plan(
@@ -81,11 +81,11 @@ def make_plan(screen: OfferFilter, quote: Quote, close_call: bool = False) -> Pl
         term_months=offer.term_months,
         region=offer.region,
         available=offer.available,
-        precision=pace.precision,
+        precision=runtime.precision,
         usd_per_gpu_hour=per_gpu,
-        tokens_per_s=tokens and tokens / (pace.hours * 3600),
-        memory_gb=pace.memory_gb,
-        basis=pace.basis,
+        tokens_per_s=tokens and tokens / (runtime.hours * 3600),
+        memory_gb=runtime.memory_gb,
+        basis=runtime.basis,
         train_hours=run.train_hours,
         hours=run.hours,
         compute_usd=run.train_hours * price * instances,
@@ -99,17 +99,17 @@ def make_plan(screen: OfferFilter, quote: Quote, close_call: bool = False) -> Pl
         hours_high=run.hours_high,
         billed_hours=bill.instance_hours / instances,
         kind=workload.kind,
-        launch=pace.launch,
+        launch=runtime.launch,
         usd_per_million_tokens=tokens and invoice / tokens * 1e6,
         usd_per_billion_tokens=tokens and invoice / tokens * 1e9,
         usd_per_month=_usd_per_month(workload, quote),
         usd_per_tflop_hour=per_gpu / hardware.gpu.half_tflops,
         over_budget=workload.budget_usd is not None and invoice > workload.budget_usd + 0.005,
         commitment_usd=offer.term_months and offer.term_months * HOURS_PER_MONTH * price * instances,
-        discount=screen.market.discounts.get(offer.source, 0.0),
-        may_miss_deadline=run.hours_high > screen.hours_allowed,
+        discount=offer_filter.market.discounts.get(offer.source, 0.0),
+        may_miss_deadline=run.hours_high > offer_filter.hours_allowed,
         close_call=close_call,
-        stale=screen.market.all_stale,
+        stale=offer_filter.market.all_stale,
         second_hand=offer.second_hand,
         url=offer.url,
     )
@@ -126,13 +126,13 @@ def _usd_per_month(workload: Workload, quote: Quote) -> float | None:
 
 
 class QuoteSet:
-    def __init__(self, screen: OfferFilter) -> None:
-        self.screen = screen
+    def __init__(self, offer_filter: OfferFilter) -> None:
+        self.offer_filter = offer_filter
         self._costed: list[tuple[Costing, list[Entry]]] = []
-        for line in screen.market.by_terms:
-            terms = line[0].offer
-            if (entries := screen.admitted(line)) and isinstance(runs := screen.runs_on(terms), list):
-                self._costed += [(Costing(screen.workload, terms, run), entries) for run in runs]
+        for group in offer_filter.market.by_terms:
+            terms = group[0].offer
+            if (entries := offer_filter.admitted(group)) and isinstance(runs := offer_filter.runs_on(terms), list):
+                self._costed += [(Costing(offer_filter.workload, terms, run), entries) for run in runs]
 
     @cached_property
     def cheapest(self) -> list[Quote]:
@@ -153,7 +153,7 @@ class QuoteSet:
         """For each provider, GPU, tier and precision."""
         by_precision: dict[str, dict[int, Quote]] = defaultdict(dict)
         for costing, entries in self._costed:
-            found, bill = by_precision[costing.run.pace.precision], costing.bill
+            found, bill = by_precision[costing.run.runtime.precision], costing.bill
             hours, disk_usd, wait_usd = bill.instance_hours, bill.disk_usd, bill.wait_usd
             for entry in entries:
                 total = entry.usd_per_hour * hours + disk_usd + wait_usd  # Bill.total_usd, without a call for each
@@ -165,6 +165,6 @@ class QuoteSet:
 
     def rejected(self) -> list[Rejected]:
         planned = {quote.entry.product for quote in self.best}
-        return self.screen.rejections(
-            [each for place, each in enumerate(self.screen.market.by_product) if place not in planned]
+        return self.offer_filter.rejections(
+            [each for place, each in enumerate(self.offer_filter.market.by_product) if place not in planned]
         )

@@ -45,15 +45,15 @@ def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list
         return [_beyond_constraints(replace(workload, **{key: _LOOSEST[key] for key in tight}), best_for)]
     alone = {key: plans_without([key]) for key in tight}
     if any(alone.values()):
-        return [_advice(market, [key], plans) for key, plans in alone.items() if plans]
+        return [_suggestion(market, [key], plans) for key, plans in alone.items() if plans]
     needed = tight
     for key in reversed(tight):
         fewer = [other for other in needed if other != key]
         needed = fewer if plans_without(fewer) else needed
-    return [_advice(market, needed, plans_without(needed))]
+    return [_suggestion(market, needed, plans_without(needed))]
 
 
-def _advice(market: Market, keys: list[str], plans: list[Plan]) -> str:
+def _suggestion(market: Market, keys: list[str], plans: list[Plan]) -> str:
     plan = min(plans, key=lambda each: each.hours) if "deadline" in keys else plans[0]
     steps = " and ".join(_step(key, plan, market) for key in keys)
     return f"{steps[0].upper()}{steps[1:]}. Then {plan.with_figures} is feasible."

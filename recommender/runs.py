@@ -23,7 +23,7 @@ class InstanceKind(Struct, frozen=True):
 
 class Run(Struct, frozen=True, kw_only=True, eq=False):
     hardware: Hardware
-    pace: Runtime
+    runtime: Runtime
     train_hours: float
     hours: float  # until done
     hours_low: float
@@ -35,7 +35,7 @@ class Blocked(Struct, frozen=True):
     reason: str
 
 
-def possible_runs(workload: Workload, sizer: RuntimeEstimator, kind: InstanceKind) -> list[Run] | Blocked:
+def possible_runs(workload: Workload, estimator: RuntimeEstimator, kind: InstanceKind) -> list[Run] | Blocked:
     counts = _instance_counts(workload, kind)
     if not counts:
         return Blocked("gpu_count", _wrong_size(workload, kind))
@@ -44,11 +44,11 @@ def possible_runs(workload: Workload, sizer: RuntimeEstimator, kind: InstanceKin
     for instances in counts:
         hardware = Hardware(kind.gpu, kind.vram_gb, kind.gpu_count, instances)
         for fp8 in (False, True) if workload.fp8 else (False,):
-            pace = sizer.pace(hardware, fp8=fp8)
-            if isinstance(pace, Runtime):
-                runs.append(_run(workload, hardware, pace, spot_instances=instances if kind.spot else 0))
-            elif pace is not None and not fp8:
-                too_big = (hardware, pace)
+            runtime = estimator.runtime(hardware, fp8=fp8)
+            if isinstance(runtime, Runtime):
+                runs.append(_run(workload, hardware, runtime, spot_instances=instances if kind.spot else 0))
+            elif runtime is not None and not fp8:
+                too_big = (hardware, runtime)
     if runs:
         return runs
     if too_big:
@@ -56,11 +56,13 @@ def possible_runs(workload: Workload, sizer: RuntimeEstimator, kind: InstanceKin
     return Blocked("unmeasured", "no measurement for this GPU at a size on offer")
 
 
-def _run(workload: Workload, hardware: Hardware, pace: Runtime, *, spot_instances: int) -> Run:
-    train, low, high = (hours / workload.utilisation for hours in (pace.hours, pace.low_hours, pace.high_hours))
+def _run(workload: Workload, hardware: Hardware, runtime: Runtime, *, spot_instances: int) -> Run:
+    train, low, high = (
+        hours / workload.utilisation for hours in (runtime.hours, runtime.low_hours, runtime.high_hours)
+    )
     return Run(
         hardware=hardware,
-        pace=pace,
+        runtime=runtime,
         train_hours=train,
         hours=rented_hours(workload, train, spot_instances=spot_instances),
         hours_low=rented_hours(workload, low, spot_instances=spot_instances),

@@ -52,7 +52,7 @@ class Runtime(Struct, frozen=True, kw_only=True):
     precision: Precision
     memory_gb: float | None = None
     launch: Launch | None = None
-    doubt: str | None = None  # for a person who is about to rent it
+    warning: str | None = None  # for a person who is about to rent it
 
 
 class JobModel(Struct, frozen=True):
@@ -125,7 +125,7 @@ class Calibration:
         scaled = self._work[anchor] / modelled
         least = (self._workload.tokens or 0) / max(_ceiling(model, found, hardware, precision), modelled) / 3600
         hours, spread = max(scaled, least), self._spread(model, found, anchor, hardware)
-        doubt = _UNCHECKED if found is None else _CAPPED if scaled < least else None
+        warning = _UNCHECKED if found is None else _CAPPED if scaled < least else None
         return Runtime(
             hours=hours,
             low_hours=max(hours / spread, least),
@@ -134,7 +134,7 @@ class Calibration:
             precision=precision,
             memory_gb=found.memory_gb if found else None,
             launch=found.launch if found else None,
-            doubt=doubt and doubt.format(gpu=f"{hardware.count} × {hardware.gpu.gpu}"),
+            warning=warning and warning.format(gpu=f"{hardware.count} × {hardware.gpu.gpu}"),
         )
 
     def by_class(self, name: str, hardware: Hardware, precision: Precision) -> Runtime | TooBig:
@@ -211,15 +211,15 @@ class RuntimeEstimator:
         self.workload = workload
         self._model = JobModel(workload.job, workload.kind == "inference") if workload.job else None
         self._calibration = Calibration(workload, gpus)
-        self._paces: dict[tuple[Hardware, bool], Runtime | TooBig | None] = {}
+        self._runtimes: dict[tuple[Hardware, bool], Runtime | TooBig | None] = {}
 
-    def pace(self, hardware: Hardware, *, fp8: bool) -> Runtime | TooBig | None:
+    def runtime(self, hardware: Hardware, *, fp8: bool) -> Runtime | TooBig | None:
         """None when nothing says how fast this hardware is."""
         key = (hardware, fp8)
-        if key in self._paces:
-            return self._paces[key]
-        pace = self._paces[key] = self._find_pace(hardware, "fp8" if fp8 else hardware.gpu.half_precision)
-        return pace
+        if key in self._runtimes:
+            return self._runtimes[key]
+        runtime = self._runtimes[key] = self._estimate(hardware, "fp8" if fp8 else hardware.gpu.half_precision)
+        return runtime
 
     def share_of_peak(self, measurement: Measurement) -> float | None:
         """Above 1, the measurement is faster than the hardware can be."""
@@ -228,7 +228,7 @@ class RuntimeEstimator:
         peak = self._model.peak(self._calibration.hardware_of(measurement), self._calibration.precision_of(measurement))
         return self.workload.tokens / (measurement.hours * 3600) / peak
 
-    def _find_pace(self, hardware: Hardware, precision: Precision) -> Runtime | TooBig | None:
+    def _estimate(self, hardware: Hardware, precision: Precision) -> Runtime | TooBig | None:
         workload, model = self.workload, self._model
         if workload.measured and (measurement := self._measurement_of(hardware, precision)):
             return self._measured(measurement, hardware, precision)

@@ -15,7 +15,7 @@ from runfare.report.estimate import Report as Estimate
 from runfare.report.estimate import report_of
 from runfare.report.result import PriceOrigin, Results, WorkloadResult
 from runfare.report.wording import headline
-from runfare.services.estimate import COLUMNS, searching_question
+from runfare.services.estimate import COLUMNS, launch_request
 from runfare.services.recommend import recommend_from
 from runfare.util.errors import InputError, RunfareError
 from runfare.util.text import did_you_mean
@@ -94,7 +94,7 @@ def estimate(
     if count is not None and count < 1:
         raise InputError(f"tokens must be at least 1, not {tokens}")
     gpus = App.locate(config).settings.gpus
-    return report_of(searching_question(cells | {"model": str(model), "gpu": gpu}, gpus), count)
+    return report_of(launch_request(cells | {"model": str(model), "gpu": gpu}, gpus), count)
 
 
 def open_snapshot(data_dir: str | Path | None = None) -> "DuckDBPyConnection":

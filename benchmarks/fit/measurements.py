@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from runfare.catalog.labels import GpuCatalog
 from runfare.recommender.performance.estimate import EstimateRequest
-from runfare.services.estimate import question_of
+from runfare.services.estimate import recorded_request
 
 
 class Measured(Struct, frozen=True):
@@ -41,8 +41,8 @@ def read_runs(folder: Path) -> list[Measured]:
         Measured(
             row["source"],
             row["job_id"],
-            question_of(row, gpus, folder),
-            question_of(row | {"framework": ""}, gpus, folder),
+            recorded_request(row, gpus, folder),
+            recorded_request(row | {"framework": ""}, gpus, folder),
             float(row["tokens_per_s_per_gpu"]),
             float(row["peak_mem_gb"]) if row["peak_mem_gb"] and row["offload"] != "true" else None,
             row["mem_kind"] == "allocated",

@@ -17,9 +17,9 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.tables import Constants, WorkloadClass, built_in_gpus
 from runfare.recommender.performance.classes import relative_speed
-from runfare.recommender.performance.estimate import answer
+from runfare.recommender.performance.estimate import estimate_request
 from runfare.recommender.performance.setup import GPUS_PER_SERVER
-from runfare.services.estimate import question_of
+from runfare.services.estimate import recorded_request
 
 GENERAL = WorkloadClass(name="general", compute_share=0.4, memory_share=0.4, exchange_share=0.005, spread=1)
 PULL = 0.1  # towards the general class, which settles what a class's own rows leave open
@@ -68,7 +68,9 @@ def card_errors(rows: list[Relative], constants: Constants, folder: Path) -> lis
     """Each card, its reference, its runs, and the median error of the language model's ratio of the two."""
 
     def speed(gpu: Gpu) -> float:
-        return answer(question_of(STAND_IN | {"gpu": gpu.gpu}, GpuCatalog(), folder), constants)[1].tokens_per_s_per_gpu
+        return estimate_request(recorded_request(STAND_IN | {"gpu": gpu.gpu}, GpuCatalog(), folder), constants)[
+            1
+        ].tokens_per_s_per_gpu
 
     errors = defaultdict(list)
     for row in rows:

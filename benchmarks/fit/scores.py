@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from benchmarks.fit.measurements import Measured, pairs_of
 from runfare.catalog.tables import Constants
-from runfare.recommender.performance.estimate import answer
+from runfare.recommender.performance.estimate import estimate_request
 from runfare.recommender.performance.ranges import doubt, speed_range
 
 
@@ -39,7 +39,7 @@ class Scores(Struct, frozen=True):
 
 
 def outcome_of(run: Measured, constants: Constants, *, anonymous: bool = False) -> Outcome:
-    scenario, estimate = answer(run.anonymous if anonymous else run.question, constants)
+    scenario, estimate = estimate_request(run.anonymous if anonymous else run.question, constants)
     speed = estimate.tokens_per_s_per_gpu
     low, high = speed_range(scenario, estimate.step, speed)
     in_range = low <= run.tokens_per_s_per_gpu <= high

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from benchmarks.fit.relative import FittedClass
 from benchmarks.fit.scores import Outcome, Scores, outcome_of, scores_of
-from runfare.recommender.performance.estimate import EstimateRequest, answer
+from runfare.recommender.performance.estimate import EstimateRequest, estimate_request
 from runfare.recommender.performance.memory import with_headroom
 
 
@@ -73,7 +73,7 @@ def _with_16_bit_optimizer(outcome: Outcome) -> Outcome:
 
 def _some_setup_fits(outcome: Outcome) -> bool:
     question = outcome.run.question
-    return answer(EstimateRequest(job=question.job, cluster=question.cluster), outcome.constants)[1].fits
+    return estimate_request(EstimateRequest(job=question.job, cluster=question.cluster), outcome.constants)[1].fits
 
 
 def _cells(scores: Scores) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from benchmarks.fit.measurements import Measured, pairs_of
 from benchmarks.fit.priors import MEMORY, PRIORS, SPEED, Prior
 from benchmarks.fit.scores import Outcome, by_source, outcome_of, quantile, ratio_misses
 from runfare.catalog.tables import Constants
-from runfare.recommender.performance.estimate import answer
+from runfare.recommender.performance.estimate import estimate_request
 from runfare.recommender.performance.memory import memory_of
 from runfare.recommender.performance.speed import scenario_of, step_time, step_tokens
 
@@ -75,7 +75,7 @@ def _solve(
 
 def _speed_errors(runs: list[Measured], start: Constants) -> Callable[[Constants], np.ndarray]:
     """Errors in speed, and in the speed ratio of two GPUs."""
-    setups = [answer(run.question, start)[1].setup for run in runs]
+    setups = [estimate_request(run.question, start)[1].setup for run in runs]
     sources = [run.source for run in runs]
     _, source_of = np.unique(sources, return_inverse=True)
     pairs = pairs_of(runs)
@@ -95,7 +95,7 @@ def _speed_errors(runs: list[Measured], start: Constants) -> Callable[[Constants
 
 def _memory_errors(runs: list[Measured], start: Constants) -> Callable[[Constants], np.ndarray]:
     """The table has no optimizer column, so each run is explained by 32-bit or 16-bit AdamW, whichever is nearer."""
-    setups = [answer(run.question, start)[1].setup for run in runs]
+    setups = [estimate_request(run.question, start)[1].setup for run in runs]
     weights = by_source([run.source for run in runs])
 
     def miss(place: int, optimizer: str, constants: Constants) -> float:

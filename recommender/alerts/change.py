@@ -21,11 +21,11 @@ class Change(Struct, frozen=True):
         return self.previous is None
 
 
-def find_change(previous: Plan | None, look: Observation, rules: AlertRules) -> Change | None:
-    best = look.ranking.winner
+def find_change(previous: Plan | None, observation: Observation, rules: AlertRules) -> Change | None:
+    best = observation.ranking.winner
     if previous is None or best is None:
         return None if previous is None and best is None else Change("infeasible", previous, best)
-    kept = look.plan_for(previous.pick)
+    kept = observation.plan_for(previous.pick)
     if kept is None or differs(kept.total_usd, best.total_usd, by=rules.margin):
         return Change("winner", previous, best)
     if differs(previous.total_usd, kept.total_usd, by=rules.cost_change):
@@ -46,62 +46,64 @@ def same_setup(one: Plan, other: Plan) -> bool:
 Reason = Cause | Literal["route"]
 
 
-def own_reason(change: Change, look: Observation, rules: AlertRules) -> Reason | None:
+def own_reason(change: Change, observation: Observation, rules: AlertRules) -> Reason | None:
     """What happened to the previous plan, if that explains the change. Otherwise a better offer arrived."""
     previous, plan = change.previous, change.plan
     if previous is None:
         return None
-    kept = look.plan_for(previous.pick)
+    kept = observation.plan_for(previous.pick)
     if kept and same_setup(previous, kept):
         moved = _what_moved(previous, kept)
         if change.kind == "cost":
             return moved
-    elif lost := _why_lost(previous, look):
+    elif lost := _why_lost(previous, observation):
         return lost
     elif kept:
         moved = "price"
     else:
-        return "price" if _is_suspect(previous, look) else "stock"
+        return "price" if _is_suspect(previous, observation) else "stock"
     margin = rules.margin if change.kind == "winner" else 0.0
     wins_at_the_old_cost = plan and plan.total_usd < previous.total_usd * (1 - margin + ROUNDING)
     return None if wins_at_the_old_cost else moved
 
 
-def arrival_reason(plan: Plan, look: Observation, were_stale: frozenset[str]) -> Reason:
-    """Why an offer wins that did not at the last look."""
+def arrival_reason(plan: Plan, observation: Observation, were_stale: frozenset[str]) -> Reason:
+    """Why an offer wins that did not at the last observation."""
     if plan.source in were_stale:
         return "stale"
-    before = look.listings.before(plan)
-    if plan.source in look.switched_sources and not (before and before.listed):
+    before = observation.listings.before(plan)
+    if plan.source in observation.switched_sources and not (before and before.listed):
         return "stale"
-    if before is None or _rentable(before, look):
+    if before is None or _rentable(before, observation):
         return "price"
     stock_unseen = before.listed and None in (before.available, plan.available)
-    return "route" if stock_unseen and plan.source in look.rerouted_sources else "stock"
+    return "route" if stock_unseen and plan.source in observation.rerouted_sources else "stock"
 
 
-def why_nothing_fits(look: Observation) -> Cause:
+def why_nothing_fits(observation: Observation) -> Cause:
     """For a workload that has never had a plan."""
-    obstacles = {rejected.obstacle for rejected in look.ranking.rejected}
+    obstacles = {rejected.obstacle for rejected in observation.ranking.rejected}
     return "stock" if "stock" in obstacles else "stale" if "stale" in obstacles else "config"
 
 
-def misses_deadline(plan: Plan, look: Observation) -> bool:
-    allowed = look.workload.hours_allowed(look.at)
+def misses_deadline(plan: Plan, observation: Observation) -> bool:
+    allowed = observation.workload.hours_allowed(observation.at)
     return allowed is not None and plan.hours > allowed
 
 
-def _why_lost(plan: Plan, look: Observation) -> Reason | None:
-    if plan.source in look.stale_sources:
+def _why_lost(plan: Plan, observation: Observation) -> Reason | None:
+    if plan.source in observation.stale_sources:
         return "stale"
-    if misses_deadline(plan, look):
+    if misses_deadline(plan, observation):
         return "config"
-    stock = look.listings.now(plan)
-    if _rentable(stock, look):
+    stock = observation.listings.now(plan)
+    if _rentable(stock, observation):
         return None
-    if not stock.listed and plan.source in look.switched_sources:  # the route that priced it has stopped answering
+    if (
+        not stock.listed and plan.source in observation.switched_sources
+    ):  # the route that priced it has stopped answering
         return "stale"
-    return "route" if stock.available is None and plan.source in look.rerouted_sources else "stock"
+    return "route" if stock.available is None and plan.source in observation.rerouted_sources else "stock"
 
 
 def _what_moved(previous: Plan, kept: Plan) -> Cause:
@@ -110,12 +112,12 @@ def _what_moved(previous: Plan, kept: Plan) -> Cause:
     return "config" if same_prices else "price"
 
 
-def _is_suspect(plan: Plan, look: Observation) -> bool:
+def _is_suspect(plan: Plan, observation: Observation) -> bool:
     return any(
         (rejected.provider, rejected.gpu, rejected.tier) == plan.pick and rejected.obstacle == "suspect"
-        for rejected in look.ranking.rejected
+        for rejected in observation.ranking.rejected
     )
 
 
-def _rentable(stock: Stock, look: Observation) -> bool:
-    return stock.available is True or (stock.available is None and look.workload.stock != "confirmed")
+def _rentable(stock: Stock, observation: Observation) -> bool:
+    return stock.available is True or (stock.available is None and observation.workload.stock != "confirmed")

@@ -1,13 +1,14 @@
 """Holding back news of a winner that keeps changing, as routers damp a flapping route.
 
-Each change of the best offer adds heat, which fades. Each recent winner has a lead: the loss x hours that it would have
+Each change of the best offer adds a penalty, which decays.
+Each recent winner has a lead: the loss x hours that it would have
 saved against the announced pick, less what it would have cost while it was dearer or sold out. A change is told once
-its lead reaches patience x heat, so an offer that is cheap but seldom in stock never gets there.
+its lead reaches patience x penalty, so an offer that is cheap but seldom in stock never gets there.
 """
 
 from datetime import datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from runfare.recommender.alerts.alert import AlertRules
@@ -26,7 +27,7 @@ Pick = tuple[str, str, str]
 
 class Lead(Struct, frozen=True):
     total: float = 0.0  # loss x hours
-    rate: float = 0.0  # the loss seen at the last look, which is taken to hold until the next
+    rate: float = 0.0  # the loss seen at the last observation, which is taken to hold until the next
 
     def after(self, hours: float, rate: float) -> "Lead":
         return Lead(max(0.0, self.total + self.rate * hours), rate)
@@ -40,80 +41,88 @@ class Candidate(Struct, frozen=True):
     has_sold_out: bool = False
     lead: Lead = Lead()
 
-    def after(self, hours: float, look: Observation, announced_loss: float) -> "Candidate":
-        plan = look.plan_for(self.pick)
+    def after(self, hours: float, observation: Observation, announced_loss: float) -> "Candidate":
+        plan = observation.plan_for(self.pick)
         totals = [self.lowest_usd, self.highest_usd, *([plan.total_usd] if plan else [])]
-        lead = self.lead.after(hours, announced_loss - _loss(self.pick, look))
+        lead = self.lead.after(hours, announced_loss - _loss(self.pick, observation))
         return Candidate(self.pick, self.won_at, min(totals), max(totals), self.has_sold_out or plan is None, lead)
 
 
 class Damper(Struct, frozen=True, kw_only=True):
     seen_at: datetime
-    heat: float = 0.0
+    penalty: float = field(default=0.0, name="heat")  # stored JSON keeps its released keys
     changed_at: datetime | None = None
-    rivals: tuple[Candidate, ...] = ()
-    other_lead: Lead = Lead()  # of a change that brings no rival: another cost, or nothing feasible
+    candidates: tuple[Candidate, ...] = field(default=(), name="rivals")
+    other_lead: Lead = Lead()  # of a change that brings no candidate: another cost, or nothing feasible
     sold_out_since: datetime | None = None  # of the announced pick
 
     def is_quiet(self, now: datetime, rules: AlertRules) -> bool:
         return self.changed_at is None or now - self.changed_at >= rules.quiet_spell
 
-    def rival(self, plan: Plan) -> Candidate | None:
-        return next((rival for rival in self.rivals if rival.pick == plan.pick), None)
+    def candidate(self, plan: Plan) -> Candidate | None:
+        return next((candidate for candidate in self.candidates if candidate.pick == plan.pick), None)
 
     def is_new_low(self, plan: Plan, by: float) -> bool:
         """True too for a pick that has not won lately."""
-        rival = self.rival(plan)
-        return rival is None or (plan.total_usd < rival.lowest_usd and differs(rival.lowest_usd, plan.total_usd, by=by))
+        candidate = self.candidate(plan)
+        return candidate is None or (
+            plan.total_usd < candidate.lowest_usd and differs(candidate.lowest_usd, plan.total_usd, by=by)
+        )
 
     def has_sold_out(self, plan: Plan) -> bool:
-        rival = self.rival(plan)
-        return rival is not None and rival.has_sold_out
+        candidate = self.candidate(plan)
+        return candidate is not None and candidate.has_sold_out
 
     def is_new_high(self, plan: Plan, by: float) -> bool:
-        rival = self.rival(plan)
-        return bool(rival and plan.total_usd > rival.highest_usd and differs(rival.highest_usd, plan.total_usd, by=by))
+        candidate = self.candidate(plan)
+        return bool(
+            candidate
+            and plan.total_usd > candidate.highest_usd
+            and differs(candidate.highest_usd, plan.total_usd, by=by)
+        )
 
-    def heated(self, now: datetime) -> "Damper":
-        return replace(self, heat=self.heat + 1, changed_at=now)
+    def penalised(self, now: datetime) -> "Damper":
+        return replace(self, penalty=self.penalty + 1, changed_at=now)
 
     def advanced(
-        self, look: Observation, announced: Plan | None, leader: Plan | None, change: Change | None
+        self, observation: Observation, announced: Plan | None, leader: Plan | None, change: Change | None
     ) -> "Damper":
-        """Brought up to this look. `change` is how the look differs from the announced plan."""
-        elapsed = max(look.at - self.seen_at, timedelta(0))  # clocks are sometimes set back
+        """Brought up to this observation. `change` is how the observation differs from the announced plan."""
+        elapsed = max(observation.at - self.seen_at, timedelta(0))  # clocks are sometimes set back
         hours = elapsed / _HOUR
-        rivals = {rival.pick: rival for rival in self.rivals if look.at - rival.won_at < REMEMBERED}
+        candidates = {
+            candidate.pick: candidate for candidate in self.candidates if observation.at - candidate.won_at < REMEMBERED
+        }
         for plan in filter(None, (leader, change.plan if change else None)):
-            known = rivals.get(plan.pick, Candidate(plan.pick, look.at, plan.total_usd, plan.total_usd))
-            rivals[plan.pick] = replace(known, won_at=look.at)
-        announced_loss = _loss(announced.pick, look) if announced else 0.0
-        sold_out = announced is not None and look.plan_for(announced.pick) is None
+            known = candidates.get(plan.pick, Candidate(plan.pick, observation.at, plan.total_usd, plan.total_usd))
+            candidates[plan.pick] = replace(known, won_at=observation.at)
+        announced_loss = _loss(announced.pick, observation) if announced else 0.0
+        sold_out = announced is not None and observation.plan_for(announced.pick) is None
         return replace(
             self,
-            seen_at=look.at,
-            heat=self.heat * 0.5 ** (elapsed / HALF_LIFE),
-            rivals=tuple(rival.after(hours, look, announced_loss) for rival in rivals.values()),
+            seen_at=observation.at,
+            penalty=self.penalty * 0.5 ** (elapsed / HALF_LIFE),
+            candidates=tuple(candidate.after(hours, observation, announced_loss) for candidate in candidates.values()),
             other_lead=self.other_lead.after(hours, _other_loss(change)),
-            sold_out_since=(self.sold_out_since or look.at) if sold_out else None,
+            sold_out_since=(self.sold_out_since or observation.at) if sold_out else None,
         )
 
     def lets_through(self, change: Change, rules: AlertRules) -> bool:
         if self.sold_out_since and self.seen_at - self.sold_out_since >= LONGEST_SOLD_OUT:
             return True
-        rival = self.rival(change.plan) if change.kind == "winner" and change.plan else None
-        return (rival.lead if rival else self.other_lead).total >= rules.patience * self.heat
+        candidate = self.candidate(change.plan) if change.kind == "winner" and change.plan else None
+        return (candidate.lead if candidate else self.other_lead).total >= rules.patience * self.penalty
 
-    def settled(self, look: Observation, announced: Plan | None) -> "Damper":
+    def settled(self, observation: Observation, announced: Plan | None) -> "Damper":
         """After an announcement, leads count afresh, against the new pick."""
-        rivals = tuple(replace(rival, lead=Lead()) for rival in self.rivals)
-        return replace(self, rivals=rivals, other_lead=Lead(), sold_out_since=None).advanced(
-            look, announced, announced, None
+        candidates = tuple(replace(candidate, lead=Lead()) for candidate in self.candidates)
+        return replace(self, candidates=candidates, other_lead=Lead(), sold_out_since=None).advanced(
+            observation, announced, announced, None
         )
 
 
-def _loss(pick: Pick, look: Observation) -> float:
-    plan, best = look.plan_for(pick), look.ranking.winner
+def _loss(pick: Pick, observation: Observation) -> float:
+    plan, best = observation.plan_for(pick), observation.ranking.winner
     return _share_apart(best, plan) if plan and best else SOLD_OUT_LOSS
 
 

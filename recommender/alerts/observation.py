@@ -69,5 +69,5 @@ def _without_defaults(value: object) -> object:
     """So that a release which adds a setting does not look like an edit."""
     if isinstance(value, Struct):
         given = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))
-        return {field.name: _without_defaults(item) for field, item in given if item != field.default}
+        return {field.encode_name: _without_defaults(item) for field, item in given if item != field.default}
     return [_without_defaults(item) for item in value] if isinstance(value, tuple) else value

@@ -66,12 +66,12 @@ def replay(
 ) -> list[Replay]:
     """`markets` is oldest first."""
     listings = ReplayedListings()
-    followers = [_Follower(Planner(workload, gpus), rules) for workload in workloads]
+    replays = [_WorkloadReplay(Planner(workload, gpus), rules) for workload in workloads]
     for at, market in markets:
         listings.advance(market.offers)
-        for follower in followers:
-            follower.see(at, market, listings)
-    return [follower.result() for follower in followers]
+        for each in replays:
+            each.step(at, market, listings)
+    return [each.result() for each in replays]
 
 
 class ReplayedListings:
@@ -96,25 +96,25 @@ class ReplayedListings:
         return self._before.get(offer_key(plan))
 
 
-class _Follower:
+class _WorkloadReplay:
     def __init__(self, planner: Planner, rules: AlertRules) -> None:
         self._planner, self._rules = planner, rules
-        self._memory: AlertState | None = None
+        self._state: AlertState | None = None
         self._alerts: list[Alert] = []
         self._samples: list[Sample] = []
         self._winner_changes = 0
 
-    def see(self, at: datetime, market: Market, listings: ReplayedListings) -> None:
-        look = Observation(
+    def step(self, at: datetime, market: Market, listings: ReplayedListings) -> None:
+        observation = Observation(
             at=at, workload=self._planner.workload, ranking=self._planner.rank(market, at), listings=listings
         )
-        best = look.ranking.winner
-        if self._memory and _pick(self._memory.best) != _pick(best):
+        best = observation.ranking.winner
+        if self._state and _pick(self._state.best) != _pick(best):
             self._winner_changes += 1
-        self._memory, alerts = evaluate(self._memory, look, self._rules)
+        self._state, alerts = evaluate(self._state, observation, self._rules)
         self._alerts += alerts
-        announced = self._memory and self._memory.announced
-        rentable = look.plan_for(announced.pick) if announced else None
+        announced = self._state and self._state.announced
+        rentable = observation.plan_for(announced.pick) if announced else None
         dearer = rentable.total_usd / best.total_usd - 1 if rentable and best else None
         self._samples.append(Sample(at, dearer, sold_out=announced is not None and rentable is None))
 

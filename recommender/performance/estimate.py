@@ -23,18 +23,18 @@ class EstimateRequest(Struct, frozen=True, kw_only=True):
     lacking_precision: Precision | None = None  # asked for, but the GPU runs in its 16-bit type instead
 
 
-def answer(question: EstimateRequest, constants: Constants) -> tuple[Scenario, Estimate]:
-    scenario = scenario_of(question.job, question.cluster, constants)
-    _check_split(scenario, question.parallelism.split)
-    layouts = _layouts(scenario, question.parallelism)
+def estimate_request(request: EstimateRequest, constants: Constants) -> tuple[Scenario, Estimate]:
+    scenario = scenario_of(request.job, request.cluster, constants)
+    _check_split(scenario, request.parallelism.split)
+    layouts = _layouts(scenario, request.parallelism)
 
     def search(**where_state_lives: bool) -> Estimate:
         placed = tuple(replace(layout, **where_state_lives) for layout in layouts)
         vram_gb = scenario.cluster.gpu.vram_gb
-        return fastest(scenario, placed, question.recomputes, vram_gb, question.micro_batch, question.accumulation)
+        return fastest(scenario, placed, request.recomputes, vram_gb, request.micro_batch, request.accumulation)
 
-    estimate = search(offload=question.offload)
-    if question.offload and not estimate.fits:
+    estimate = search(offload=request.offload)
+    if request.offload and not estimate.fits:
         estimate = search(offload=True, stream_weights=True)
     return scenario, estimate
 

@@ -11,12 +11,12 @@ def speed_range(scenario: Scenario, step: StepTime, tokens_per_s_per_gpu: float)
     spread = (
         scenario.constants.speed_spread if scenario.software.measured else scenario.constants.unknown_framework_spread
     )
-    factor = math.pow(spread, doubt(scenario, step))
+    factor = math.pow(spread, uncertainty(scenario, step))
     peak = peak_speed(scenario.job, scenario.cluster.gpu, scenario.cluster.precision)
     return tokens_per_s_per_gpu / factor, min(tokens_per_s_per_gpu * factor, peak)
 
 
-def doubt(scenario: Scenario, step: StepTime) -> float:
+def uncertainty(scenario: Scenario, step: StepTime) -> float:
     """From 1 to 3. Dense matrix multiplications run alike everywhere; the rest of a step depends on the software.
 
     Mixtures of experts and AMD cards have few measurements, which disagree.

@@ -96,10 +96,10 @@ def best_fit(
     job: Job, gpu: Gpu, *, vram_gb: float, gpus_per_node: int, nodes: int, precision: Precision
 ) -> Fit | TooBig:
     scenario = scenario_of(job, Cluster(gpu, gpus_per_node * nodes, nodes, precision), fitted_constants())
-    menu = choices_of(job, scenario.gpus, usual_layouts(scenario), LAUNCHABLE, scenario.constants)
-    best = _fastest_that_fits(scenario, menu, vram_gb)
+    options = choices_of(job, scenario.gpus, usual_layouts(scenario), LAUNCHABLE, scenario.constants)
+    best = _fastest_that_fits(scenario, options, vram_gb)
     if best is None:
-        return TooBig(needed_gb=with_headroom(min(_least_gb(choices, 1) for choices in menu)))
+        return TooBig(needed_gb=with_headroom(min(_least_gb(choices, 1) for choices in options)))
     low, high = speed_range(scenario, best.step, best.tokens_per_s_per_gpu)
     return Fit(
         tokens_per_s=best.tokens_per_s_per_gpu * scenario.gpus,
@@ -155,17 +155,17 @@ def fastest(
     accumulation: int | None = None,
 ) -> Estimate:
     """The fastest setup that fits with headroom, or else the one that needs the least memory."""
-    menu = choices_of(scenario.job, scenario.gpus, layouts, recomputes, scenario.constants)
-    if best := _fastest_that_fits(scenario, menu, vram_gb, micro_batch, accumulation):
+    options = choices_of(scenario.job, scenario.gpus, layouts, recomputes, scenario.constants)
+    if best := _fastest_that_fits(scenario, options, vram_gb, micro_batch, accumulation):
         return best
-    choices = min(menu, key=lambda choices: _least_gb(choices, micro_batch or 1))
+    choices = min(options, key=lambda choices: _least_gb(choices, micro_batch or 1))
     recompute, memory = choices.memories[-1]
     return _estimate(scenario, choices.setup(recompute, micro_batch or 1, accumulation), memory, fits=False)
 
 
 def _fastest_that_fits(
     scenario: Scenario,
-    menu: Sequence[Choices],
+    options: Sequence[Choices],
     vram_gb: float,
     micro_batch: int | None = None,
     accumulation: int | None = None,
@@ -175,7 +175,7 @@ def _fastest_that_fits(
     Recomputation runs from least to most, and more of it is timed only if it makes room for a larger micro-batch.
     """
     best: Estimate | None = None
-    for choices in menu:
+    for choices in options:
         most, reached = micro_batch or choices.largest_micro_batch, 0
         for recompute, memory in choices.memories:
             room = memory.most_sequences(vram_gb)

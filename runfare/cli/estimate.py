@@ -12,7 +12,7 @@ from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.recommender.job import Method, Optimizer
 from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
-from runfare.services.estimate import COLUMNS, question_of, searching_question
+from runfare.services.estimate import COLUMNS, launch_request, recorded_request
 from runfare.util import formatting
 from runfare.util.errors import InputError
 from runfare.util.units import parse_count
@@ -79,7 +79,7 @@ def command(app: App, tokens: str | None, batch: Path | None, as_json: bool, **f
 
 
 def _estimate_one(given: dict[str, str], gpus: GpuCatalog, tokens: float | None, as_json: bool) -> None:
-    report = report_of(searching_question(given, gpus), tokens)
+    report = report_of(launch_request(given, gpus), tokens)
     for warning in report.warnings:
         terminal.warn(warning)
     if as_json:
@@ -104,7 +104,7 @@ def _estimate_file(path: Path, given: dict[str, str], gpus: GpuCatalog, tokens: 
         filled = {column: cell for column, cell in row.items() if cell}
         try:
             folder = path.parent if "model" in filled else Path()
-            results.append(report_of(question_of(given | filled, gpus, folder), tokens))
+            results.append(report_of(recorded_request(given | filled, gpus, folder), tokens))
         except InputError as error:
             results.append(str(error))
     if as_json:

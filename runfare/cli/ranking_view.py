@@ -30,23 +30,23 @@ _OBSTACLES: dict[Obstacle, str] = {
 }
 
 
-def print_answer(answer: Results, *, top: int, brief: bool = False, details: bool = False) -> None:
-    for number, advice in enumerate(answer.workloads):
+def print_results(results: Results, *, top: int, brief: bool = False, details: bool = False) -> None:
+    for number, result in enumerate(results.workloads):
         if number:
             terminal.say()
-        named = f"{advice.workload.name}: " if len(answer.workloads) > 1 or brief else ""
-        terminal.say(named + wording.headline(advice), bold=True, wrap=True)
-        if advice.ranking.winner:
-            _print_plans(advice, advice.ranking.winner, answer, top)
-        if advice.ranking.winner is None or not brief:
-            _print_reasons(advice, details)
-        for warning in advice.ranking.warnings:
-            if warning not in advice.ranking.relax:
+        named = f"{result.workload.name}: " if len(results.workloads) > 1 or brief else ""
+        terminal.say(named + wording.headline(result), bold=True, wrap=True)
+        if result.ranking.winner:
+            _print_plans(result, result.ranking.winner, results, top)
+        if result.ranking.winner is None or not brief:
+            _print_reasons(result, details)
+        for warning in result.ranking.warnings:
+            if warning not in result.ranking.relax:
                 terminal.warn(named + warning)
-    if not answer.workloads:
+    if not results.workloads:
         terminal.say("No workload is configured. Add one to the config, or give --model and --tokens.", wrap=True)
     terminal.say()
-    for line in answer.notices or [_origin(answer)]:
+    for line in results.notices or [_origin(results)]:
         terminal.say(line, wrap=True)
 
 
@@ -59,24 +59,24 @@ def warn_of_rejections(where: str, rejected: Sequence[Rejection]) -> None:
         )
 
 
-def _origin(answer: Results) -> str:
-    if answer.prices == "file":
-        dated = f", as observed on {answer.as_of:%Y-%m-%d}" if answer.as_of < answer.at else ""
+def _origin(results: Results) -> str:
+    if results.prices == "file":
+        dated = f", as observed on {results.as_of:%Y-%m-%d}" if results.as_of < results.at else ""
         return f"Prices are from the file given{dated}."
-    stale = f" Stale and left out: {', '.join(answer.stale_sources)}." if answer.stale_sources else ""
-    return f"Prices as of {answer.as_of:%Y-%m-%d %H:%M} UTC.{stale}"
+    stale = f" Stale and left out: {', '.join(results.stale_sources)}." if results.stale_sources else ""
+    return f"Prices as of {results.as_of:%Y-%m-%d %H:%M} UTC.{stale}"
 
 
-def _print_plans(advice: WorkloadResult, winner: Plan, answer: Results, top: int) -> None:
-    bundled = " At bundled prices, not live ones." if answer.prices == "bundled" else ""
+def _print_plans(result: WorkloadResult, winner: Plan, results: Results, top: int) -> None:
+    bundled = " At bundled prices, not live ones." if results.prices == "bundled" else ""
     terminal.say(wording.confidence(winner) + bundled, wrap=True)
     terminal.say()
-    plans = advice.ranking.plans[:top]
-    _print_table(plans, serving=advice.workload.kind == "inference")
+    plans = result.ranking.plans[:top]
+    _print_table(plans, serving=result.workload.kind == "inference")
     used = {mark for plan in plans for mark in _marks(plan)}
     legend = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
     if winner.wait_usd:
-        legend.append(f"Total adds {usd(advice.workload.wait_usd_per_day)} a day of waiting")
+        legend.append(f"Total adds {usd(result.workload.wait_usd_per_day)} a day of waiting")
     if legend:
         terminal.say("   ".join(legend), wrap=True)
 
@@ -111,15 +111,15 @@ def _marks(plan: Plan) -> str:
     return "~" * plan.close_call + "?" * (plan.available is None) + "!" * plan.over_budget
 
 
-def _print_reasons(advice: WorkloadResult, details: bool) -> None:
-    ranking, winner = advice.ranking, advice.ranking.winner
+def _print_reasons(result: WorkloadResult, details: bool) -> None:
+    ranking, winner = result.ranking, result.ranking.winner
     if winner:
         terminal.say()
         offer = ", ".join(filter(None, [winner.sku, winner.region, winner.url]))
-        _bullets([f"Offer: {offer}", f"Run it with {wording.launch_line(winner)}.", *wording.explanations(advice)])
+        _bullets([f"Offer: {offer}", f"Run it with {wording.launch_line(winner)}.", *wording.explanations(result)])
     _bullets(ranking.relax)
     if details:
-        _print_details(advice)
+        _print_details(result)
     elif ranking.rejected:
         _bullets([] if winner else [_rejection_line(each) for each in ranking.rejected[:_ROWS_NAMED]])
         counts = Counter(each.obstacle for each in ranking.rejected)
@@ -127,15 +127,15 @@ def _print_reasons(advice: WorkloadResult, details: bool) -> None:
         _bullets([f"Ruled out: {summary}. --explain says why."])
 
 
-def _print_details(advice: WorkloadResult) -> None:
-    if frontier := advice.insight.frontier:
+def _print_details(result: WorkloadResult) -> None:
+    if frontier := result.insight.frontier:
         _heading("Cost against time: no other plan is both cheaper and sooner")
-        _print_table(frontier, serving=advice.workload.kind == "inference")
+        _print_table(frontier, serving=result.workload.kind == "inference")
     _heading("Assumptions")
-    _bullets(advice.insight.assumptions)
-    if advice.ranking.rejected:
+    _bullets(result.insight.assumptions)
+    if result.ranking.rejected:
         _heading("Ruled out")
-        _bullets([_rejection_line(each) for each in advice.ranking.rejected])
+        _bullets([_rejection_line(each) for each in result.ranking.rejected])
 
 
 def _rejection_line(rejected: Rejected) -> str:

@@ -8,9 +8,9 @@ import click
 from runfare.app import App, utc_now
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app, workload_flags, workload_keys
-from runfare.cli.ranking_view import print_answer, warn_of_rejections
+from runfare.cli.ranking_view import print_results, warn_of_rejections
 from runfare.config.workloads import select_workloads
-from runfare.report.json import answer_json
+from runfare.report.json import results_json
 from runfare.services.recommend import recommend_from
 from runfare.util.units import parse_moment
 
@@ -54,8 +54,8 @@ def command(
     answer, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
     warn_of_rejections(str(prices), skipped)
     if as_json:
-        terminal.print_json(answer_json(answer, top))
+        terminal.print_json(results_json(answer, top))
         for notice in answer.notices:
             terminal.warn(notice)
     else:
-        print_answer(answer, top=top or _TOP_IN_A_TABLE, details=explain)
+        print_results(answer, top=top or _TOP_IN_A_TABLE, details=explain)

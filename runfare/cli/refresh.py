@@ -11,9 +11,9 @@ from runfare.app import App
 from runfare.catalog.collection import Collection
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
-from runfare.cli.ranking_view import print_answer, warn_of_rejections
+from runfare.cli.ranking_view import print_results, warn_of_rejections
 from runfare.report.alerts import alert_title
-from runfare.report.json import answer_json
+from runfare.report.json import results_json
 from runfare.services.refresh import CycleResult, OnCollected, run_cycle
 from runfare.util.errors import RunfareError
 from runfare.util.formatting import counted
@@ -91,7 +91,7 @@ def _report(collection: Collection, quiet: bool) -> None:
 
 
 def _print_result(result: CycleResult, top: int) -> None:
-    print_answer(result.answer, top=top, brief=True)
+    print_results(result.answer, top=top, brief=True)
     for alert in result.alerts:
         terminal.say(f"Alert: {alert_title(alert)}", wrap=True, indent="  ")
     if result.digest_path:
@@ -99,7 +99,7 @@ def _print_result(result: CycleResult, top: int) -> None:
 
 
 def _result_json(result: CycleResult, top: int | None) -> dict[str, Any]:
-    return answer_json(result.answer, top) | {
+    return results_json(result.answer, top) | {
         "sources": [_source_json(collection) for collection in result.collections],
         "alerts": result.alerts,
         "problems": [terminal.safe(problem) for problem in result.problems],

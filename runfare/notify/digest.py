@@ -7,7 +7,7 @@ import msgspec
 from runfare.notify.payload import Digest, Winner
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
-from runfare.report.alerts import compared_usd, cost_move, plan_cautions
+from runfare.report.alerts import compared_usd, cost_move, plan_flags
 from runfare.report.result import Results, WorkloadResult
 from runfare.report.wording import confidence, headline
 from runfare.util.formatting import duration, stock, usd
@@ -50,7 +50,7 @@ def _winner(advice: WorkloadResult, before: dict[str, Winner] | None) -> Winner:
         headline=headline(advice),
         lines=[confidence(plan), *ranking.warnings],
         moved=moved,
-        cautions=plan_cautions(plan),
+        cautions=plan_flags(plan),
         url=web_url(plan.url),
         provider=plan.provider,
         plan_name=plan.name,

@@ -12,7 +12,7 @@ from runfare.notify.digest import build_digest
 from runfare.notify.payload import AlertPayload, Digest, new_id
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.workload import Workload
-from runfare.report.alerts import alert_lines, alert_link, alert_title, plan_cautions
+from runfare.report.alerts import alert_lines, alert_link, alert_title, plan_flags
 from runfare.report.result import Results
 from runfare.storage.database import Database
 from runfare.storage.outbox import DigestClock, add_entries, digest_clock, sent_digest, set_digest_clock
@@ -107,7 +107,7 @@ def _notice(alert: Alert, settings: Settings) -> AlertPayload:
         workload=alert.workload,
         title=alert_title(alert),
         lines=alert_lines(alert),
-        cautions=plan_cautions(alert.plan) if alert.plan else [],
+        cautions=plan_flags(alert.plan) if alert.plan else [],
         url=alert_link(alert),
         provider=alert.plan.provider if alert.plan else None,
         alert=msgspec.to_builtins(alert),

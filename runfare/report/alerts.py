@@ -35,10 +35,10 @@ def alert_link(alert: Alert) -> str | None:
     return web_url(alert.plan.url) if alert.plan else None
 
 
-def plan_cautions(plan: Plan) -> list[str]:
+def plan_flags(plan: Plan) -> list[str]:
     """Whatever should make a reader pause before renting."""
-    cautions = {"stock unknown": plan.available is None, "stale price": plan.stale, "over budget": plan.over_budget}
-    return [caution for caution, applies in cautions.items() if applies]
+    flags = {"stock unknown": plan.available is None, "stale price": plan.stale, "over budget": plan.over_budget}
+    return [flag for flag, applies in flags.items() if applies]
 
 
 def compared_usd(plan: Plan) -> float:
@@ -61,7 +61,7 @@ def _cost(plan: Plan) -> str:
 
 def _figures(plan: Plan) -> str:
     waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
-    offer = [plan.name, plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_cautions(plan)]
+    offer = [plan.name, plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_flags(plan)]
     figures = _cost(plan) if plan.kind == "inference" else f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)}"
     return f"{figures} · {', '.join(filter(None, offer))}"
 

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 from runfare.catalog.gpu import Precision
 from runfare.catalog.tables import fitted_constants
 from runfare.recommender.job import Method, Optimizer
-from runfare.recommender.performance.estimate import EstimateRequest, answer
+from runfare.recommender.performance.estimate import EstimateRequest, estimate_request
 from runfare.recommender.performance.frameworks import FrameworkClass, framework_class
 from runfare.recommender.performance.memory import with_headroom
 from runfare.recommender.performance.ranges import speed_range
@@ -69,8 +69,8 @@ class Report(Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def report_of(question: EstimateRequest, tokens: float | None) -> Report:
-    scenario, estimate = answer(question, fitted_constants())
+def report_of(request: EstimateRequest, tokens: float | None) -> Report:
+    scenario, estimate = estimate_request(request, fitted_constants())
     job, cluster, setup, speed = scenario.job, scenario.cluster, estimate.setup, estimate.tokens_per_s_per_gpu
     low, high = speed_range(scenario, estimate.step, speed)
     return Report(
@@ -102,7 +102,7 @@ def report_of(question: EstimateRequest, tokens: float | None) -> Report:
         tokens_per_step=round(step_tokens(scenario, setup) * scenario.gpus),
         step_seconds=asdict(estimate.step),
         memory_parts_gb=estimate.memory.parts(setup.micro_batch),
-        warnings=_warnings(question, estimate),
+        warnings=_warnings(request, estimate),
     )
 
 
@@ -164,28 +164,28 @@ def _parallelism(scenario: Scenario, estimate: Estimate) -> str:
     return "+".join(word for word in words if word != "none") or "none"
 
 
-def _warnings(question: EstimateRequest, estimate: Estimate) -> list[str]:
-    job, gpu, warnings = question.job, question.cluster.gpu, []
+def _warnings(request: EstimateRequest, estimate: Estimate) -> list[str]:
+    job, gpu, warnings = request.job, request.cluster.gpu, []
     if not estimate.fits:
         warnings.append(
             f"this does not fit: it needs {with_headroom(estimate.memory_gb):,.1f} GB on each GPU with headroom, and "
-            f"the {gpu.gpu} has {gpu.vram_gb:g} GB. Try {', '.join(_remedies(question, estimate))} or a larger GPU"
+            f"the {gpu.gpu} has {gpu.vram_gb:g} GB. Try {', '.join(_remedies(request, estimate))} or a larger GPU"
         )
-    if lacking := question.lacking_precision:
+    if lacking := request.lacking_precision:
         warnings.append(
-            f"the {gpu.gpu} has no {lacking.upper()}, so it is estimated in {question.cluster.precision.upper()}"
+            f"the {gpu.gpu} has no {lacking.upper()}, so it is estimated in {request.cluster.precision.upper()}"
         )
     if job.framework and framework_class(job.framework) is None:
         warnings.append(f"the framework {job.framework!r} is not known, so it is taken as typical, with a wide range")
     return warnings
 
 
-def _remedies(question: EstimateRequest, estimate: Estimate) -> list[str]:
-    job, setup = question.job, estimate.setup
+def _remedies(request: EstimateRequest, estimate: Estimate) -> list[str]:
+    job, setup = request.job, estimate.setup
     helps = {
         "a smaller micro-batch": setup.micro_batch > 1,
         "checkpointing": setup.recompute != "full",
-        "fsdp": question.cluster.size > 1 and setup.layout.sharding != "fsdp",
+        "fsdp": request.cluster.size > 1 and setup.layout.sharding != "fsdp",
         "shorter sequences": estimate.memory_gb > 2 * estimate.memory.total(0),
         "adamw-8bit": job.method == "full" and job.optimizer != "adamw-8bit",
         "LoRA": job.method == "full",

@@ -13,27 +13,27 @@ def offer_json(offer: Offer) -> dict[str, Any]:
     return asdict(offer) | {"usd_per_gpu_hour": offer.usd_per_gpu_hour}
 
 
-def answer_json(answer: Results, top: int | None = None) -> dict[str, Any]:
+def results_json(results: Results, top: int | None = None) -> dict[str, Any]:
     """For msgspec to encode: plans and the like stay structs, which it writes as objects."""
     return {
-        "as_of": answer.as_of,
-        "prices": answer.prices,
-        "notices": answer.notices,
-        "stale_sources": answer.stale_sources,
-        "workloads": [_advice_json(advice, top) for advice in answer.workloads],
+        "as_of": results.as_of,
+        "prices": results.prices,
+        "notices": results.notices,
+        "stale_sources": results.stale_sources,
+        "workloads": [_workload_json(result, top) for result in results.workloads],
     }
 
 
-def _advice_json(advice: WorkloadResult, top: int | None) -> dict[str, Any]:
-    ranking = advice.ranking
+def _workload_json(result: WorkloadResult, top: int | None) -> dict[str, Any]:
+    ranking = result.ranking
     return {
         "name": ranking.name,
-        "kind": advice.workload.kind,
-        "headline": headline(advice),
+        "kind": result.workload.kind,
+        "headline": headline(result),
         "plans": ranking.plans[:top],
         "rejected": ranking.rejected,
         "warnings": ranking.warnings,
         "relax": ranking.relax,
-        "explanations": explanations(advice),
-        **asdict(advice.insight),
+        "explanations": explanations(result),
+        **asdict(result.insight),
     }

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runfare.config.settings import Settings
 from runfare.report.alerts import atom_feed
-from runfare.report.json import answer_json
+from runfare.report.json import results_json
 from runfare.report.page.render import render_page
 from runfare.report.result import Results, WorkloadResult
 from runfare.storage.alerts import recent_alerts
@@ -24,13 +24,13 @@ _DRAFT = ".draft-"
 _ABANDONED_SECONDS = 3600
 
 
-def write_site(site_dir: Path, settings: Settings, answer: Results, db: Database | None) -> Path:
+def write_site(site_dir: Path, settings: Settings, results: Results, db: Database | None) -> Path:
     """Returns the page. A reader sees each file whole, either old or new."""
     alerts = recent_alerts(db, limit=_FEED_ENTRIES) if db else []
     contents = {
-        LATEST: _latest_json(answer),
-        FEED: atom_feed(alerts, page_url=settings.digest_url, now=answer.at),
-        PAGE: render_page(settings, answer, db, alerts).encode(),
+        LATEST: _latest_json(results),
+        FEED: atom_feed(alerts, page_url=settings.digest_url, now=results.at),
+        PAGE: render_page(settings, results, db, alerts).encode(),
     }
     if not site_dir.is_dir():
         site_dir.mkdir(parents=True, exist_ok=True)
@@ -41,18 +41,18 @@ def write_site(site_dir: Path, settings: Settings, answer: Results, db: Database
     return site_dir / PAGE
 
 
-def _latest_json(answer: Results) -> bytes:
-    document = answer_json(replace(answer, workloads=[_shortened(advice) for advice in answer.workloads]))
-    for workload, advice in zip(document["workloads"], answer.workloads, strict=True):
-        workload["plans_left_out"] = max(len(advice.ranking.plans) - _JSON_ROWS, 0)
-        workload["rejected_left_out"] = max(len(advice.ranking.rejected) - _JSON_ROWS, 0)
+def _latest_json(results: Results) -> bytes:
+    document = results_json(replace(results, workloads=[_shortened(result) for result in results.workloads]))
+    for workload, result in zip(document["workloads"], results.workloads, strict=True):
+        workload["plans_left_out"] = max(len(result.ranking.plans) - _JSON_ROWS, 0)
+        workload["rejected_left_out"] = max(len(result.ranking.rejected) - _JSON_ROWS, 0)
     return msgspec.json.encode(document) + b"\n"
 
 
-def _shortened(advice: WorkloadResult) -> WorkloadResult:
-    ranking = advice.ranking
+def _shortened(result: WorkloadResult) -> WorkloadResult:
+    ranking = result.ranking
     return replace(
-        advice, ranking=replace(ranking, plans=ranking.plans[:_JSON_ROWS], rejected=ranking.rejected[:_JSON_ROWS])
+        result, ranking=replace(ranking, plans=ranking.plans[:_JSON_ROWS], rejected=ranking.rejected[:_JSON_ROWS])
     )
 
 

@@ -12,11 +12,11 @@ _BASIS = {"measured": "From your measurement", "calibrated": "Scaled from your m
 _WORTH_MENTIONING = 0.01  # of the total
 
 
-def headline(advice: WorkloadResult) -> str:
-    winner = advice.ranking.winner
+def headline(result: WorkloadResult) -> str:
+    winner = result.ranking.winner
     if winner is None:
         return "No plan is feasible."
-    if advice.workload.kind == "inference":
+    if result.workload.kind == "inference":
         return f"Rent {winner.name}: {usd(winner.usd_per_million_tokens or 0)} per million tokens."
     return f"Rent {winner.name}: {usd(winner.invoice_usd)}, done in {duration(winner.hours)}."
 
@@ -58,8 +58,8 @@ def launch_line(plan: Plan) -> str:
     return ", ".join(parts)
 
 
-def explanations(advice: WorkloadResult) -> list[str]:
-    winner, insight, workload = advice.ranking.winner, advice.insight, advice.workload
+def explanations(result: WorkloadResult) -> list[str]:
+    winner, insight, workload = result.ranking.winner, result.insight, result.workload
     if winner is None:
         return []
     found = [_unit_costs(winner)]

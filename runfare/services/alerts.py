@@ -9,7 +9,7 @@ from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.alerts.change import same_setup
 from runfare.recommender.alerts.observation import Observation, fingerprint
-from runfare.recommender.alerts.rules import AlertState, SourceAlertState, evaluate, judge_source
+from runfare.recommender.alerts.rules import AlertState, SourceAlertState, evaluate, evaluate_source
 from runfare.recommender.plan import Plan
 from runfare.report.result import Results
 from runfare.storage.alerts import StoredListings, add_alerts, add_recommendations, load_memories, save_memories
@@ -37,7 +37,7 @@ def _source_alerts(
 ) -> list[Alert]:
     memories, alerts = {}, []
     for name, state in states.items():
-        memories[name], raised = judge_source(
+        memories[name], raised = evaluate_source(
             remembered.get(name, SourceAlertState()), state, settings.sources[name].max_age, now
         )
         alerts += raised

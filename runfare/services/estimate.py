@@ -1,4 +1,4 @@
-"""From the flags of `runfare estimate`, or a row of its batch file, to a question for the model."""
+"""From the flags of `runfare estimate`, or a row of its batch file, to a request for the model."""
 
 import math
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ COLUMNS: dict[str, values.Reader[Any]] = {
 }
 
 
-def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> EstimateRequest:
+def recorded_request(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> EstimateRequest:
     """About a run as someone recorded it. A missing or blank cell takes its default, or is left to the search."""
     given = {column: _read(column, cell) for column, cell in cells.items() if column in COLUMNS and _stated(cell)}
     settings = {key: given[key] for key in ("method", "seq_len", "framework", "optimizer", "lora_rank") if key in given}
@@ -86,10 +86,10 @@ def question_of(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> Est
     )
 
 
-def searching_question(cells: Mapping[str, str], gpus: GpuCatalog) -> EstimateRequest:
+def launch_request(cells: Mapping[str, str], gpus: GpuCatalog) -> EstimateRequest:
     """About a run yet to be launched, so that checkpointing, if left out, is searched as well."""
-    question = question_of(cells, gpus, Path())
-    return question if cells.get("activation_checkpointing") else replace(question, recomputes=LAUNCHABLE)
+    request = recorded_request(cells, gpus, Path())
+    return request if cells.get("activation_checkpointing") else replace(request, recomputes=LAUNCHABLE)
 
 
 def _stated(cell: str) -> bool:

@@ -85,7 +85,7 @@ def test_instances_are_joined_only_where_they_can_be_clustered():
 
 
 @pytest.mark.parametrize(
-    ("keys", "advice"),
+    ("keys", "suggestion"),
     [
         ({"deadline": "5h"}, "Extend the deadline to 10h"),
         ({"gpu_count": 4}, "Allow gpu_count = 1"),
@@ -97,9 +97,9 @@ def test_instances_are_joined_only_where_they_can_be_clustered():
         ),
     ],
 )
-def test_with_no_plan_it_says_what_to_relax(keys, advice):
+def test_with_no_plan_it_says_what_to_relax(keys, suggestion):
     (said,) = rank(timed(10, **keys), [offer(H100, 2)]).relax
-    assert said.startswith(advice)
+    assert said.startswith(suggestion)
 
 
 def test_a_job_too_big_for_the_market_is_pointed_to_a_lighter_method():

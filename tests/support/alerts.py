@@ -60,7 +60,7 @@ class Story:
     def __init__(self, rules=None, **workload):
         self.rules = rules or AlertRules()
         self.workload = replace(WORKLOAD, **workload)
-        self.memory = None
+        self.state = None
         self.now = hour(0)
         self.alerts = []
         self._listings = ReplayedListings()
@@ -73,7 +73,7 @@ class Story:
         self.now += timedelta(hours=after)
         self._listings.advance(offers)
         market = Market(offers=offers, gpus=GPUS, stale_sources=frozenset(stale))
-        self.look = Observation(
+        self.observation = Observation(
             at=self.now,
             workload=self.workload,
             ranking=Planner(self.workload, GPUS).rank(market, self.now),
@@ -82,6 +82,6 @@ class Story:
             stale_sources=frozenset(stale),
             rerouted_sources=frozenset(rerouted),
         )
-        self.memory, alerts = evaluate(self.memory, self.look, self.rules)
+        self.state, alerts = evaluate(self.state, self.observation, self.rules)
         self.alerts += alerts
         return told(alerts)

@@ -6,7 +6,7 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.models import find_model
 from runfare.recommender.job import Job
 from runfare.report.estimate import report_of
-from runfare.services.estimate import question_of
+from runfare.services.estimate import recorded_request
 
 GPUS = GpuCatalog()
 
@@ -17,7 +17,7 @@ def job(model, **settings):
 
 def estimate(model, gpu, gpus=GPUS, **cells):
     cells = {column: str(cell) for column, cell in cells.items()}
-    return report_of(question_of({"model": model, "gpu": gpu, **cells}, gpus, Path()), None)
+    return report_of(recorded_request({"model": model, "gpu": gpu, **cells}, gpus, Path()), None)
 
 
 def speed(model, gpu, **cells):

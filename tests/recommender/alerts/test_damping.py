@@ -141,13 +141,13 @@ def play(story, steps):
 def test_undamped_the_announced_pick_is_always_rentable_and_within_the_margin(steps):
     story = Story(AlertRules(damping=False), budget_usd=550)
     for _ in play(story, steps):
-        best, announced = story.look.ranking.winner, story.memory.announced
+        best, announced = story.observation.ranking.winner, story.state.announced
         assert (best is None) == (announced is None)
         if best:
-            kept = story.look.plan_for(announced.pick)
+            kept = story.observation.plan_for(announced.pick)
             assert best.total_usd > kept.total_usd * 0.97
             assert abs(kept.total_usd / announced.total_usd - 1) < 0.05
-            assert story.memory.budget.over == (best.invoice_usd > 550)
+            assert story.state.budget.over == (best.invoice_usd > 550)
 
 
 @given(STEPS)
@@ -172,8 +172,8 @@ def test_alerts_form_a_chain_and_never_blame_what_did_not_happen(steps):
 def test_nobody_is_left_with_a_sold_out_pick_for_long(steps):
     story, since = Story(), None
     for _ in play(story, steps):
-        announced = story.memory.announced
-        since = (since or story.now) if announced and not story.look.plan_for(announced.pick) else None
+        announced = story.state.announced
+        since = (since or story.now) if announced and not story.observation.plan_for(announced.pick) else None
         assert since is None or story.now - since < LONGEST_SOLD_OUT
 
 
@@ -181,5 +181,5 @@ def test_nobody_is_left_with_a_sold_out_pick_for_long(steps):
 def test_a_restart_between_any_two_looks_changes_nothing(steps):
     steady, restarted = Story(budget_usd=550), Story(budget_usd=550)
     for _ in zip(play(steady, steps), play(restarted, steps), strict=True):
-        restarted.memory = msgspec.json.decode(msgspec.json.encode(restarted.memory), type=AlertState)
+        restarted.state = msgspec.json.decode(msgspec.json.encode(restarted.state), type=AlertState)
     assert restarted.alerts == steady.alerts

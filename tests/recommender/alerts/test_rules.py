@@ -34,7 +34,7 @@ def test_a_new_winner_must_save_the_margin(usd, expected):
 
 
 @pytest.mark.parametrize("rules", [AlertRules(), UNDAMPED])
-def test_fault_12_offers_that_swap_by_a_dollar_are_no_news_and_add_no_heat(rules):
+def test_fault_12_offers_that_swap_by_a_dollar_are_no_news_and_add_no_penalty(rules):
     story = begun(A, run_at("b", 501), rules=rules)
     for _ in range(10):
         assert story.see(run_at("a", 501), run_at("b", 500), after=1) == []
@@ -53,7 +53,7 @@ def test_drift_is_measured_from_the_cost_last_announced():
     assert heard == [[], [], ["cost price a 530"], [], ["cost price a 560"], ["cost price a 500"]]
 
 
-def test_a_pure_price_move_adds_no_heat():
+def test_a_pure_price_move_adds_no_penalty():
     story = begun(A, B)
     story.see(run_at("a", 400), B)
     assert story.see(B) == ["winner stock b 600"]

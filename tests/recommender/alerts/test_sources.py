@@ -1,17 +1,17 @@
 from runfare.catalog.collection import SourceState
-from runfare.recommender.alerts.rules import SourceAlertState, judge_source
+from runfare.recommender.alerts.rules import SourceAlertState, evaluate_source
 from tests.support.alerts import told
 from tests.support.store import MAX_AGE, hour
 
 
 def hear(*outcomes):
     """Outcomes are (hour, True, False, or None for a cycle that does not ask). Gives (hour, words) for each alert."""
-    memory, last_ok, last_attempt, failures, heard = SourceAlertState(), None, None, 0, []
+    remembered, last_ok, last_attempt, failures, heard = SourceAlertState(), None, None, 0, []
     for at, ok in outcomes:
         if ok is not None:
             last_attempt, last_ok, failures = hour(at), hour(at) if ok else last_ok, 0 if ok else failures + 1
         state = SourceState(name="a", last_ok=last_ok, last_attempt=last_attempt, failures=failures, error="timed out")
-        memory, alerts = judge_source(memory, state, MAX_AGE, hour(at))
+        remembered, alerts = evaluate_source(remembered, state, MAX_AGE, hour(at))
         heard += [(at, words) for words in told(alerts)]
     return heard
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from runfare.recommender.alerts.alert import Alert
 from runfare.report.alerts import atom_feed
-from runfare.report.json import answer_json
+from runfare.report.json import results_json
 from runfare.storage.store import open_empty
 from tests.support.digest import MARKUP, Newsroom, measured_offers, measured_workload
 
@@ -75,7 +75,7 @@ def test_only_abandoned_drafts_are_removed(room):
 def test_latest_json_is_the_answer_and_counts_what_it_leaves_out(room):
     room.collect([each for number in range(70) for each in measured_offers(provider=f"cloud-{number}")])
     room.write()
-    expected = json.loads(msgspec.json.encode(answer_json(room.answer, top=200)))
+    expected = json.loads(msgspec.json.encode(results_json(room.answer, top=200)))
     expected["workloads"][0] |= {"plans_left_out": 10, "rejected_left_out": 0}
     assert json.loads((room.site / "latest.json").read_bytes()) == expected
 
