@@ -1,4 +1,8 @@
-"""Something a person can rent."""
+"""An instance that can be rented, and the groups into which its fields fall.
+
+To add a field: put it at the end of `Offer` with a default, name it in one group, and add its column in a migration.
+Ranking and storage take their lists of fields from here.
+"""
 
 import math
 from datetime import datetime
@@ -10,6 +14,22 @@ Tier = Literal["on-demand", "community", "spot", "reserved"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 
 OfferKey = tuple[str, str, str, int, str, float | None, str | None]
+
+# The fields of `Offer.key`.
+IDENTITY = ("source", "provider", "sku", "gpu_count", "tier", "term_months", "region")
+HARDWARE = ("gpu", "vram_gb", "gpu_count", "min_nodes", "max_nodes")
+CONTRACT = ("tier", "term_months")
+# What is charged besides the hourly price, and how time is rounded.
+BILLING = ("billing_seconds", "minimum_seconds", "disk_usd_per_gb_month", "included_disk_gb")
+# Facts about one machine. On a marketplace they change often, so a change starts no new span of price history.
+HOST = ("max_disk_gb", "rentable_until")
+# Decides which workloads may use an offer, but not what a run costs.
+LOCATION = ("region",)
+
+# A kind of instance: the daily rollups keep one lowest price for each.
+KIND_TERMS = (*HARDWARE, *CONTRACT, *BILLING)
+# Offers that agree on all of these can serve the same runs, and differ in cost only by their hourly price.
+RUN_TERMS = (*KIND_TERMS, *HOST)
 
 
 class Offer(Struct, frozen=True, kw_only=True, gc=False):
@@ -41,7 +61,8 @@ class Offer(Struct, frozen=True, kw_only=True, gc=False):
     rentable_until: datetime | None = None  # when a marketplace host withdraws the machine
     url: str | None = None  # where a person goes to rent it
     suspect: str | None = None  # why the price may not be real; such an offer never wins
-    second_hand: bool = False
+    second_hand: bool = False  # a third party reported the price
+    # New fields go here, at the end: stored fingerprints depend on the order of those above.
 
     def __post_init__(self) -> None:
         if not 0 < self.usd_per_hour < math.inf:

@@ -1,4 +1,4 @@
-"""The offers to choose from, sorted once for all workloads."""
+"""The offers to choose from, indexed once for all workloads."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +8,9 @@ from operator import attrgetter
 from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.offer import Offer
+from runfare.catalog.offer import RUN_TERMS, Offer
 
-_TERMS = attrgetter(
-    *("gpu", "vram_gb", "gpu_count", "min_nodes", "max_nodes", "tier", "term_months", "rentable_until"),
-    *("billing_seconds", "minimum_seconds", "disk_usd_per_gb_month", "included_disk_gb", "max_disk_gb"),
-)
+_TERMS = attrgetter(*RUN_TERMS)
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -37,7 +34,7 @@ class Market:
 
     @cached_property
     def ignored_sources(self) -> frozenset[str]:
-        """Stale prices are better than none."""
+        """The stale sources, unless every source is stale: old prices are then the only ones."""
         return frozenset() if self.all_stale else self.stale_sources
 
     @cached_property
@@ -49,16 +46,16 @@ class Market:
         return [by_product[key] for key in sorted(by_product)]
 
     @cached_property
-    def lines(self) -> list[list[Entry]]:
+    def by_terms(self) -> list[list[Entry]]:
         """The offers that can be rented, by hardware and terms; the cheapest first.
 
-        A run is billed alike on every offer of a line, so a wide market needs no more estimates than a narrow one.
+        A run is billed alike on every offer of a group, so it is estimated once for each group.
         """
-        lines: dict[object, list[Entry]] = {}
+        by_terms: dict[object, list[Entry]] = {}
         ignored, discounts = self.ignored_sources, self.discounts
         for product, offers in enumerate(self.by_product):
             for offer in offers:
                 if offer.available is not False and not offer.suspect and offer.source not in ignored:
                     price = offer.usd_per_hour * (1 - discounts.get(offer.source, 0.0))
-                    lines.setdefault(_TERMS(offer), []).append(Entry(price, product, offer))
-        return [sorted(line, key=attrgetter("usd_per_hour")) for line in lines.values()]
+                    by_terms.setdefault(_TERMS(offer), []).append(Entry(price, product, offer))
+        return [sorted(group, key=attrgetter("usd_per_hour")) for group in by_terms.values()]

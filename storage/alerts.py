@@ -7,10 +7,12 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from runfare.catalog.offer import IDENTITY
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.alerts.observation import UNLISTED, Stock, offer_key
 from runfare.recommender.plan import Plan
 from runfare.storage.database import Database
+from runfare.storage.offer_rows import NULLABLE
 
 Subject = Literal["workload", "source"]
 T = TypeVar("T")
@@ -20,8 +22,7 @@ KEPT_WHEN_REMOVED = timedelta(days=7)
 # Bounds the search for an offer's earlier state, so that it reads only the end of a long history.
 LOOK_BACK = timedelta(days=30)
 
-_IS_OFFER = """source = ? AND provider = ? AND sku = ? AND gpu_count = ? AND tier = ?
-               AND term_months IS NOT DISTINCT FROM ? AND region IS NOT DISTINCT FROM ?"""
+_IS_OFFER = " AND ".join(f"{name} {'IS NOT DISTINCT FROM' if name in NULLABLE else '='} ?" for name in IDENTITY)
 
 
 def load_memories(db: Database, subject: Subject, shape: type[T]) -> dict[str, T]:

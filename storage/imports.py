@@ -13,7 +13,7 @@ from msgspec import Struct
 from runfare.catalog.offer import TIERS, Offer
 from runfare.storage.database import Database, first_line, literal, time_literal
 from runfare.storage.export import PARTITION_COLUMN, ExportedSource, Manifest, read_manifest
-from runfare.storage.offer_rows import OFFER_COLUMNS, OFFER_TYPES, read_offers, stage_offers
+from runfare.storage.offer_rows import ADDED_DEFAULTS, NULLABLE, OFFER_COLUMNS, OFFER_TYPES, read_offers, stage_offers
 from runfare.storage.prices import INSTANT, add_spans, delete_spans, last_end
 from runfare.storage.rollup import day_of, revise_days, roll_up
 from runfare.storage.sources import (
@@ -32,6 +32,23 @@ from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean
 
 _SPANS_AT_ONCE = 50_000  # bounds the memory of a large import
+_SPAN_TYPES = OFFER_TYPES | dict.fromkeys(("valid_from", "valid_to", "known_until"), "TIMESTAMPTZ")
+
+# What Offer checks when it is built, and that the span ends after it starts.
+_SOUND = f"""
+    source <> '' AND provider IS NOT NULL AND sku IS NOT NULL AND label IS NOT NULL AND second_hand IS NOT NULL
+    AND tier IN {TIERS} AND usd_per_hour > 0 AND disk_usd_per_gb_month >= 0
+    AND isfinite(usd_per_hour + disk_usd_per_gb_month + coalesce(vram_gb, 0) + coalesce(term_months, 0))
+    AND gpu_count BETWEEN 1 AND 1000000 AND min_nodes >= 1 AND max_nodes BETWEEN min_nodes AND 1000000
+    AND coalesce(vram_gb, 1) > 0 AND coalesce(term_months, 1) > 0 AND billing_seconds >= 0 AND minimum_seconds >= 0
+    AND valid_from >= TIMESTAMPTZ '1970-01-01' AND known_until < TIMESTAMPTZ '2200-01-01'
+    AND valid_from < known_until AND coalesce(valid_to, known_until) = known_until
+"""
+_SOUND += "".join(
+    f" AND coalesce({name} >= 0 AND isfinite({name}), {name in NULLABLE})"
+    for name in ADDED_DEFAULTS
+    if OFFER_TYPES[name] in ("BIGINT", "DOUBLE")
+)
 
 Snapshots = Mapping[datetime, frozenset[Offer]]
 Span = tuple[Offer, datetime, datetime | None]
@@ -123,20 +140,6 @@ def _spans_of(snapshots: Snapshots) -> Iterator[Span]:
     yield from ((offer, start, None) for offer, start in since.items())
 
 
-_SPAN_TYPES = OFFER_TYPES | dict.fromkeys(("valid_from", "valid_to", "known_until"), "TIMESTAMPTZ")
-
-# What Offer checks as it is built, and a span that runs forward.
-_SOUND = f"""
-    source <> '' AND provider IS NOT NULL AND sku IS NOT NULL AND label IS NOT NULL AND second_hand IS NOT NULL
-    AND tier IN {TIERS} AND usd_per_hour > 0 AND disk_usd_per_gb_month >= 0
-    AND isfinite(usd_per_hour + disk_usd_per_gb_month + coalesce(vram_gb, 0) + coalesce(term_months, 0))
-    AND gpu_count BETWEEN 1 AND 1000000 AND min_nodes >= 1 AND max_nodes BETWEEN min_nodes AND 1000000
-    AND coalesce(vram_gb, 1) > 0 AND coalesce(term_months, 1) > 0 AND billing_seconds >= 0 AND minimum_seconds >= 0
-    AND valid_from >= TIMESTAMPTZ '1970-01-01' AND known_until < TIMESTAMPTZ '2200-01-01'
-    AND valid_from < known_until AND coalesce(valid_to, known_until) = known_until
-"""
-
-
 def export_files(folder: Path) -> list[Path]:
     """Raises InputError unless the folder is a finished export."""
     manifest = read_manifest(folder)
@@ -165,11 +168,11 @@ def import_export(db: Database, folder: Path, now: datetime) -> list[Imported]:
 
 def _load(db: Database, folder: Path, manifest: Manifest | None) -> None:
     files = ", ".join(literal(glob.escape(str(file.absolute()))) for file in export_files(folder))
-    columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in _SPAN_TYPES.items())
+    parquet = f"read_parquet([{files}], hive_partitioning = false)"
     try:
-        db.execute(
-            f"CREATE TEMP VIEW exported AS SELECT {columns} FROM read_parquet([{files}], hive_partitioning = false)"
-        )
+        present = {name for name, *_ in db.rows(f"DESCRIBE FROM {parquet}")}
+        columns = ", ".join(f"{_exported_cell(name, present)}::{kind} AS {name}" for name, kind in _SPAN_TYPES.items())
+        db.execute(f"CREATE TEMP VIEW exported AS SELECT {columns} FROM {parquet}")
         spans = db.value("SELECT count(hash(exported)) FROM exported")  # reads every cell
         unsound = db.rows(f"SELECT source, sku, valid_from::VARCHAR FROM exported WHERE ({_SOUND}) IS NOT true LIMIT 1")
     except duckdb.Error as error:
@@ -179,6 +182,14 @@ def _load(db: Database, folder: Path, manifest: Manifest | None) -> None:
     expected = sum(partition.spans for partition in manifest.partitions.values()) if manifest else spans
     if spans != expected:
         raise InputError(f"{folder} has {spans:,} spans where its manifest lists {expected:,}; copy the export again")
+
+
+def _exported_cell(name: str, present: set[str]) -> str:
+    """The column, or its default where the export was made before the column was added."""
+    if name in present or name not in ADDED_DEFAULTS:
+        return name
+    default = ADDED_DEFAULTS[name]
+    return "NULL" if default is None else literal(str(default))
 
 
 def _import_source(db: Database, exported_name: str, notes: ExportedSource | None, now: datetime) -> Imported:

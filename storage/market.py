@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import cast
 
-from runfare.catalog.offer import Offer, Tier
+from runfare.catalog.offer import RUN_TERMS, Offer, Tier
 from runfare.recommender.filters import in_regions
 from runfare.storage.database import Database, time_literal
 from runfare.storage.offer_rows import read_offers
@@ -13,10 +13,9 @@ from runfare.storage.offer_rows import read_offers
 _COLLECTED = "source IN (SELECT source FROM internal.sources WHERE origin = 'collected')"
 KNOWN_OFFERS = f"(FROM internal.listed WHERE {_COLLECTED})"
 
-# Offers alike in all of this differ in cost only by their price. A host that leaves sooner may not serve a long run.
-_ALIKE = """source, provider, gpu, CASE WHEN gpu IS NULL THEN label END, vram_gb, gpu_count, min_nodes, max_nodes,
-    tier, term_months, available, suspect IS NULL, second_hand, billing_seconds, minimum_seconds,
-    disk_usd_per_gb_month, included_disk_gb, max_disk_gb, rentable_until"""
+# Of the offers that agree on all of this, only the cheapest can win.
+_ALIKE = f"""source, provider, CASE WHEN gpu IS NULL THEN label END, available, suspect IS NULL, second_hand,
+    {", ".join(RUN_TERMS)}"""
 
 
 def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime | None = None) -> list[Offer]:

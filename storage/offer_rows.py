@@ -1,53 +1,69 @@
-"""Offers to rows and back. Lines of JSON are the quickest way across, in both directions."""
+"""Converting offers to rows and back, as lines of JSON, which is the quickest way in both directions.
+
+The columns follow the fields of `Offer`. Every insert names its columns, so a migration may add one in any position.
+"""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from hashlib import blake2b
+from types import NoneType
+from typing import Any, get_args
 
 import msgspec
 
-from runfare.catalog.offer import Offer
+from runfare.catalog.offer import BILLING, IDENTITY, KIND_TERMS, LOCATION, Offer, Tier
 from runfare.storage.database import Database, Params
 
-# In the order of internal.offers.
-DETAIL_TYPES = {
-    "source": "VARCHAR",
-    "provider": "VARCHAR",
-    "sku": "VARCHAR",
-    "label": "VARCHAR",
-    "gpu": "VARCHAR",
-    "vram_gb": "DOUBLE",
-    "gpu_count": "INTEGER",
-    "max_nodes": "INTEGER",
-    "tier": "VARCHAR",
-    "term_months": "DOUBLE",
-    "region": "VARCHAR",
-    "min_nodes": "INTEGER",
-    "billing_seconds": "BIGINT",
-    "minimum_seconds": "BIGINT",
-    "disk_usd_per_gb_month": "DOUBLE",
-    "included_disk_gb": "DOUBLE",
-    "max_disk_gb": "DOUBLE",
-    "rentable_until": "TIMESTAMPTZ",
-    "url": "VARCHAR",
-    "suspect": "VARCHAR",
-    "second_hand": "BOOLEAN",
+_SQL_TYPES: dict[Any, str] = {
+    str: "VARCHAR",
+    Tier: "VARCHAR",
+    int: "BIGINT",
+    float: "DOUBLE",
+    bool: "BOOLEAN",
+    datetime: "TIMESTAMPTZ",
 }
-OFFER_TYPES = DETAIL_TYPES | {"usd_per_hour": "DOUBLE", "available": "BOOLEAN"}
+_FIELDS = msgspec.structs.fields(Offer)
+_RELEASED = Offer.__struct_fields__.index("second_hand") + 1  # how many fields the first release had
+
+NULLABLE = frozenset(field.name for field in _FIELDS if NoneType in get_args(field.type))
+OFFER_TYPES = {
+    field.name: _SQL_TYPES[get_args(field.type)[0] if field.name in NULLABLE else field.type] for field in _FIELDS
+}
 OFFER_COLUMNS = ", ".join(OFFER_TYPES)
-KEY = ("source", "provider", "sku", "gpu_count", "tier", "term_months", "region")
+# The columns of internal.offers. Price and stock are kept with each span instead.
+DETAILS = tuple(name for name in OFFER_TYPES if name not in ("usd_per_hour", "available"))
+# The fields that older stores and exports lack, with the value that they are read as.
+ADDED_DEFAULTS: dict[str, object] = {field.name: field.default for field in _FIELDS[_RELEASED:]}
 
-# What holds for the length of a span: the offer's identity and all that moves its cost or rank.
-# The rest (its link, its host's end date and free disk, the wording of its label or of a doubt) changes in place.
-SPAN_TERMS = f"""row({", ".join(KEY)}, usd_per_hour, available, coalesce(gpu, label), vram_gb, min_nodes, max_nodes,
-    billing_seconds, minimum_seconds, disk_usd_per_gb_month, included_disk_gb, suspect IS NULL, second_hand)"""
+# A change in any of these starts a new span. The rest (HOST, the link, the wording of `label` or `suspect`) is
+# updated in place. `label` counts only when it is all that is known of the GPU.
+_SPAN_FIELDS = dict.fromkeys((*IDENTITY, *KIND_TERMS, *LOCATION, "usd_per_hour", "available", "second_hand"))
+SPAN_TERMS = f"row({', '.join(_SPAN_FIELDS)}, coalesce(gpu, label), suspect IS NULL)"
 
+# Times as text that msgspec reads, and a missing billing term as its default.
+_READABLE = ", ".join(
+    [
+        f"strftime(make_timestamp(epoch_us({name})), '%Y-%m-%dT%H:%M:%S.%fZ') AS {name}"
+        for name, kind in OFFER_TYPES.items()
+        if kind == "TIMESTAMPTZ"
+    ]
+    + [
+        f"coalesce({field.name}, {field.default}) AS {field.name}"
+        for field in _FIELDS
+        if field.name in BILLING and field.name not in NULLABLE
+    ]
+)
 _STRUCTURE = msgspec.json.encode(OFFER_TYPES).decode()
 _DECODER = msgspec.json.Decoder(Offer)
 
 
-def stage_offers(db: Database, table: str, offers: Sequence[Offer], **beside: tuple[str, Sequence[object]]) -> None:
+def stage_offers(
+    db: Database, table: str, offers: Sequence[Offer], **extra_columns: tuple[str, Sequence[object]]
+) -> None:
     """Make a temporary table of offers. Each keyword adds a column: its type, and a value for each offer."""
-    added = "".join(f", unnest(from_json(${name}, '[\"{kind}\"]')) AS {name}" for name, (kind, _) in beside.items())
+    added = "".join(
+        f", unnest(from_json(${name}, '[\"{kind}\"]')) AS {name}" for name, (kind, _) in extra_columns.items()
+    )
     db.execute(
         f"""
         CREATE OR REPLACE TEMP TABLE {table} AS
@@ -55,15 +71,23 @@ def stage_offers(db: Database, table: str, offers: Sequence[Offer], **beside: tu
         FROM (SELECT unnest(string_split($lines, chr(10))) AS line{added}) WHERE line <> ''
         """,
         {"lines": msgspec.json.Encoder().encode_lines(offers).decode()}
-        | {name: msgspec.json.encode(values).decode() for name, (_, values) in beside.items()},
+        | {name: msgspec.json.encode(values).decode() for name, (_, values) in extra_columns.items()},
     )
 
 
 def by_fingerprint(offers: Sequence[Offer]) -> dict[int, Offer]:
-    """Under a 64-bit digest of all their fields, which is the same in every process."""
-    pack, cells = msgspec.msgpack.Encoder().encode, msgspec.structs.astuple
+    """Keyed by a 64-bit digest of their fields, which is the same in every process and release."""
+    pack = msgspec.msgpack.Encoder().encode
+    cells = _hashed_cells if ADDED_DEFAULTS else msgspec.structs.astuple
     digests = b"".join([blake2b(pack(cells(offer)), digest_size=8).digest() for offer in offers])
     return dict(zip(memoryview(digests).cast("Q"), offers, strict=True))
+
+
+def _hashed_cells(offer: Offer) -> tuple[object, ...]:
+    """An added field counts only when it is not at its default, so adding one changes no stored fingerprint."""
+    cells = msgspec.structs.astuple(offer)
+    added = zip(ADDED_DEFAULTS.items(), cells[_RELEASED:], strict=True)
+    return (*cells[:_RELEASED], *[(name, cell) for (name, default), cell in added if cell != default])
 
 
 def read_offers(db: Database, query: str, params: Params = ()) -> list[Offer]:
@@ -71,11 +95,7 @@ def read_offers(db: Database, query: str, params: Params = ()) -> list[Offer]:
     rows = db.rows(
         f"""
         SELECT to_json(offer)::VARCHAR FROM (
-            SELECT * REPLACE (
-                strftime(make_timestamp(epoch_us(rentable_until)), '%Y-%m-%dT%H:%M:%S.%fZ') AS rentable_until,
-                coalesce(included_disk_gb, 0) AS included_disk_gb
-            )
-            FROM (SELECT {OFFER_COLUMNS} FROM ({query}))
+            SELECT * REPLACE ({_READABLE}) FROM (SELECT {OFFER_COLUMNS} FROM ({query}))
         ) AS offer
         """,
         params,

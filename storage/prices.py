@@ -9,7 +9,7 @@ from runfare.catalog.collection import Collection
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
 from runfare.storage.database import Database, Params
-from runfare.storage.offer_rows import DETAIL_TYPES, OFFER_COLUMNS, SPAN_TERMS, by_fingerprint, same, stage_offers
+from runfare.storage.offer_rows import DETAILS, OFFER_COLUMNS, SPAN_TERMS, by_fingerprint, same, stage_offers
 from runfare.storage.rollup import day_of, note_new_prices, open_day, revise_days, roll_up
 from runfare.storage.sources import (
     SourceRow,
@@ -22,7 +22,8 @@ from runfare.storage.sources import (
 )
 
 INSTANT = timedelta(microseconds=1)
-_DETAILS = ", ".join(DETAIL_TYPES)
+_DETAIL_COLUMNS = ", ".join(DETAILS)
+_INSERT_LISTED = f"INSERT INTO internal.listed ({OFFER_COLUMNS}, valid_from, fingerprint)"
 _OF_SOURCE = "offer_id IN (SELECT offer_id FROM internal.offers WHERE source = ?)"
 
 
@@ -30,10 +31,11 @@ def append_ended(db: Database, spans: str, params: Params = ()) -> None:
     """Store the rows of a query that has an offer's columns, valid_from and valid_to."""
     db.execute(
         f"""
-        INSERT INTO internal.offers
-        SELECT (SELECT coalesce(max(offer_id), 0) FROM internal.offers) + row_number() OVER (ORDER BY {_DETAILS}), *
-        FROM (SELECT DISTINCT {_DETAILS} FROM ({spans})) AS seen
-        ANTI JOIN internal.offers ON {same(DETAIL_TYPES, "seen", "offers")}
+        INSERT INTO internal.offers (offer_id, {_DETAIL_COLUMNS})
+        SELECT (SELECT coalesce(max(offer_id), 0) FROM internal.offers)
+            + row_number() OVER (ORDER BY {_DETAIL_COLUMNS}), *
+        FROM (SELECT DISTINCT {_DETAIL_COLUMNS} FROM ({spans})) AS seen
+        ANTI JOIN internal.offers ON {same(DETAILS, "seen", "offers")}
         """,
         params,
     )
@@ -41,7 +43,7 @@ def append_ended(db: Database, spans: str, params: Params = ()) -> None:
         f"""
         INSERT INTO internal.ended
         SELECT offer_id, usd_per_hour, available, valid_from, valid_to
-        FROM ({spans}) AS spans JOIN internal.offers ON {same(DETAIL_TYPES, "spans", "offers")}
+        FROM ({spans}) AS spans JOIN internal.offers ON {same(DETAILS, "spans", "offers")}
         ORDER BY valid_to, valid_from, offer_id
         """,
         params,
@@ -61,7 +63,7 @@ def delist(db: Database, source: str, at: datetime) -> None:
 def add_spans(db: Database, spans: str) -> None:
     """Store the rows of a table that has an offer's columns, valid_from, and valid_to where the span has ended."""
     append_ended(db, f"FROM {spans} WHERE valid_to IS NOT NULL")
-    db.execute(f"INSERT INTO internal.listed SELECT {OFFER_COLUMNS}, valid_from, 0 FROM {spans} WHERE valid_to IS NULL")
+    db.execute(f"{_INSERT_LISTED} SELECT {OFFER_COLUMNS}, valid_from, 0 FROM {spans} WHERE valid_to IS NULL")
 
 
 def delete_spans(db: Database, source: str) -> None:
@@ -190,7 +192,7 @@ def _replace_listed(db: Database, source: str, departed: list[int], at: datetime
         append_ended(db, f"SELECT *, ? AS valid_to FROM departed ANTI JOIN {new} USING (terms)", [at])
     db.execute(
         f"""
-        INSERT INTO internal.listed
+        {_INSERT_LISTED}
         SELECT {OFFER_COLUMNS}, coalesce(valid_from, ?), fingerprint
         FROM {new} LEFT JOIN (SELECT terms, valid_from FROM departed) USING (terms)
         """,

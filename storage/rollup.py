@@ -2,16 +2,14 @@
 
 from datetime import UTC, date, datetime, timedelta
 
+from runfare.catalog.offer import KIND_TERMS
 from runfare.storage.database import Database, Params
 from runfare.storage.offer_rows import same
 
 LOWS_KEPT = timedelta(days=370)
 _DAY = timedelta(days=1)
 _LOW = ("day", "source", "provider", "kind_id", "available")
-KIND_COLUMNS = (
-    *("gpu", "vram_gb", "gpu_count", "min_nodes", "max_nodes", "tier", "term_months"),
-    *("billing_seconds", "minimum_seconds", "disk_usd_per_gb_month", "included_disk_gb"),
-)
+KIND_COLUMNS = ", ".join(KIND_TERMS)
 
 
 def day_of(moment: datetime) -> date:
@@ -31,7 +29,7 @@ def day_parts(first: date, last: date) -> str:
 
 def with_kinds(table: str) -> str:
     return (
-        f"(SELECT spans.*, kind_id FROM {table} AS spans JOIN internal.kinds ON {same(KIND_COLUMNS, 'spans', 'kinds')})"
+        f"(SELECT spans.*, kind_id FROM {table} AS spans JOIN internal.kinds ON {same(KIND_TERMS, 'spans', 'kinds')})"
     )
 
 
@@ -89,10 +87,10 @@ def note_new_prices(db: Database, source: str, at: datetime) -> None:
 def _note_kinds(db: Database, table: str, params: Params = ()) -> None:
     db.execute(
         f"""
-        INSERT INTO internal.kinds
+        INSERT INTO internal.kinds (kind_id, {KIND_COLUMNS})
         SELECT (SELECT count(*) FROM internal.kinds) + row_number() OVER (ORDER BY gpu, gpu_count), * FROM (
-            SELECT {", ".join(KIND_COLUMNS)} FROM {table} WHERE gpu IS NOT NULL
-            EXCEPT SELECT * EXCLUDE (kind_id) FROM internal.kinds
+            SELECT {KIND_COLUMNS} FROM {table} WHERE gpu IS NOT NULL
+            EXCEPT SELECT {KIND_COLUMNS} FROM internal.kinds
         )
         """,
         params,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from runfare.catalog.offer import Offer, Tier
+from runfare.catalog.offer import KIND_TERMS, Offer, Tier
 from runfare.recommender.plan import DailyCost, RunShape
 from runfare.recommender.workload import Workload
 from runfare.storage.database import Database
@@ -52,8 +52,9 @@ def past_kinds(db: Database, *, since: date, until: date) -> dict[int, Offer]:
     """Each kind of instance that had a price on these days, as an offer of no one's at a dollar an hour."""
     prices = _prices_by_day(db, since, until, by_region=False, by_seller=False)
     kinds = {}
-    for kind_id, *cells in db.rows(f"FROM internal.kinds WHERE kind_id IN (SELECT kind_id FROM {prices})"):
-        terms = {column: cell for column, cell in zip(KIND_COLUMNS, cells, strict=True) if cell is not None}
+    query = f"SELECT kind_id, {KIND_COLUMNS} FROM internal.kinds WHERE kind_id IN (SELECT kind_id FROM {prices})"
+    for kind_id, *cells in db.rows(query):
+        terms = {column: cell for column, cell in zip(KIND_TERMS, cells, strict=True) if cell is not None}
         kinds[kind_id] = Offer(provider="", sku="", label="", usd_per_hour=1.0, **terms)
     return kinds
 

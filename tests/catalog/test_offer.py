@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from runfare.catalog.offer import Offer
+from runfare.catalog.offer import BILLING, CONTRACT, HARDWARE, HOST, IDENTITY, LOCATION, Offer
 
 
 @pytest.mark.parametrize("price", [0, -1, math.nan, math.inf])
@@ -14,3 +14,14 @@ def test_an_offer_needs_a_real_price(price):
 def test_the_price_is_for_the_whole_instance():
     offer = Offer(provider="a", sku="s", label="H100 SXM", gpu="H100-SXM", gpu_count=8, usd_per_hour=20)
     assert offer.usd_per_gpu_hour == 2.5
+
+
+def test_every_field_is_in_a_group_or_has_a_role_of_its_own():
+    grouped = [*HARDWARE, *CONTRACT, *BILLING, *HOST, *LOCATION]
+    others = ["source", "provider", "sku", "label", "usd_per_hour", "available", "url", "suspect", "second_hand"]
+    assert sorted(grouped + others) == sorted(Offer.__struct_fields__)
+
+
+def test_the_key_is_the_identity():
+    offer = Offer(source="x", provider="a", sku="s", label="H", gpu=None, usd_per_hour=2, term_months=6, region="us")
+    assert offer.key == tuple(getattr(offer, name) for name in IDENTITY)
