@@ -11,8 +11,8 @@ from runfare.catalog.offer import TIERS
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app, provider_option, tier_option
 from runfare.report.line_chart import Series, line_chart, sparkline
-from runfare.storage.store import open_snapshot
-from runfare.storage.trends import DailyPrice, daily_prices
+from runfare.services.history import gpu_history
+from runfare.storage.trends import DailyPrice
 from runfare.util.formatting import percent, usd
 
 _TREND_WIDTH = 10
@@ -38,13 +38,9 @@ def command(app: App, gpu: str, days: int, providers: tuple[str, ...], tiers: tu
       runfare history b200 --days 365 --tier spot
     """
     family = app.settings.gpus.family(gpu)
-    with open_snapshot(app.data_dir) as db:
-        prices = daily_prices(db, family, providers=providers, tiers=tiers, days=days) if db else []
-    if not prices:
-        advice = (
-            "Try fewer filters." if db and (providers or tiers) else "`runfare refresh` and `runfare import` add it."
-        )
-        terminal.note(f"No history is stored for {' or '.join(family)}. {advice}")
+    prices, notice = gpu_history(app, family, providers=providers, tiers=tiers, days=days)
+    if notice:
+        terminal.note(notice)
     if as_json:
         terminal.print_json({"gpus": family, "days": prices})
         return

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from contextlib import ExitStack
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,21 +40,14 @@ def command(app: App, query: str | None, query_file: str | None, form: str | Non
       runfare sql "from prices_at('2026-08-01')" --format csv > august.csv
       runfare sql --file cheapest.sql --json
     """
-    from runfare.catalog.tables import built_in_gpus
-    from runfare.storage.prices import record_gpus
-    from runfare.storage.sources import holds_prices
-    from runfare.storage.store import open_empty, open_snapshot
+    from runfare.services.history import open_for_sql
 
     if as_json and form not in (None, "json"):
         raise InputError(f"--json and --format {form} contradict each other")
     text = _query_text(query, query_file)
-    with ExitStack() as stack:
-        db = stack.enter_context(open_snapshot(app.data_dir))
-        if db is None or not holds_prices(db):
-            terminal.note("No prices are stored yet: run `runfare refresh` with a network, or `runfare import`.")
-        if db is None:
-            db = stack.enter_context(open_empty())
-            record_gpus(db, built_in_gpus().values())
+    with open_for_sql(app) as (db, notice):
+        if notice:
+            terminal.note(notice)
         printers = {"table": _print_table, "csv": _print_csv, "json": _print_json}
         printers["json" if as_json else form or "table"](db, text)
 

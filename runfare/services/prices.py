@@ -1,0 +1,166 @@
+"""Listing offers: loading them from the store, a file or the bundle, then filtering and sorting them."""
+
+import math
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from runfare.app import App
+from runfare.catalog.collection import Rejection
+from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.offer import Offer
+from runfare.recommender.filters import in_regions
+from runfare.report.json import offer_json
+from runfare.report.result import PriceOrigin
+from runfare.util.text import did_you_mean
+from runfare.util.units import HOURS_PER_MONTH
+
+SORT_KEYS: dict[str, Callable[["PricedOffer"], float]] = {
+    "gpu-hour": lambda each: each.offer.usd_per_gpu_hour,
+    "tflop-hour": lambda each: each.usd_per_tflop_hour or math.inf,
+    "month": lambda each: each.usd_per_month,
+}
+
+
+class PricedOffer(Struct, frozen=True, gc=False):
+    offer: Offer
+    tflops: float | None  # dense 16-bit peak of one GPU
+    stale: bool
+
+    @property
+    def usd_per_tflop_hour(self) -> float | None:
+        return self.offer.usd_per_gpu_hour / self.tflops if self.tflops else None
+
+    @property
+    def usd_per_month(self) -> float:
+        return self.offer.usd_per_hour * HOURS_PER_MONTH
+
+    @property
+    def doubtful(self) -> bool:
+        return self.stale or self.offer.suspect is not None
+
+    def as_json(self) -> dict[str, Any]:
+        costs = {"usd_per_tflop_hour": self.usd_per_tflop_hour, "usd_per_month": self.usd_per_month}
+        return offer_json(self.offer) | costs | {"stale": self.stale}
+
+
+class PriceFilter(Struct, frozen=True, kw_only=True):
+    """A field that is left empty allows everything."""
+
+    gpus: tuple[str, ...] = ()  # names of GPUs or families
+    providers: tuple[str, ...] = ()
+    tiers: tuple[str, ...] = ()
+    regions: tuple[str, ...] = ()
+    gpu_counts: tuple[int, ...] = ()
+    min_vram: float | None = None  # GB of one GPU
+    max_price: float | None = None  # dollars a GPU-hour
+    in_stock: bool = False
+
+    def apply(self, offers: Sequence[Offer], catalog: GpuCatalog) -> list[Offer]:
+        gpus = {gpu for name in self.gpus for gpu in catalog.family(name)}
+        return [
+            offer
+            for offer in offers
+            if (not gpus or offer.gpu in gpus)
+            and (not self.providers or offer.provider.lower() in map(str.lower, self.providers))
+            and (not self.tiers or offer.tier in self.tiers)
+            and (not self.regions or in_regions(offer.region, self.regions))
+            and (not self.gpu_counts or offer.gpu_count in self.gpu_counts)
+            and (not self.min_vram or _vram_gb(offer, catalog) >= self.min_vram)
+            and (not self.max_price or offer.usd_per_gpu_hour <= self.max_price)
+            and (not self.in_stock or offer.available is True)
+        ]
+
+
+class PriceList(Struct, frozen=True, kw_only=True):
+    offers: list[PricedOffer]  # sorted, with stale and suspect prices last
+    origin: PriceOrigin
+    as_of: datetime
+    unfiltered: int  # how many offers there were before filtering
+    rejected: list[Rejection]  # the rows of a price file that could not be read
+    warnings: list[str]
+
+    def as_json(self, top: int | None = None) -> dict[str, Any]:
+        return {"as_of": self.as_of, "prices": self.origin, "offers": [each.as_json() for each in self.offers[:top]]}
+
+
+class _Loaded(Struct, frozen=True):
+    offers: list[Offer]
+    origin: PriceOrigin
+    as_of: datetime
+    stale_sources: frozenset[str] = frozenset()
+    rejected: list[Rejection] = []
+
+
+def list_prices(
+    app: App, wanted: PriceFilter, now: datetime, *, sort: str = "gpu-hour", file: Path | None = None
+) -> PriceList:
+    """The offers of a price file, else the stored ones, else the bundled ones. `sort` is one of SORT_KEYS."""
+    catalog = app.settings.gpus
+    loaded = _from_file(app, file, now) if file else _stored(app, now) or _bundled(catalog)
+    tflops: dict[str | None, float] = {name: gpu.half_tflops for name, gpu in catalog.by_id.items()}
+    priced = [
+        PricedOffer(offer, tflops.get(offer.gpu), offer.source in loaded.stale_sources)
+        for offer in wanted.apply(catalog.with_user_matches(loaded.offers), catalog)
+    ]
+    priced.sort(key=lambda each: (each.doubtful, SORT_KEYS[sort](each), *_tie_break(each.offer)))
+    return PriceList(
+        offers=priced,
+        origin=loaded.origin,
+        as_of=loaded.as_of,
+        unfiltered=len(loaded.offers),
+        rejected=loaded.rejected,
+        warnings=_absent_providers(wanted.providers, loaded.offers),
+    )
+
+
+def best_of_each_product(ordered: Sequence[PricedOffer]) -> list[PricedOffer]:
+    """The first for each provider, GPU and tier, preferring a trusted offer that is not sold out."""
+    best: dict[tuple[str, str, str], int] = {}
+    for place in sorted(range(len(ordered)), key=lambda n: (ordered[n].doubtful, ordered[n].offer.available is False)):
+        offer = ordered[place].offer
+        best.setdefault((offer.provider, offer.gpu or offer.label, offer.tier), place)
+    return [ordered[place] for place in sorted(best.values())]
+
+
+def _from_file(app: App, path: Path, now: datetime) -> _Loaded:
+    from runfare.collector.files.prices import read_price_file
+
+    listing = read_price_file(path, source=path.stem, gpus=app.settings.gpus, usd_rates=app.settings.usd_rates)
+    return _Loaded(listing.offers, "file", now, rejected=listing.rejected)
+
+
+def _stored(app: App, now: datetime) -> _Loaded | None:
+    from runfare.storage.market import listed_offers, prices_as_of
+    from runfare.storage.sources import source_states
+    from runfare.storage.store import open_snapshot
+
+    with open_snapshot(app.data_dir) as db:
+        if db is None or (as_of := prices_as_of(db)) is None:
+            return None
+        return _Loaded(listed_offers(db), "live", as_of, app.settings.stale_sources(source_states(db), now))
+
+
+def _bundled(catalog: GpuCatalog) -> _Loaded:
+    from runfare.collector.bundled import bundled_prices
+
+    offers, as_of = bundled_prices(catalog)
+    return _Loaded(offers, "bundled", as_of)
+
+
+def _absent_providers(providers: Sequence[str], offers: Sequence[Offer]) -> list[str]:
+    listed = {offer.provider.lower() for offer in offers}
+    absent = [name for name in providers if name.lower() not in listed]
+    return [f"there are no prices from {name!r}{did_you_mean(name, listed)}" for name in absent]
+
+
+def _vram_gb(offer: Offer, catalog: GpuCatalog) -> float:
+    gpu = catalog.by_id.get(offer.gpu or "")
+    return gpu.usable_vram_gb(offer.vram_gb) if gpu else offer.vram_gb or 0.0
+
+
+def _tie_break(offer: Offer) -> tuple[str, int, str, str, str]:
+    return (offer.provider, offer.gpu_count, offer.sku, offer.region or "", offer.source)
