@@ -11,7 +11,6 @@ from runfare.app import App
 from runfare.catalog.offer import TIERS
 from runfare.cli import terminal
 from runfare.util.errors import InputError
-from runfare.util.text import did_you_mean
 
 if TYPE_CHECKING:
     from runfare.config.settings import Settings
@@ -80,11 +79,13 @@ def split_commas(_ctx: click.Context, _option: click.Parameter, given: tuple[str
 
 
 def _tiers(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    tiers = tuple(map(str.lower, split_commas(ctx, option, given)))
-    for tier in tiers:
-        if tier not in TIERS:
-            raise InputError(f"--tier: {tier!r} is not one of {', '.join(TIERS)}{did_you_mean(tier, TIERS)}")
-    return tiers
+    if not given:
+        return ()
+    from runfare.config import values
+    from runfare.config.section import at
+
+    with at("--tier"):
+        return tuple(dict.fromkeys(map(values.tier, split_commas(ctx, option, given))))
 
 
 def split_counts(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[int, ...]:

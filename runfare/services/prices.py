@@ -130,7 +130,7 @@ def _from_file(app: App, path: Path, now: datetime) -> _Loaded:
     from runfare.collector.files.prices import read_price_file
 
     listing = read_price_file(path, source=path.stem, gpus=app.settings.gpus, usd_rates=app.settings.usd_rates)
-    return _Loaded(listing.offers, "file", now, rejected=listing.rejected)
+    return _Loaded(listing.offers, "file", min(listing.observed_at or now, now), rejected=listing.rejected)
 
 
 def _stored(app: App, now: datetime) -> _Loaded | None:

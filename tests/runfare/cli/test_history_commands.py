@@ -147,6 +147,20 @@ def test_prices_labels_bundled_prices_and_lists_a_file(cli, run):
     assert (listed["prices"], [each["usd_per_month"] for each in listed["offers"]]) == ("file", [1460])
 
 
+def test_prices_dates_a_file_by_its_own_time_as_recommend_does(cli, run):
+    file = cli.write("dated.csv", "provider,gpu,usd_per_hour,observed_at\nacme,H100 SXM,2,2024-03-01T12:00:00Z\n")
+    listed = json.loads(run("prices", "--prices", file, "--json").stdout)
+    ranked = json.loads(run("recommend", "--prices", file, "--json").stdout)
+    assert listed["as_of"] == ranked["as_of"] == "2024-03-01T12:00:00Z"
+
+
+def test_tier_takes_the_spellings_of_the_config(cli, run):
+    file = cli.write("tiers.csv", "provider,gpu,usd_per_hour,tier\na,H100 SXM,3,on-demand\nb,H100 SXM,1,spot\n")
+    for spelling, tier in (("On_Demand", "on-demand"), ("preemptible", "spot")):
+        listed = json.loads(run("prices", "--prices", file, "--tier", spelling, "--json").stdout)
+        assert [each["tier"] for each in listed["offers"]] == [tier]
+
+
 def test_sql_says_when_a_refresh_has_stored_no_price(run):
     run("refresh")
     empty = run("sql", "from current_prices", "--format", "JSON")
