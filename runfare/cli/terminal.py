@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import textwrap
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 import click
@@ -62,28 +61,22 @@ def print_json(value: object) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[str] = ()) -> None:
     """Columns named in `right` hold numbers. A terminal folds long cells; a pipe gets each row whole."""
+    from rich.cells import cell_len
+
+    def pad(text: str, room: int, to_the_right: bool) -> str:
+        spaces = " " * (room - cell_len(text))
+        return spaces + text if to_the_right else text + spaces
+
     numeric = [header in right for header in headers]
     lines = [[printable(cell) for cell in row] for row in (headers, *rows)]
-    widths = [max(map(_cells, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     if sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > width():
         _print_folded(lines, numeric)
         return
-    padded = ["  ".join(map(_padded, line, widths, numeric)).rstrip() for line in lines]
+    padded = ["  ".join(map(pad, line, widths, numeric)).rstrip() for line in lines]
     say(padded[0], bold=True)
     if padded[1:]:
         click.echo("\n".join(padded[1:]))
-
-
-def _cells(text: str) -> int:
-    """Columns taken on screen: two for a wide character, none for a combining one."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
-
-
-def _padded(text: str, room: int, to_the_right: bool) -> str:
-    spaces = " " * (room - _cells(text))
-    return spaces + text if to_the_right else text + spaces
 
 
 def _print_folded(lines: list[list[str]], numeric: list[bool]) -> None:
