@@ -1,4 +1,4 @@
-"""Photographs the top of a digest for the README: the summary and the first workload's U-curve.
+"""Takes a screenshot of the top of a digest for the README: the summary and the first workload's U-curve.
 
 python -m benchmarks.digest_screenshot "$(runfare digest)"
 """
@@ -12,7 +12,7 @@ PICTURE = Path(__file__).parents[1] / "docs" / "digest.png"
 WIDTH, MARGIN = 1200, 20
 
 
-def photograph(page: Path) -> None:
+def screenshot(page: Path) -> None:
     with chromium() as browser:
         tab = browser.new_page(viewport={"width": WIDTH, "height": 900}, color_scheme="light", offline=True)
         tab.goto(page.resolve().as_uri())
@@ -22,4 +22,4 @@ def photograph(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    photograph(Path(sys.argv[1]))
+    screenshot(Path(sys.argv[1]))

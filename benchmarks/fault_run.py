@@ -1,8 +1,8 @@
-"""Runs runfare through crashes, a full disk, broken servers and a long life, all on loopback. Linux only.
+"""Runs runfare through crashes, a full disk, broken servers and a soak test, all on loopback. Linux only.
 
     python -m benchmarks.fault_run [kills] [disk] [servers] [soak] [--kills 100] [--cycles 1000] [--seed 1]
 
-Prints what each part measured, and exits 1 if a promise was broken.
+Prints what each part measured, and exits 1 if a check failed.
 """
 
 import argparse

@@ -29,7 +29,7 @@ found = Catalog(balance_resources=False, auto_reload=False).query(provider="runp
 assert found
 """
 # A child's peak memory starts from its parent's, so a small process does the starting and the measuring.
-STOPWATCH = """
+TIMER_PROGRAM = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
@@ -50,7 +50,7 @@ class Site:
 
     def __init__(self, folder: Path, offers: list[Offer]) -> None:
         self.folder, self.offers = folder, offers
-        self._chance = random.Random(1)
+        self._rng = random.Random(1)
         folder.mkdir()
         speed_inputs.write_config(folder, WORKLOADS)
         speed_inputs.write_price_file(folder, self.offers)
@@ -64,7 +64,7 @@ class Site:
         return subprocess.run(self.command(*arguments), check=True, capture_output=True, text=True).stdout
 
     def changed_refresh(self) -> list[str]:
-        self.offers = speed_inputs.with_some_prices_changed(self.offers, self._chance)
+        self.offers = speed_inputs.with_some_prices_changed(self.offers, self._rng)
         speed_inputs.write_price_file(self.folder, self.offers)
         return self.command("refresh")
 
@@ -78,7 +78,9 @@ class Timings:
         self._megabytes: dict[str, float] = defaultdict(float)
 
     def take(self, name: str, command: Sequence[str]) -> None:
-        done = subprocess.run([sys.executable, "-c", STOPWATCH, *command], check=True, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-c", TIMER_PROGRAM, *command], check=True, capture_output=True, text=True
+        )
         seconds, megabytes = map(float, done.stdout.split())
         self._seconds[name].append(seconds)
         self._megabytes[name] = max(self._megabytes[name], megabytes)

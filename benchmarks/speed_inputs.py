@@ -17,17 +17,17 @@ _MODELS = ("Llama-3.1-8B", "Qwen3-4B", "Mistral-7B", "Qwen2.5-14B", "Qwen3-32B",
 
 def scattered_offers(count: int) -> list[Offer]:
     """The worst case for ranking: 40 clouds that each sell nearly every GPU, in every size and three tiers."""
-    chance, gpus = random.Random(1), list(built_in_gpus())
+    rng, gpus = random.Random(1), list(built_in_gpus())
     return [
         Offer(
-            provider=f"cloud-{chance.randrange(40)}",
+            provider=f"cloud-{rng.randrange(40)}",
             sku=f"sku-{number}",
-            label=(gpu := chance.choice(gpus)),
+            label=(gpu := rng.choice(gpus)),
             gpu=gpu,
-            gpu_count=(size := chance.choice((1, 2, 4, 8))),
-            tier=chance.choice(("on-demand", "community", "spot")),
-            usd_per_hour=round(size * chance.uniform(0.3, 8), 3),
-            available=chance.random() < 0.9,
+            gpu_count=(size := rng.choice((1, 2, 4, 8))),
+            tier=rng.choice(("on-demand", "community", "spot")),
+            usd_per_hour=round(size * rng.uniform(0.3, 8), 3),
+            available=rng.random() < 0.9,
         )
         for number in range(count)
     ]
@@ -43,10 +43,10 @@ def write_config(folder: Path, workloads: int) -> None:
     (folder / "runfare.toml").write_text("\n".join([source, *tables]))
 
 
-def with_some_prices_changed(offers: Sequence[Offer], chance: random.Random) -> list[Offer]:
+def with_some_prices_changed(offers: Sequence[Offer], rng: random.Random) -> list[Offer]:
     changed = list(offers)
-    for place in chance.sample(range(len(offers)), round(len(offers) * CHANGED_SHARE)):
-        price = offers[place].usd_per_hour * chance.choice((0.97, 1.03))
+    for place in rng.sample(range(len(offers)), round(len(offers) * CHANGED_SHARE)):
+        price = offers[place].usd_per_hour * rng.choice((0.97, 1.03))
         changed[place] = replace(offers[place], usd_per_hour=round(price, 4))
     return changed
 

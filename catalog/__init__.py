@@ -1,1 +1,1 @@
-"""The vocabulary: offers, GPUs, models and their data tables."""
+"""Value types for offers, GPUs and models, and their data tables."""

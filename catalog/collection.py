@@ -1,4 +1,4 @@
-"""What one reading of a source gave, and what is remembered about the source."""
+"""The result of collecting a source, and the source's stored state."""
 
 from datetime import datetime, timedelta
 from typing import Literal
@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from runfare.catalog.offer import Offer
 
-# Only "ok" changes stored offers. "held": the listing shrank so far that it is not believed yet.
+# Only "ok" changes stored offers. "held": the listing shrank sharply and awaits confirmation.
 # "skipped": offline mode kept the source from being asked.
 Outcome = Literal["ok", "failed", "held", "skipped"]
 
@@ -34,7 +34,7 @@ class Collection(Struct, frozen=True, kw_only=True):
     rejected: list[Rejection] = []
     error: str | None = None  # free of secrets; on "ok", why a better route did not serve
     seconds: float = 0.0
-    retry_after: timedelta | None = None  # how long the provider asked to be left alone
+    retry_after: timedelta | None = None  # the provider's Retry-After
     observed_at: datetime | None = None
 
     @property
@@ -58,5 +58,5 @@ class SourceState(Struct, frozen=True, kw_only=True):
         return self.last_ok is not None and now - self.last_ok > max_age
 
     def is_outdated(self, max_age: timedelta) -> bool:
-        """Stale even when it was last asked, as a file is that dates its prices long ago."""
+        """Whether it was already stale at the last attempt, like a file whose prices are dated long ago."""
         return self.last_attempt is not None and self.is_stale(self.last_attempt, max_age)

@@ -34,7 +34,7 @@ class Gpu(Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_fie
         return self.bf16_dense_tflops if precision == "bf16" else self.fp16_dense_tflops or self.bf16_dense_tflops
 
     def usable_vram_gb(self, reported_gb: float | None) -> float:
-        """Never guessed upward: the lower of the datasheet's and what a provider reports."""
+        """The lower of the datasheet's memory and what the provider reports."""
         return min(self.vram_gb, reported_gb or self.vram_gb)
 
     def usable_precision(self, wanted: Precision) -> Precision:

@@ -1,4 +1,4 @@
-"""What the words of a GPU's name say, before any catalog is consulted."""
+"""Parsing a GPU label into model, form factor, memory and count, without consulting the catalog."""
 
 import re
 import unicodedata
@@ -19,15 +19,15 @@ _EDITIONS = frozenset(
 )
 _BRANDS = frozenset({"nvidia", "amd", "intel", "geforce", "tesla", "instinct", "gpu", "gpus", "vram"})
 # Short words that may follow a model's name without making it another product.
-_HARMLESS = frozenset(
+_NEUTRAL_SUFFIXES = frozenset(
     {"se", "ws", "wk", "oc", "fe", "lhr", "oam", "ac", "cc", "ib", "vm", "bm", "gen", "ram", "mem", "cpu", "ecc", "hbm"}
     | {"on", "in", "at", "by", "of", "per", "for", "and", "the", "w", "us", "eu", "uk", "pod", "box", "new"}
 )
-_GLUED_WORDS = {*_FORMS, *_ARCHITECTURES, *_EDITIONS, *_BRANDS}
-_GLUED_WORDS |= {"rtx", "pro", "quadro", "q", "s", "se", "ws", "wk", "server", "nvlink"}
-_GLUED_COUNT = re.compile(r"x[1-9]\d{0,2}|[1-9]\d{0,2}x")
-_GLUED_MEMORY = re.compile(r"([1-9]\d\d?|[3-9])(?:gib|gb|g)")
-_GLUED_FIGURE = re.compile(rf"sxm[2-7]|pcie[3-6]|hbm[2-4]e?|nvl\d+|{_GLUED_COUNT.pattern}|{_GLUED_MEMORY.pattern}")
+_WORD_TOKENS = {*_FORMS, *_ARCHITECTURES, *_EDITIONS, *_BRANDS}
+_WORD_TOKENS |= {"rtx", "pro", "quadro", "q", "s", "se", "ws", "wk", "server", "nvlink"}
+_COUNT_TOKEN = re.compile(r"x[1-9]\d{0,2}|[1-9]\d{0,2}x")
+_MEMORY_TOKEN = re.compile(r"([1-9]\d\d?|[3-9])(?:gib|gb|g)")
+_NUMERIC_TOKEN = re.compile(rf"sxm[2-7]|pcie[3-6]|hbm[2-4]e?|nvl\d+|{_COUNT_TOKEN.pattern}|{_MEMORY_TOKEN.pattern}")
 
 _SLICE = re.compile(
     r"(?<![a-z])(?:mig|v-?gpus?|grid|vws|vcs|fraction\w*|\w*slic\w+|partial|partition\w*|half|quarter|shared)(?![a-z])"
@@ -54,7 +54,7 @@ _RESPELLINGS = (
 )
 
 
-class Reading(Struct, frozen=True):
+class ParsedLabel(Struct, frozen=True):
     """What a label states. Anything that it leaves open is empty."""
 
     model: str  # "a100", "4090", or "6000" for any of three generations
@@ -73,40 +73,40 @@ def folded(label: str) -> str:
 
 def bare_name(label: str) -> tuple[str, tuple[float, ...]]:
     """A label without brand, count and memory, and the memory that it states. For names outside the grammar."""
-    text, memory = _without_memory(_plain(label[:MAX_LABEL_LENGTH]))
+    text, memory = _without_memory(_normalized(label[:MAX_LABEL_LENGTH]))
     words = _words(_COUNT.sub(" ", re.sub(r"sxm[2-7]\b", "sxm", text)))
     return "".join(word for word in words if word not in _BRANDS), memory
 
 
-def read_label(label: str, models: frozenset[str]) -> Reading | None:
+def parse_label(label: str, models: frozenset[str]) -> ParsedLabel | None:
     """None unless the label names the whole of exactly one of the models."""
-    text = _plain(label)
+    text = _normalized(label)
     if len(text) > MAX_LABEL_LENGTH or _SLICE.search(text):
         return None
     for pattern, spelling in _RESPELLINGS:
         text = pattern.sub(spelling, text)
     text, memory = _without_memory(text)
     text = _COUNT.sub(lambda count: f" {count[1] or count[2]}x ", text)
-    words = [piece for word in _joined(_words(text), models) for piece in _unglued(word, models)]
+    words = [piece for word in _joined(_words(text), models) for piece in _split_compound(word, models)]
     model = _only_model(words, models)
     if model is None:
         return None
     after = words[words.index(model) + 1 :]
-    counts = [int(word.strip("x")) for word in words if _GLUED_COUNT.fullmatch(word)]
-    glued_memory = [float(found[1]) for word in words if (found := _GLUED_MEMORY.fullmatch(word))]
-    return Reading(
+    counts = [int(word.strip("x")) for word in words if _COUNT_TOKEN.fullmatch(word)]
+    token_memory = [float(found[1]) for word in words if (found := _MEMORY_TOKEN.fullmatch(word))]
+    return ParsedLabel(
         model=model,
         editions=_editions(model, words, after),
         forms=frozenset(_FORMS[form] for word in words if (form := re.sub(r"(?<=sxm|cie)\d$", "", word)) in _FORMS),
         architectures=_architectures(model, words),
         memory_type=next((word[:4] for word in words if re.fullmatch(r"hbm\de?", word)), None),
-        memory_gb=(*memory, *glued_memory),
+        memory_gb=(*memory, *token_memory),
         numbers=tuple(int(word) for word in after if word.isdecimal()),
         count=counts[0] if counts else None,
     )
 
 
-def _plain(label: str) -> str:
+def _normalized(label: str) -> str:
     unmarked = re.sub(r"[®™\u200b-\u200d\ufeff]|\((?:r|tm)\)", "", label.casefold())
     text = unicodedata.normalize("NFKC", unmarked).casefold().replace("×", "x").replace("_", " ")
     return " ".join(re.sub("[\u2010-\u2015\u2212]", "-", text).split())
@@ -123,7 +123,7 @@ def _without_memory(text: str) -> tuple[str, tuple[float, ...]]:
 
 
 def _joined(words: list[str], models: Collection[str]) -> Iterator[str]:
-    """Mends a model's name that has a space in it, such as `MI 300X` or `L40 S`."""
+    """Rejoins a model's name that has a space in it, such as `MI 300X` or `L40 S`."""
     start = 0
     while start < len(words):
         length = next((length for length in (3, 2) if "".join(words[start : start + length]) in models), 1)
@@ -131,7 +131,7 @@ def _joined(words: list[str], models: Collection[str]) -> Iterator[str]:
         start += length
 
 
-def _unglued(word: str, models: frozenset[str]) -> tuple[str, ...]:
+def _split_compound(word: str, models: frozenset[str]) -> tuple[str, ...]:
     """`8xh100sxm5` as three words. A word with any unknown part stays whole, so that `h100t` is no H100."""
     if counted := re.fullmatch(r"(\d\d?)([a-wyz].*\d.*)", word):
         pieces = _pieces(counted[2], models)
@@ -143,7 +143,7 @@ def _unglued(word: str, models: frozenset[str]) -> tuple[str, ...]:
 def _pieces(word: str, models: frozenset[str]) -> tuple[str, ...]:
     for end in range(min(len(word), 12), 0, -1):
         head, tail = word[:end], word[end:]
-        if head in models or head in _GLUED_WORDS or _GLUED_FIGURE.fullmatch(head):
+        if head in models or head in _WORD_TOKENS or _NUMERIC_TOKEN.fullmatch(head):
             rest = _pieces(tail, models)
             if rest or not tail:
                 return (head, *rest)
@@ -166,7 +166,7 @@ def _editions(model: str, words: list[str], after: list[str]) -> frozenset[str]:
     editions = set(_EDITIONS.intersection(words) - {"d"})
     suffix = after[0] if after else ""
     geforce = model.isdecimal() and not _is_shared_number(model)
-    known = _HARMLESS | (_GLUED_WORDS - {"s", "d", "q", "pro"})
+    known = _NEUTRAL_SUFFIXES | (_WORD_TOKENS - {"s", "d", "q", "pro"})
     if _is_shared_number(model) and "pro" in words:
         known |= {"pro", "s"}  # the server edition
     if geforce and "s" in after[:2]:

@@ -1,4 +1,4 @@
-"""From a provider's or a user's name for a GPU to its catalog id."""
+"""Matching a provider's or a user's GPU label to a catalog id."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from msgspec.structs import replace
 
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.label_parser import Reading, bare_name, folded, read_label
+from runfare.catalog.label_parser import ParsedLabel, bare_name, folded, parse_label
 from runfare.catalog.offer import Offer
 from runfare.catalog.tables import built_in_gpus
 from runfare.util.errors import InputError
@@ -16,7 +16,7 @@ from runfare.util.text import did_you_mean
 
 # Reported memory over the datasheet's: a B300 shows as 262 GB of 288, a B200 as 192 GB of 180.
 _LEAST_REPORTED, _MOST_REPORTED = 0.89, 1.10
-# NVIDIA names the SXM part plain "H200" and the card "H200 NVL". No such habit settles a plain A100 or H100.
+# NVIDIA names the SXM part plain "H200" and the card "H200 NVL". A plain A100 or H100 stays ambiguous.
 _PLAIN_NAME_OF = {"H200-SXM"}
 # Of the 80 GB H100s, only the SXM part has HBM3. Its driver calls it "H100 80GB HBM3".
 _MEMORY_TYPES = {"H100-SXM": "hbm3", "H100-PCIE": "hbm2"}
@@ -34,9 +34,9 @@ class GpuCatalog:
         self._matches: dict[tuple[str, float | None], str | None] = {}
         for name, gpu in added.items():
             if name not in built_in_gpus():
-                self._learn(name, gpu)
+                self._add_user_name(name, gpu)
         for name, gpu in [(name, self.require(target)) for name, target in self.aliases.items()]:
-            self._learn(name, gpu)
+            self._add_user_name(name, gpu)
 
     def match(self, label: str, vram_gb: float | None = None) -> str | None:
         """The id, or None when the label is unknown or fits several GPUs. `vram_gb` is that of one card."""
@@ -69,7 +69,7 @@ class GpuCatalog:
             return tuple(gpu.gpu for gpu in candidates)
         raise InputError(f"unknown GPU {name!r}{did_you_mean(name, self.by_id)}")
 
-    def _learn(self, name: str, gpu: Gpu) -> None:
+    def _add_user_name(self, name: str, gpu: Gpu) -> None:
         bare, memory = bare_name(name)
         self._users[folded(name) or name] = gpu.gpu
         self._matches.clear()
@@ -99,8 +99,8 @@ def has_memory(gpu: Gpu, gb: float) -> bool:
 
 def count_in(label: str) -> int | None:
     """The 8 of `8x H100`."""
-    reading = None if label in built_in_gpus() else read_label(label, _models())
-    return reading.count if reading else None
+    parsed = None if label in built_in_gpus() else parse_label(label, _models())
+    return parsed.count if parsed else None
 
 
 def _reported_gb(vram: float | None) -> float | None:
@@ -122,46 +122,46 @@ def _built_in_match(label: str, reported_gb: float | None) -> str | None:
     return gpus[0].gpu if len(gpus) == 1 else None
 
 
-def _is_plain(gpu: Gpu, rivals: Sequence[Gpu]) -> bool:
+def _is_plain(gpu: Gpu, candidates: Sequence[Gpu]) -> bool:
     """Whether this is the card that people mean when they say no more: RTX-3080, and not RTX-3080-12GB."""
-    return gpu.gpu in _PLAIN_NAME_OF or all(rival.gpu.startswith(gpu.gpu) for rival in rivals)
+    return gpu.gpu in _PLAIN_NAME_OF or all(other.gpu.startswith(gpu.gpu) for other in candidates)
 
 
 @lru_cache(maxsize=4096)
 def _candidates(label: str) -> Sequence[Gpu]:
-    """The built-in GPUs of which all that the label says is true."""
-    reading = read_label(label, _models())
-    if reading is None:
+    """The built-in GPUs that are consistent with the label."""
+    parsed = parse_label(label, _models())
+    if parsed is None:
         return ()
-    gpus = _with_stated_memory([gpu for gpu, own in _variants(reading.model) if _agrees(reading, own, gpu)], reading)
+    gpus = _with_stated_memory([gpu for gpu, own in _variants(parsed.model) if _agrees(parsed, own, gpu)], parsed)
     # NVL cards are PCIe cards too, but "H100 PCIe" is the name of another.
-    if reading.forms == {"PCIE"} and any("-PCIE" in gpu.gpu for gpu in gpus):
+    if parsed.forms == {"PCIE"} and any("-PCIE" in gpu.gpu for gpu in gpus):
         return [gpu for gpu in gpus if "-PCIE" in gpu.gpu]
-    if not reading.forms and reading.memory_type:
-        return [gpu for gpu in gpus if _MEMORY_TYPES.get(gpu.gpu) == reading.memory_type] or gpus
+    if not parsed.forms and parsed.memory_type:
+        return [gpu for gpu in gpus if _MEMORY_TYPES.get(gpu.gpu) == parsed.memory_type] or gpus
     return gpus
 
 
-def _agrees(reading: Reading, own: Reading, gpu: Gpu) -> bool:
+def _agrees(parsed: ParsedLabel, own: ParsedLabel, gpu: Gpu) -> bool:
     forms = own.forms or ({"PCIE"} if gpu.link == "PCIe" else {"SXM"})
     if "NVL" in forms:
         forms = {"NVL", "PCIE"}
     elif gpu.needs_arm_host:
         forms = {"NVL", "SXM"}
     return (
-        reading.editions == own.editions
-        and reading.forms <= forms
-        and all(gpu.architecture.lower().startswith(name) for name in reading.architectures)
+        parsed.editions == own.editions
+        and parsed.forms <= forms
+        and all(gpu.architecture.lower().startswith(name) for name in parsed.architectures)
     )
 
 
-def _with_stated_memory(gpus: Sequence[Gpu], reading: Reading) -> Sequence[Gpu]:
+def _with_stated_memory(gpus: Sequence[Gpu], parsed: ParsedLabel) -> Sequence[Gpu]:
     largest = max((gpu.vram_gb for gpu in gpus), default=0)
-    per_card = [size for size in reading.memory_gb if size <= 2.2 * largest]  # more is the host's, or a total
-    shares = [size / reading.count for size in reading.memory_gb if reading.count and size > largest * _MOST_REPORTED]
+    per_card = [size for size in parsed.memory_gb if size <= 2.2 * largest]  # more is the host's, or a total
+    shares = [size / parsed.count for size in parsed.memory_gb if parsed.count and size > largest * _MOST_REPORTED]
     if fitting := _nearest_in_memory(gpus, per_card) or _nearest_in_memory(gpus, shares):
         return fitting
-    return () if per_card else [gpu for gpu in gpus if gpu.vram_gb in reading.numbers] or gpus
+    return () if per_card else [gpu for gpu in gpus if gpu.vram_gb in parsed.numbers] or gpus
 
 
 def _nearest_in_memory(gpus: Sequence[Gpu], sizes: Sequence[float]) -> Sequence[Gpu]:
@@ -180,7 +180,9 @@ def _models() -> frozenset[str]:
 
 
 @cache
-def _variants(model: str) -> list[tuple[Gpu, Reading]]:
+def _variants(model: str) -> list[tuple[Gpu, ParsedLabel]]:
     """Ids are read by the same grammar as labels, so a new row in the table needs no code."""
-    readings = ((gpu, read_label(name, _models())) for name, gpu in built_in_gpus().items() if _model_of(name) == model)
-    return [(gpu, reading) for gpu, reading in readings if reading]
+    parsed_ids = (
+        (gpu, parse_label(name, _models())) for name, gpu in built_in_gpus().items() if _model_of(name) == model
+    )
+    return [(gpu, parsed) for gpu, parsed in parsed_ids if parsed]

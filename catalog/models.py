@@ -1,4 +1,4 @@
-"""From a user's name for a model to its architecture."""
+"""Resolving a model's name, size or partial description to an architecture."""
 
 import math
 import re
@@ -25,6 +25,15 @@ _SMALL_BELOW_B = 4  # such models are deeper for their width, and tie their embe
 _ROUNDING = 1.05  # one count may be quoted more roughly than the other
 _EXPERTS_PER_TOKEN = 8
 
+# Endings that name a fine-tune or a release of the same architecture.
+_VARIANT = re.compile(r"([-_ ](instruct|chat|it|pt|base|hf|thinking|v\d+(\.\d+)?|\d{4}))+$")
+
+_SHORTEST_FAMILY_NAME = 3
+_SIZE_TOLERANCE = 0.25
+_CLASSIC_VOCAB = 64_000  # at most
+_SIZE_IN_NAME = re.compile(r"[-_ ][\d.]+[bm]\b.*", re.IGNORECASE)
+_ACTIVE_IN_NAME = re.compile(r"b-a(\d+(?:\.\d+)?)b", re.IGNORECASE)  # as in Qwen3-30B-A3B
+
 
 class Outline(Struct, frozen=True):
     """What is known of a model that the catalog may lack."""
@@ -36,7 +45,7 @@ class Outline(Struct, frozen=True):
     least_experts: int = 1
 
 
-def model_of_size(name: str, outline: Outline, relative: Model | None = None) -> Model:
+def _model_of_size(name: str, outline: Outline, relative: Model | None = None) -> Model:
     """A Llama-like model, or a mixture of experts, whose MLP is as wide as the parameter count requires.
 
     It has the embeddings of its relative, if one is known.
@@ -92,10 +101,6 @@ def _rounded(hidden: float) -> int:
     return max(round(hidden / step), 1) * step
 
 
-# Endings that name a fine-tune or a release of the same architecture.
-_VARIANT = re.compile(r"([-_ ](instruct|chat|it|pt|base|hf|thinking|v\d+(\.\d+)?|\d{4}))+$")
-
-
 def find_model(name_or_size_or_path: str, folder: Path) -> Model:
     """A catalog name, a Hugging Face id in the catalog, a size such as "1.5B", or a config.json in `folder`."""
     text = name_or_size_or_path.strip()
@@ -103,10 +108,10 @@ def find_model(name_or_size_or_path: str, folder: Path) -> Model:
     with suppress(InputError):
         params = parse_count(text)
     if params is not None:
-        return model_of_size(text, Outline(params / 1e9))
+        return _model_of_size(text, Outline(params / 1e9))
     if config := _config_file(text, folder):
         return read_model_config(config)
-    if model := named_model(text):
+    if model := _named_model(text):
         return model
     if text.casefold().endswith(".json"):
         raise InputError(f"the model file {folder / text} does not exist")
@@ -114,8 +119,8 @@ def find_model(name_or_size_or_path: str, folder: Path) -> Model:
     raise InputError(f'unknown model {text!r}{nearest or "."} A size such as "7B", or a config.json, also works')
 
 
-def named_model(name: str) -> Model | None:
-    spelling, model = _by_key().get(name_key(name), ("", None))
+def _named_model(name: str) -> Model | None:
+    spelling, model = _by_key().get(_name_key(name), ("", None))
     bare = _bare(name)
     # Without its punctuation Qwen3-1.4B would be Qwen3-14B, so where a name has any, its size must agree.
     return model if bare.isalnum() or _numbers(bare)[-1:] == _numbers(spelling)[-1:] else None
@@ -125,7 +130,7 @@ def named_model(name: str) -> Model | None:
 def _by_key() -> dict[str, tuple[str, Model]]:
     models = built_in_models().values()
     names = [(model.hf_id, model) for model in models if model.hf_id] + [(model.model, model) for model in models]
-    return {name_key(name): (_bare(name), model) for name, model in names}
+    return {_name_key(name): (_bare(name), model) for name, model in names}
 
 
 def _bare(name: str) -> str:
@@ -133,7 +138,7 @@ def _bare(name: str) -> str:
     return _VARIANT.sub("", name.casefold().rstrip("/").rpartition("/")[2]).removeprefix("meta-")
 
 
-def name_key(name: str) -> str:
+def _name_key(name: str) -> str:
     return "".join(filter(str.isalnum, _bare(name)))
 
 
@@ -150,47 +155,40 @@ def _config_file(text: str, folder: Path) -> Path | None:
         return None
 
 
-_SHORTEST_FAMILY_NAME = 3
-_QUOTED_ROUGHLY = 0.25
-_CLASSIC_VOCAB = 64_000  # at most
-_SIZE_IN_NAME = re.compile(r"[-_ ][\d.]+[bm]\b.*", re.IGNORECASE)
-_ACTIVE_IN_NAME = re.compile(r"b-a(\d+(?:\.\d+)?)b", re.IGNORECASE)  # as in Qwen3-30B-A3B
-
-
 def described_model(name: str, outline: Outline) -> Model:
     """The catalog's model of this name, or one built of the same layers, or else a plausible one."""
-    listed = named_model(name)
+    listed = _named_model(name)
     if listed and _agrees(listed, outline):
         return listed
     if not outline.active_params_b and (active := _ACTIVE_IN_NAME.search(name)):
         outline = replace(outline, active_params_b=float(active[1]))
     relative = listed or _nearest_relative(name, outline)
-    return _twin(name, outline, relative) or model_of_size(name, outline, relative)
+    return _with_same_layers(name, outline, relative) or _model_of_size(name, outline, relative)
 
 
 def _agrees(model: Model, outline: Outline) -> bool:
     same_shape = outline.layers in (None, model.layers) and outline.hidden in (None, model.hidden)
-    return same_shape and math.isclose(model.params_b, outline.params_b, rel_tol=_QUOTED_ROUGHLY)
+    return same_shape and math.isclose(model.params_b, outline.params_b, rel_tol=_SIZE_TOLERANCE)
 
 
-def _twin(name: str, outline: Outline, relative: Model | None) -> Model | None:
+def _with_same_layers(name: str, outline: Outline, relative: Model | None) -> Model | None:
     """Benchmarks often drop layers from a model to make it fit, so a relative may be of any depth."""
     layers = outline.layers
     if layers is None:
         return None
-    twins = [
+    candidates = [
         _with_layers(model, layers)
         for model in built_in_models().values()
         if model.hidden == outline.hidden
         and (model.vocab == relative.vocab if relative else model.layers == layers)
         and max(model.experts, 1) >= outline.least_experts
     ]
-    twin = min(twins, key=lambda model: abs(model.params_b - outline.params_b), default=None)
-    if twin is None or not math.isclose(twin.params_b, outline.params_b, rel_tol=0.02):
+    nearest = min(candidates, key=lambda model: abs(model.params_b - outline.params_b), default=None)
+    if nearest is None or not math.isclose(nearest.params_b, outline.params_b, rel_tol=0.02):
         return None
-    active_b = outline.active_params_b or twin.active_params_b
-    alike = math.isclose(twin.active_params_b, active_b, rel_tol=_QUOTED_ROUGHLY)
-    return replace(twin, model=name, hf_id=None) if alike else None
+    active_b = outline.active_params_b or nearest.active_params_b
+    alike = math.isclose(nearest.active_params_b, active_b, rel_tol=_SIZE_TOLERANCE)
+    return replace(nearest, model=name, hf_id=None) if alike else None
 
 
 def _with_layers(model: Model, layers: int) -> Model:
@@ -205,16 +203,16 @@ def _with_layers(model: Model, layers: int) -> Model:
 def _nearest_relative(name: str, outline: Outline) -> Model | None:
     """The model whose name starts most alike, and of those the nearest in size.
 
-    Where names do not decide ("GPT-3" starts like "gpt-oss"), a classic model takes after a classic one.
+    Where names do not decide ("GPT-3" starts like "gpt-oss"), a GPT-2-style model prefers a small vocabulary.
     """
-    family, classic = name_key(_SIZE_IN_NAME.sub("", name)), _is_classic(outline)
+    family, classic = _name_key(_SIZE_IN_NAME.sub("", name)), _is_classic(outline)
 
-    def likeness(model: Model) -> tuple[int, bool, float]:
-        shared = sum(family.startswith(start) for start in accumulate(name_key(model.model)))
+    def similarity(model: Model) -> tuple[int, bool, float]:
+        shared = sum(family.startswith(start) for start in accumulate(_name_key(model.model)))
         return shared, classic and model.vocab <= _CLASSIC_VOCAB, -abs(model.params_b - outline.params_b)
 
-    nearest = max(built_in_models().values(), key=likeness)
-    if likeness(nearest)[0] >= _SHORTEST_FAMILY_NAME:
+    nearest = max(built_in_models().values(), key=similarity)
+    if similarity(nearest)[0] >= _SHORTEST_FAMILY_NAME:
         return nearest
     return built_in_models()["GPT-2-124M"] if classic else None
 

@@ -1,4 +1,4 @@
-"""The data tables that ship with runfare."""
+"""The bundled data tables: GPUs, models, fitted constants and workload classes."""
 
 import csv
 from functools import cache
@@ -14,8 +14,11 @@ from runfare.catalog.model import Model
 DATA = Path(__file__).parent / "data"
 Row = TypeVar("Row")
 
+CONSTANTS_FILE = "fitted.csv"
+CLASSES_FILE = "workload_classes.csv"
 
-def read_rows(name: str, kind: type[Row]) -> list[Row]:
+
+def _read_rows(name: str, kind: type[Row]) -> list[Row]:
     with (DATA / name).open(encoding="utf-8", newline="") as file:
         filled = ({column: cell for column, cell in row.items() if cell} for row in csv.DictReader(file))
         return [msgspec.convert(row, kind, strict=False) for row in filled]
@@ -23,16 +26,12 @@ def read_rows(name: str, kind: type[Row]) -> list[Row]:
 
 @cache
 def built_in_gpus() -> dict[str, Gpu]:
-    return {gpu.gpu: gpu for gpu in read_rows("gpus.csv", Gpu)}
+    return {gpu.gpu: gpu for gpu in _read_rows("gpus.csv", Gpu)}
 
 
 @cache
 def built_in_models() -> dict[str, Model]:
-    return {model.model: model for model in read_rows("models.csv", Model)}
-
-
-CONSTANTS_FILE = "fitted.csv"
-CLASSES_FILE = "workload_classes.csv"
+    return {model.model: model for model in _read_rows("models.csv", Model)}
 
 
 class Constants(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -85,9 +84,9 @@ class WorkloadClass(Struct, frozen=True, kw_only=True):
 
 @cache
 def fitted_constants() -> Constants:
-    return Constants(**{row.name: row.value for row in read_rows(CONSTANTS_FILE, Constant)})
+    return Constants(**{row.name: row.value for row in _read_rows(CONSTANTS_FILE, Constant)})
 
 
 @cache
 def workload_classes() -> dict[str, WorkloadClass]:
-    return {row.name: row for row in read_rows(CLASSES_FILE, WorkloadClass)}
+    return {row.name: row for row in _read_rows(CLASSES_FILE, WorkloadClass)}

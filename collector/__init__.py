@@ -1,1 +1,1 @@
-"""Bytes to offers."""
+"""Price collection: provider sources and price files, parsed into offers."""

@@ -1,4 +1,4 @@
-"""The dated price list that answers until a first collection succeeds. `benchmarks/bundle_prices.py` writes it."""
+"""The dated price list used until a first collection succeeds. `benchmarks/bundle_prices.py` writes it."""
 
 import csv
 from datetime import UTC, datetime

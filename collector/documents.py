@@ -39,7 +39,7 @@ def check_size(body: bytes | bytearray) -> None:
 
 
 def load_json(body: bytes | str) -> Any:
-    """NaN and stray bytes are let through, so that they spoil their own row and no other."""
+    """NaN and invalid bytes are accepted, so that only their own row is rejected."""
     body = _checked(body)
     if is_page(body):
         raise SourceError(f"expected JSON but got a web page{page_title(body)}; a login or proxy may be in the way")
@@ -66,7 +66,7 @@ def load_html(body: bytes | str) -> "BeautifulSoup":
 
 
 def page_title(body: bytes) -> str:
-    """A clause that tells which page came in place of prices, or nothing."""
+    """The page's title as a clause for an error message, or an empty string."""
     found = re.search(rb"<title>\s*([^<]{1,80})", body[:20_000], re.IGNORECASE)
     return f" titled {_decoded(found[1]).strip()!r}" if found else ""
 
@@ -108,7 +108,7 @@ def _is_cut_short(markup: bytes) -> bool:
 
 
 def _check_html_shape(markup: bytes) -> None:
-    """A pass that builds nothing, so that an absurd page is refused long before BeautifulSoup would have read it."""
+    """Check depth and element count in a streaming pass, before BeautifulSoup builds a tree."""
     from lxml import etree
 
     parser = etree.HTMLParser(target=_ShapeCounter(), encoding="utf-8", huge_tree=True)

@@ -1,4 +1,4 @@
-"""What every source's parser needs: strict values, rows that fail alone, and failures in words."""
+"""Helpers for source parsers: strict value readers and per-row error handling."""
 
 import math
 import re
@@ -20,21 +20,21 @@ _OTHER_PERIOD = re.compile(
 
 @contextmanager
 def row(listing: Listing, name: object) -> Iterator[None]:
-    """Build one row's offers in the block. A fault there rejects that row, with its reason, and no other.
+    """Build one row's offers in the block. An error there rejects only that row, with its reason.
 
     SourceError passes through, since it is about the whole reply.
     """
     before = len(listing.offers)
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as fault:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         del listing.offers[before:]
-        listing.rejected.append(Rejection(name if isinstance(name, str) else reprlib.repr(name), _in_words(fault)))
+        listing.rejected.append(Rejection(name if isinstance(name, str) else reprlib.repr(name), _describe(error)))
 
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    """Whatever goes wrong in the block becomes a SourceError."""
+    """Convert any exception in the block to a SourceError."""
     try:
         yield
     except SourceError:
@@ -42,8 +42,8 @@ def guarded() -> Iterator[None]:
     except ExceptionGroup as group:
         with guarded():
             raise group.exceptions[0] from None
-    except Exception as fault:
-        raise SourceError(f"the reply is not as expected: {_in_words(fault)}") from fault
+    except Exception as error:
+        raise SourceError(f"the reply is not as expected: {_describe(error)}") from error
 
 
 def dig(value: object, *keys: str) -> Any:
@@ -95,7 +95,7 @@ def flag(value: object, what: str) -> bool | None:
 
 
 def records(value: object, what: str) -> list[Any]:
-    """The list that holds a reply's rows. Without it the whole reply is of no use."""
+    """The list of a reply's rows. Raises SourceError if it is missing."""
     if not isinstance(value, list):
         raise SourceError(f"the reply has no list of {what}")
     return value
@@ -115,7 +115,7 @@ def _is_missing(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def _in_words(fault: Exception) -> str:
-    if isinstance(fault, KeyError):
-        return f"{fault} is missing"
-    return str(fault) if isinstance(fault, ValueError) else f"{type(fault).__name__}: {fault}"
+def _describe(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"

@@ -11,21 +11,6 @@ from runfare.collector.source import OptionValue
 if TYPE_CHECKING:
     from runfare.collector.source import Source
 
-
-class BuiltIn(Struct, frozen=True):
-    module: str  # in runfare.collector.sources
-    every_minutes: int
-    options: dict[str, OptionValue] = {}  # extra keys of [sources.NAME], with their defaults
-
-    @property
-    def every(self) -> timedelta:
-        return timedelta(minutes=self.every_minutes)
-
-    def load(self) -> "Source":
-        source: Source = import_module(f"runfare.collector.sources.{self.module}").SOURCE
-        return source
-
-
 # As many as ten searches cover. Each further gaming card takes about three more.
 _VAST_GPUS = (
     *("B300", "B200", "H200", "H200 NVL", "H100 SXM", "H100 NVL", "H100 PCIE", "A100 SXM4", "A100 PCIE", "L40S"),
@@ -47,6 +32,21 @@ _LAMBDA_OPTIONS: dict[str, OptionValue] = {
     "page_url": "https://lambda.ai/pricing",
 }
 _EVERY_REGION: dict[str, OptionValue] = {"regions": ()}
+
+
+class BuiltIn(Struct, frozen=True):
+    module: str  # in runfare.collector.sources
+    every_minutes: int
+    options: dict[str, OptionValue] = {}  # extra keys of [sources.NAME], with their defaults
+
+    @property
+    def every(self) -> timedelta:
+        return timedelta(minutes=self.every_minutes)
+
+    def load(self) -> "Source":
+        source: Source = import_module(f"runfare.collector.sources.{self.module}").SOURCE
+        return source
+
 
 BUILT_IN: dict[str, BuiltIn] = {
     "runpod": BuiltIn("runpod", 10),

@@ -1,4 +1,4 @@
-"""Collecting many sources at once, each on a thread of its own, so that none can hold up another."""
+"""Collecting sources concurrently, one thread each, so that a slow source delays no other."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,22 +16,8 @@ from runfare.collector.registry import BUILT_IN
 from runfare.collector.source import SourceSettings
 from runfare.collector.task import SourceTask
 from runfare.collector.validation import require_offers
-from runfare.util.errors import in_words
+from runfare.util.errors import describe_error
 from runfare.util.hosts import is_loopback
-
-
-def collect_file(usd_rates: Mapping[str, float], job: SourceTask) -> Collection:
-    """A file that shrinks is never held back: whoever deleted the rows expects that to count at once."""
-    settings = job.settings
-    if settings.path is None:
-        return job.ended("failed", "a file source needs a path")
-    listing = read_price_file(settings.path, source=settings.name, gpus=job.gpus, usd_rates=usd_rates)
-    require_offers(listing)
-    too_old = None
-    if listing.observed_at and job.at - listing.observed_at > settings.max_age:
-        too_old = f"its prices, of {listing.observed_at:%Y-%m-%d}, are stale; raise max_age if they still hold"
-    return job.ended("ok", too_old, route="file", listing=listing)
-
 
 GRACE_SECONDS = 1.0  # past its timeout, for a source to report that timeout itself
 
@@ -54,28 +40,28 @@ def collect(
 
     `on_collected` is called on this thread as each ends. `known` is called on other threads, one at a time.
     """
-    hidden = frozenset(secrets).union(source.api_key for source in sources if source.api_key)
-    one_at_a_time = threading.Lock()
+    all_secrets = frozenset(secrets).union(source.api_key for source in sources if source.api_key)
+    known_lock = threading.Lock()
 
-    def known_to(name: str) -> Sequence[Offer]:
-        with one_at_a_time:
+    def known_offers(name: str) -> Sequence[Offer]:
+        with known_lock:
             return known(name)
 
     readers = [_reader(settings, usd_rates, offline) for settings in sources]
-    jobs = [
+    tasks = [
         SourceTask(
             settings=settings,
             state=states.get(settings.name) or SourceState(name=settings.name),
-            known=partial(known_to, settings.name),
+            known=partial(known_offers, settings.name),
             gpus=gpus,
             data_dir=data_dir,
             offline=offline,
-            secrets=hidden,
+            secrets=all_secrets,
         )
         for settings in sources
     ]
     done = {}
-    for collection in _as_they_end(jobs, readers):
+    for collection in _as_completed(tasks, readers):
         done[collection.source] = collection
         if on_collected:
             on_collected(collection)
@@ -83,11 +69,11 @@ def collect(
 
 
 def _reader(settings: SourceSettings, usd_rates: Mapping[str, float], offline: bool) -> Reader:
-    """Imports what the source needs, and only that, here: threads that import one package at once can deadlock."""
+    """Import the source before its thread starts: threads that import one package at once can deadlock."""
     if settings.problem:
-        return lambda job: job.ended("failed", settings.problem)
+        return lambda task: task.ended("failed", settings.problem)
     if settings.kind == "file":
-        return partial(collect_file, usd_rates)
+        return partial(_collect_file, usd_rates)
     if offline and not _names_loopback(settings):
         return SourceTask.skipped
     try:
@@ -95,8 +81,21 @@ def _reader(settings: SourceSettings, usd_rates: Mapping[str, float], offline: b
 
         return partial(collect_provider, BUILT_IN[settings.kind].load())
     except Exception as error:
-        problem = in_words(error)
-        return lambda job: job.ended("failed", problem)
+        problem = describe_error(error)
+        return lambda task: task.ended("failed", problem)
+
+
+def _collect_file(usd_rates: Mapping[str, float], task: SourceTask) -> Collection:
+    """Collect a price file. There is no shrink check, since rows are deleted on purpose."""
+    settings = task.settings
+    if settings.path is None:
+        return task.ended("failed", "a file source needs a path")
+    listing = read_price_file(settings.path, source=settings.name, gpus=task.gpus, usd_rates=usd_rates)
+    require_offers(listing)
+    too_old = None
+    if listing.observed_at and task.at - listing.observed_at > settings.max_age:
+        too_old = f"its prices, of {listing.observed_at:%Y-%m-%d}, are stale; raise max_age if they still hold"
+    return task.ended("ok", too_old, route="file", listing=listing)
 
 
 def _names_loopback(settings: SourceSettings) -> bool:
@@ -107,35 +106,35 @@ def _names_loopback(settings: SourceSettings) -> bool:
     return False
 
 
-def _as_they_end(jobs: Sequence[SourceTask], readers: Sequence[Reader]) -> Iterator[Collection]:
+def _as_completed(tasks: Sequence[SourceTask], readers: Sequence[Reader]) -> Iterator[Collection]:
     ended: SimpleQueue[Collection] = SimpleQueue()
     running = {}
-    for job, reader in zip(jobs, readers, strict=True):
-        thread = threading.Thread(target=_work, args=(job, reader, ended), name="runfare-source", daemon=True)
-        running[job.settings.name] = (job, thread)
+    for task, reader in zip(tasks, readers, strict=True):
+        thread = threading.Thread(target=_run_task, args=(task, reader, ended), name="runfare-source", daemon=True)
+        running[task.settings.name] = (task, thread)
         thread.start()
     while running:
-        job, thread = min(running.values(), key=lambda each: each[0].seconds_left())
+        task, thread = min(running.values(), key=lambda each: each[0].seconds_left())
         try:
-            collection = ended.get(timeout=min(max(job.seconds_left() + GRACE_SECONDS, 0), threading.TIMEOUT_MAX))
+            collection = ended.get(timeout=min(max(task.seconds_left() + GRACE_SECONDS, 0), threading.TIMEOUT_MAX))
         except Empty:
             _interrupt(thread)
-            seconds = job.settings.timeout.total_seconds()
-            collection = job.ended("failed", f"timed out: still being read after {seconds:g} s")
+            seconds = task.settings.timeout.total_seconds()
+            collection = task.ended("failed", f"timed out: still being read after {seconds:g} s")
         if running.pop(collection.source, None):
             yield collection
 
 
-def _work(job: SourceTask, reader: Reader, ended: SimpleQueue[Collection]) -> None:
+def _run_task(task: SourceTask, reader: Reader, ended: SimpleQueue[Collection]) -> None:
     with suppress(SystemExit):
         try:
-            ended.put(reader(job))
+            ended.put(reader(task))
         except Exception as error:
-            ended.put(job.ended("failed", in_words(error)))
+            ended.put(task.ended("failed", describe_error(error)))
 
 
 def _interrupt(thread: threading.Thread) -> None:
-    """A parser that spins never reaches its deadline's check, and would burn a core for the daemon's lifetime."""
+    """Stop a parser stuck in a loop, which never checks its deadline and would keep a core busy."""
     import ctypes
 
     if thread.ident and thread.is_alive():

@@ -1,4 +1,4 @@
-"""Making what a provider sent fit to store and show."""
+"""Sanitizing provider text: secrets redacted, control characters removed, lengths limited."""
 
 import json
 import re
@@ -25,11 +25,11 @@ def sanitize_listing(listing: Listing, source: str, secrets: Iterable[str] = ())
         if offer.usd_per_gpu_hour > MAX_USD_PER_GPU_HOUR:
             rejected.append(Rejection(offer.sku, f"no GPU costs ${offer.usd_per_gpu_hour:.3g} an hour"))
         else:
-            offers.append(_tidy_offer(offer, source))
+            offers.append(_sanitize_offer(offer, source))
     return Listing(offers, [Rejection(_line(each.row, hidden), _line(each.reason, hidden)) for each in rejected])
 
 
-def tidy_message(message: str, secrets: Iterable[str]) -> str:
+def sanitize_message(message: str, secrets: Iterable[str]) -> str:
     return _line(_URL.sub("[address]", redact(message, spellings(secrets))), ())
 
 
@@ -52,7 +52,7 @@ def spellings(secrets: Iterable[str]) -> set[str]:
     }
 
 
-def _tidy_offer(offer: Offer, source: str) -> Offer:
+def _sanitize_offer(offer: Offer, source: str) -> Offer:
     return replace(
         offer,
         source=source,
@@ -66,7 +66,7 @@ def _tidy_offer(offer: Offer, source: str) -> Offer:
 
 
 def _name(text: str) -> str:
-    """A name that is cut ends in a checksum of the whole, so that two long SKUs stay two."""
+    """A truncated name ends in a checksum of the whole, so that long SKUs stay distinct."""
     name = printable(text).strip()
     return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 9]}…{crc32(name.encode()):08x}"
 

@@ -1,4 +1,4 @@
-"""Which part of a provider's list is collected, and putting that part together from several replies."""
+"""Source options, region filtering, and joining several replies into one listing."""
 
 from collections.abc import Callable, Collection, Iterable
 

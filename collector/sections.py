@@ -1,4 +1,4 @@
-"""Finding a part of a pricing page by its words, since class names change with every redesign."""
+"""Finding part of a pricing page by its text, since class names change with every redesign."""
 
 import re
 from collections.abc import Iterator

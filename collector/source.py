@@ -1,4 +1,4 @@
-"""What a source module provides, and what it is given."""
+"""The source interface: settings, context, routes and errors."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -33,7 +33,7 @@ class SourceSettings(Struct, frozen=True, kw_only=True):
 
 
 class SourceError(RunfareError):
-    """A reply that cannot be taken as a whole listing."""
+    """A reply that cannot be used as a complete listing."""
 
 
 class HttpError(SourceError):
@@ -84,7 +84,7 @@ class Route(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    """Each source module names one of these SOURCE."""
+    """Each source module defines one, named SOURCE."""
 
     routes: tuple[Route, ...]  # tried in order
     parse: Callable[[bytes, GpuCatalog], Listing]  # a saved reply of any route, before any filter

@@ -1,4 +1,4 @@
-"""Marks collected prices that are too low to be real, so that a provider's slip or a misread unit never wins.
+"""Marks implausibly low prices as suspect, so that a provider's error or a misread unit never wins.
 
 The market price of a GPU and tier is a median with one vote for each provider of another source, and one for an
 estimate from the datasheet, which stands in where few providers list the GPU. The datasheet also caps that median:
@@ -24,7 +24,7 @@ SUSPECT_SHARE = 0.2  # of the market price
 USUAL_USD_PER_PFLOP_HOUR = 3.0
 MARKET_CAP = 1.6  # times the datasheet estimate
 SPOT_FACTOR = 0.2  # real bids go down to a tenth of the usual price
-COMMODITY_FACTOR = 0.5  # desktop cards and those without BF16 are let for little more than their power
+COMMODITY_FACTOR = 0.5  # desktop cards and those without BF16 are rented for little more than their power
 
 
 def mark_suspects(
@@ -32,8 +32,8 @@ def mark_suspects(
 ) -> list[Collection]:
     """The collections, with `suspect` set on each offer far below the market.
 
-    `market_prices` are the stored ones, so the verdict does not depend on which sources a cycle collects.
-    Sources in `exempt` are neither judged nor counted.
+    `market_prices` are the stored ones, so the result does not depend on which sources a cycle collects.
+    Sources in `exempt` are neither checked nor counted.
     """
     fresh = [each for each in collections if each.outcome == "ok" and each.source not in exempt]
     superseded = exempt | {each.source for each in fresh}
@@ -56,7 +56,7 @@ def mark_suspects(
     def market(source: str, gpu: str, tier: Tier) -> float:
         return median([estimate(gpu, tier), *_provider_prices(quotes(gpu, tier), other_than=source)])
 
-    def judged(source: str, offer: Offer) -> Offer:
+    def checked(source: str, offer: Offer) -> Offer:
         if offer.gpu is None or offer.suspect:
             return offer
         implied = offer.usd_per_gpu_hour / SUSPECT_SHARE
@@ -65,7 +65,7 @@ def mark_suspects(
         return replace(offer, suspect=f"the price is far below the {offer.tier} market for the {offer.gpu}")
 
     return [
-        each if each.source in exempt else replace(each, offers=[judged(each.source, offer) for offer in each.offers])
+        each if each.source in exempt else replace(each, offers=[checked(each.source, offer) for offer in each.offers])
         for each in collections
     ]
 
@@ -78,7 +78,7 @@ def _datasheet_price(gpu: Gpu, tier: Tier) -> float:
 
 
 def _provider_prices(quotes: Sequence[Quote], *, other_than: str) -> list[float]:
-    """One price for each provider, so that a cloud with many regions counts once. No source vouches for itself."""
+    """One price for each provider, so that a cloud with many regions counts once. Excludes one source."""
     by_provider = defaultdict(list)
     for source, provider, price in quotes:
         if source != other_than:

@@ -1,4 +1,4 @@
-"""One source's turn in a collection: what it is given, and how its result is written down."""
+"""The inputs for collecting one source, and the construction of its result."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from runfare.catalog.collection import Collection, Listing, Outcome, SourceState
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
-from runfare.collector.sanitize import tidy_message
+from runfare.collector.sanitize import sanitize_message
 from runfare.collector.source import SourceSettings
 
 
@@ -26,7 +26,7 @@ class SourceTask(Struct, frozen=True, kw_only=True):
     began: float = field(default_factory=time.monotonic)
 
     def __repr__(self) -> str:
-        return f"Job({self.settings.name!r})"  # the default would print the secrets
+        return f"SourceTask({self.settings.name!r})"  # the default would print the secrets
 
     def seconds_left(self) -> float:
         return self.began + self.settings.timeout.total_seconds() - time.monotonic()
@@ -50,7 +50,7 @@ class SourceTask(Struct, frozen=True, kw_only=True):
             route=route,
             offers=listing.offers if listing else [],
             rejected=listing.rejected if listing else [],
-            error=error and tidy_message(error, self.secrets),
+            error=error and sanitize_message(error, self.secrets),
             seconds=time.monotonic() - self.began,
             retry_after=retry_after,
             observed_at=listing.observed_at if listing else None,

@@ -1,4 +1,4 @@
-"""Whether a listing is believed, and what a new one keeps from the last. No I/O."""
+"""Validating a listing, carrying over known stock and regions, and removing duplicate offers."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +13,8 @@ ONLY_ON_THE_PAGE = "only the pricing page lists this offer; the API, when it las
 _AGREEMENT = 0.8  # the smallest count over the largest
 
 Product = tuple[str, str, int, str, float | None]
+
+_STOCK_RANK = {True: 0, None: 1, False: 2}
 
 
 def require_offers(listing: Listing) -> None:
@@ -36,7 +38,7 @@ def shrink_reason(offers: Sequence[Offer], route: str, state: SourceState) -> st
 
 
 def still_sold_out(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offer]:
-    """Unknown stock may win, so a route that shows none would make a winner of what was last seen sold out."""
+    """Keep an offer sold out when the route shows no stock, since an offer of unknown stock can win."""
     sold_out = {_place(offer) for offer in known if offer.available is False}
     return [
         replace(offer, available=False) if offer.available is None and _place(offer) in sold_out else offer
@@ -45,7 +47,7 @@ def still_sold_out(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offe
 
 
 def unconfirmed_if_new(offers: Iterable[Offer], known: Iterable[Offer]) -> list[Offer]:
-    """A page lists sizes that the API does not sell, which would win as soon as the page stood in."""
+    """Mark as suspect what only the pricing page lists: it includes sizes that the API does not sell."""
     confirmed = {_product(offer) for offer in known if offer.suspect != ONLY_ON_THE_PAGE}
     return [
         offer if offer.suspect or _product(offer) in confirmed else replace(offer, suspect=ONLY_ON_THE_PAGE)
@@ -80,11 +82,8 @@ def _product(offer: Offer) -> Product:
 
 
 def _place(offer: Offer) -> tuple[Product, str | None]:
-    """The identity without the source, which is not stamped yet."""
+    """The offer's key without the source, which is not set yet."""
     return (_product(offer), offer.region)
-
-
-_STOCK_RANK = {True: 0, None: 1, False: 2}
 
 
 def one_per_key(offers: Iterable[Offer]) -> list[Offer]:

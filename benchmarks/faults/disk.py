@@ -27,7 +27,7 @@ def run(rig, options):
     mounted = _mount_small_disk(rig)
     yield "on a tmpfs of 64 MB" if mounted else "with RLIMIT_FSIZE, since no tmpfs can be mounted here"
     daemon, messages = rig.daemon(), set()
-    rig.wait_until_told("job: rent")
+    rig.wait_until_received("job: rent")
     for kib in _KIB_LEFT:
         since = len(daemon.lines)
         with _filled(rig.data_dir, kib) if mounted else _limited(daemon.process.pid, kib):
@@ -37,10 +37,10 @@ def run(rig, options):
             wait_for(lambda: rig.health(daemon) == 503, "/healthz to say so")
             if mounted and kib == 0:
                 yield from _other_commands(rig)
-        rig.wait_until_told(words, seconds=120)
+        rig.wait_until_received(words, seconds=120)
         wait_for(lambda: rig.health(daemon) == 200, "/healthz to recover")
         assert rig.query("SELECT count(*) FROM price_history WHERE source = 'runpod'") == [(_KIB_LEFT.index(kib) + 2,)]
-        yield f"{kib} KiB free: recovered without help; copies of the alert: {rig.times_told(words)}"
+        yield f"{kib} KiB free: recovered without help; copies of the alert: {rig.times_received(words)}"
     yield from (f"the daemon said: {message}" for message in sorted(messages))
     assert daemon.stop() == 0
 

@@ -1,4 +1,4 @@
-"""kill -9 at random moments, in `refresh` and in the daemon by turns, each time with a new price to store and tell."""
+"""kill -9 at random moments, in `refresh` and in the daemon by turns, each time after a price move."""
 
 import json
 import random
@@ -16,22 +16,22 @@ _FACTS = {
 
 def run(rig, options):
     rig.configure()
-    chance, witness = random.Random(options.seed), _Witness(rig)
+    rng, checker = random.Random(options.seed), _Checker(rig)
     rig.run("refresh")
     seconds, kills = _time_a_refresh(rig), 0
     while kills < options.kills:
         process = _begin(rig, "daemon" if kills % 2 else "refresh")
-        time.sleep(chance.uniform(0, seconds))
+        time.sleep(rng.uniform(0, seconds))
         process.kill()
         if rig.finish(process)[0] == -signal.SIGKILL:
             kills += 1
-            witness.inspect()
+            checker.inspect()
             if kills % 20 == 0:  # the machine's speed varies
                 seconds = _time_a_refresh(rig)
     _time_a_refresh(rig)
     yield f"{kills} kills; the store and the snapshot opened after each"
-    yield "what the kills found: " + ", ".join(f"{count} {stage}" for stage, count in witness.stages.most_common())
-    yield from witness.verdict()
+    yield "what the kills found: " + ", ".join(f"{count} {stage}" for stage, count in checker.stages.most_common())
+    yield from checker.summary()
 
 
 def _begin(rig, command):
@@ -56,11 +56,13 @@ def _time_a_refresh(rig):
     return time.monotonic() - began
 
 
-class _Witness:
+class _Checker:
     def __init__(self, rig):
         self._rig = rig
         self._committed = {name: set() for name in _FACTS}
-        self._excused = Counter()  # by channel and title: copies that arrived, but that a kill kept from being recorded
+        self._allowed_repeats = (
+            Counter()
+        )  # by channel and title: copies that arrived, but that a kill kept from being recorded
         self.stages = Counter()
 
     def inspect(self):
@@ -72,23 +74,28 @@ class _Witness:
         unrecorded = False
         for channel, payload in waiting:
             title = json.loads(payload)["title"]
-            copies = self._rig.times_told(title)[channel]
-            if copies > self._excused[channel, title]:
-                self._excused[channel, title] += 1  # one kill excuses one copy
+            copies = self._rig.times_received(title)[channel]
+            if copies > self._allowed_repeats[channel, title]:
+                self._allowed_repeats[channel, title] += 1  # each kill allows one repeat
                 unrecorded = True
         self.stages[self._stage(price, published, waiting, unrecorded)] += 1
 
-    def verdict(self):
+    def summary(self):
         with self._rig.store_copy() as store:
             self._check_nothing_lost(store)
             sent = dict(store.sql("SELECT channel, sum(alerts) FROM deliveries WHERE ok GROUP BY ALL").fetchall())
-        alerts, titles = len(self._committed["alert"]), {alert["id"]: alert["title"] for alert in self._rig.hooked}
+        alerts, titles = (
+            len(self._committed["alert"]),
+            {alert["id"]: alert["title"] for alert in self._rig.webhook_alerts},
+        )
         assert len(titles) == alerts, f"the webhook has {len(titles)} of {alerts} alerts"
         assert sent == dict.fromkeys(("slack", "email", "webhook"), alerts), f"{alerts} alerts, but sent: {sent}"
         repeats = 0
         for title in titles.values():
-            for channel, copies in self._rig.times_told(title).items():
-                assert copies <= 1 + self._excused[channel, title], f"{channel} got {copies} copies of {title!r}"
+            for channel, copies in self._rig.times_received(title).items():
+                assert copies <= 1 + self._allowed_repeats[channel, title], (
+                    f"{channel} got {copies} copies of {title!r}"
+                )
                 repeats += max(copies - 1, 0)
         yield f"{len(self._committed['price'])} prices and {alerts} alerts committed; none lost, all sent to 3 channels"
         yield f"{repeats} repeats, each after a kill between sending and recording"

@@ -25,7 +25,7 @@ class Rig:
         self.folder, self.data_dir = folder, folder / "data"
         self.cleanup = ExitStack()
         self.runpod, self.slack, self.mail = OneGpuRunpod(self._serve), Slack(seconds_between=0), MailServer(folder)
-        self.hooked = []  # alerts that the webhook accepted
+        self.webhook_alerts = []  # alerts that the webhook accepted
         self.webhook_fault = None
         self.receiver = self._serve({Slack.path: self.slack, WEBHOOK_PATH: self._webhook, HEARTBEAT_PATH: "OK"})
         self.env = os.environ | {
@@ -34,7 +34,7 @@ class Rig:
             "RUNFARE_DATA_DIR": str(self.data_dir),
             "RUNPOD_API_KEY": KEY,
         }
-        self._daemons, self._said, self._moves = [], [], 0
+        self._daemons, self._outputs, self._moves = [], [], 0
 
     def __enter__(self):
         self.cleanup.enter_context(self.mail)
@@ -69,14 +69,16 @@ class Rig:
         return {
             "slack": self.slack.texts,
             "email": [" ".join(mail_part(mail, "plain").split()) for mail in self.mail.mails],
-            "webhook": [alert["title"] for alert in self.hooked],
+            "webhook": [alert["title"] for alert in self.webhook_alerts],
         }
 
-    def times_told(self, words):
+    def times_received(self, words):
         return {channel: sum(words in text for text in texts) for channel, texts in self.received().items()}
 
-    def wait_until_told(self, words, seconds=60):
-        wait_for(lambda: all(self.times_told(words).values()), lambda: f"{words}: {self.times_told(words)}", seconds)
+    def wait_until_received(self, words, seconds=60):
+        wait_for(
+            lambda: all(self.times_received(words).values()), lambda: f"{words}: {self.times_received(words)}", seconds
+        )
 
     def start(self, *arguments):
         return subprocess.Popen(
@@ -85,8 +87,8 @@ class Rig:
 
     def finish(self, process):
         """The exit code and all that was printed."""
-        self._said.append(process.communicate(timeout=300)[0])
-        return process.returncode, self._said[-1]
+        self._outputs.append(process.communicate(timeout=300)[0])
+        return process.returncode, self._outputs[-1]
 
     def run(self, *arguments):
         return self.finish(self.start(*arguments))
@@ -98,7 +100,7 @@ class Rig:
 
     def health(self, daemon):
         status, body = daemon.get("/healthz")
-        self._said.append(body)
+        self._outputs.append(body)
         return status
 
     def snapshot(self):
@@ -124,10 +126,10 @@ class Rig:
             tables = store.sql("SELECT schema_name, table_name FROM duckdb_tables()").fetchall()
             rows = [str(store.sql(f"FROM {schema}.{table}").fetchall()) for schema, table in tables]
         places = {
-            "logs and outputs": [*self._said, *(daemon.log for daemon in self._daemons)],
+            "logs and outputs": [*self._outputs, *(daemon.log for daemon in self._daemons)],
             "tables": rows,
             "files": [file.read_text("latin-1") for file in self.data_dir.rglob("*") if file.is_file()],
-            "messages": [str(message) for message in (*self.slack.messages, *self.hooked, *self.mail.mails)],
+            "messages": [str(message) for message in (*self.slack.messages, *self.webhook_alerts, *self.mail.mails)],
         }
         for place, texts in places.items():
             leaked = [secret for secret in SECRETS for text in texts if secret in text]
@@ -140,5 +142,5 @@ class Rig:
     def _webhook(self, request):
         if self.webhook_fault:
             return self.webhook_fault(request)
-        self.hooked += request.json["alerts"]
+        self.webhook_alerts += request.json["alerts"]
         return "ok"

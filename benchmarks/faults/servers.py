@@ -47,7 +47,7 @@ def run(rig, options):
     rig.configure()
     _gigabyte_of_spaces()
     daemon = rig.daemon()
-    rig.wait_until_told("job: rent")
+    rig.wait_until_received("job: rent")
     for name, fault in PROVIDER_FAULTS.items():
         yield _provider_fails(rig, daemon, name, fault)
     yield from _channels_fail(rig, daemon)
@@ -72,7 +72,7 @@ def _provider_fails(rig, daemon, name, fault):
     assert rig.query(stored) == before, f"{name} changed the prices or raised an alert"
     words = rig.move_price()
     rig.runpod.outage.clear()
-    rig.wait_until_told(words, seconds=120)
+    rig.wait_until_received(words, seconds=120)
     return f"{name}: {requests} requests in {seconds:.0f} s, {others} of the other source; recovered. Said: {message}"
 
 
@@ -91,8 +91,8 @@ def _channels_fail(rig, daemon):
     rig.mail.start()
     rig.slack.outage = rig.webhook_fault = None
     began = time.monotonic()
-    rig.wait_until_told(words, seconds=180)
+    rig.wait_until_received(words, seconds=180)
     seconds = time.monotonic() - began
     wait_for(lambda: rig.health(daemon) == 200, "/healthz to recover")
-    assert set(rig.times_told(words).values()) == {1}, rig.times_told(words)
+    assert set(rig.times_received(words).values()) == {1}, rig.times_received(words)
     yield f"status, /healthz and the heartbeat showed it; each got the alert once, {seconds:.0f} s after its return"

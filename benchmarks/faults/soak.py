@@ -21,7 +21,8 @@ def run(rig, options):
         time.sleep(0.2)
     assert daemon.stop() == 0
     megabytes = (rig.data_dir / "store.duckdb").stat().st_size / 1e6
-    yield f"{cycles} cycles in {time.monotonic() - began:.0f} s, {len(rig.hooked)} alerts; store: {megabytes:.1f} MB"
+    alerts = len(rig.webhook_alerts)
+    yield f"{cycles} cycles in {time.monotonic() - began:.0f} s, {alerts} alerts; store: {megabytes:.1f} MB"
     for name, allowed in _ALLOWED_GROWTH.items():
         tenths = [
             median(usage[name] for cycle, usage in samples if cycle * 10 // options.cycles == tenth)

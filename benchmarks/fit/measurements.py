@@ -1,4 +1,4 @@
-"""The published training runs, each as the question that `runfare estimate --batch` would be asked."""
+"""The published training runs, each as a request to `runfare estimate --batch`."""
 
 import csv
 import itertools
@@ -15,7 +15,7 @@ from runfare.services.estimate import recorded_request
 class Measured(Struct, frozen=True):
     source: str
     job_id: str
-    question: EstimateRequest
+    request: EstimateRequest
     anonymous: EstimateRequest  # the same, with the framework not named
     tokens_per_s_per_gpu: float
     peak_gb: float | None  # left out for runs with offload, which do not say what they moved to the host
@@ -65,7 +65,7 @@ def pairs_of(runs: list[Measured]) -> list[Pair]:
 
 def _comparable(*runs: Measured) -> bool:
     """Different chips, in equal numbers or both on several nodes. All A100s are one chip."""
-    clusters = [run.question.cluster for run in runs]
+    clusters = [run.request.cluster for run in runs]
     chips = {"A100" if cluster.gpu.gpu.startswith("A100") else cluster.gpu.gpu for cluster in clusters}
     sizes = {cluster.size for cluster in clusters}
     return len(chips) == 2 and (len(sizes) == 1 or min(sizes) >= 16)

@@ -21,8 +21,8 @@ class Panel(NamedTuple):
 
 
 def accuracy_plot(outcomes: Sequence[Outcome]) -> str:
-    speeds = [(o.run.tokens_per_s_per_gpu, o.speed, o.run.question.job.method) for o in outcomes]
-    peaks = [(o.run.peak_gb, o.memory_gb, o.run.question.job.method) for o in outcomes if o.run.peak_gb]
+    speeds = [(o.run.tokens_per_s_per_gpu, o.speed, o.run.request.job.method) for o in outcomes]
+    peaks = [(o.run.peak_gb, o.memory_gb, o.run.request.job.method) for o in outcomes if o.run.peak_gb]
     panels = (
         Panel(f"Speed, {len(speeds)} runs", "tokens/s per GPU", (50, 300_000), (100, 1000, 10_000, 100_000), speeds),
         Panel(f"Peak memory, {len(peaks)} runs", "GB per GPU", (3.5, 180), (5, 10, 20, 40, 80, 160), peaks),

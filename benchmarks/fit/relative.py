@@ -25,8 +25,8 @@ GENERAL = WorkloadClass(name="general", compute_share=0.4, memory_share=0.4, exc
 PULL = 0.1  # towards the general class, which settles what a class's own rows leave open
 # BERT and Transformer-XL in eager PyTorch are nearest to this language-model job.
 TRANSFORMERS = ("bert_base_squad", "bert_large_squad", "transformerxlbase", "transformerxllarge")
-STAND_IN = {"model": "GPT-2-350M", "framework": "eager", "seq_len": "512", "micro_batch": "32"}
-STAND_IN |= {"activation_checkpointing": "false", "precision": "fp16"}
+PROXY_JOB = {"model": "GPT-2-350M", "framework": "eager", "seq_len": "512", "micro_batch": "32"}
+PROXY_JOB |= {"activation_checkpointing": "false", "precision": "fp16"}
 
 
 class Relative(Struct, frozen=True):
@@ -68,7 +68,7 @@ def card_errors(rows: list[Relative], constants: Constants, folder: Path) -> lis
     """Each card, its reference, its runs, and the median error of the language model's ratio of the two."""
 
     def speed(gpu: Gpu) -> float:
-        return estimate_request(recorded_request(STAND_IN | {"gpu": gpu.gpu}, GpuCatalog(), folder), constants)[
+        return estimate_request(recorded_request(PROXY_JOB | {"gpu": gpu.gpu}, GpuCatalog(), folder), constants)[
             1
         ].tokens_per_s_per_gpu
 

@@ -39,7 +39,7 @@ class Scores(Struct, frozen=True):
 
 
 def outcome_of(run: Measured, constants: Constants, *, anonymous: bool = False) -> Outcome:
-    scenario, estimate = estimate_request(run.anonymous if anonymous else run.question, constants)
+    scenario, estimate = estimate_request(run.anonymous if anonymous else run.request, constants)
     speed = estimate.tokens_per_s_per_gpu
     low, high = speed_range(scenario, estimate.step, speed)
     in_range = low <= run.tokens_per_s_per_gpu <= high

@@ -32,7 +32,7 @@ def sources(outcomes: Sequence[Outcome]) -> str:
 
 
 def fit_check(outcomes: Sequence[Outcome]) -> str:
-    on_gpu = [outcome for outcome in outcomes if not outcome.run.question.offload]
+    on_gpu = [outcome for outcome in outcomes if not outcome.run.request.offload]
     covered = [with_headroom(outcome.memory_gb) / outcome.run.peak_gb for outcome in outcomes if outcome.run.peak_gb]
     checks = {
         "A real run without offload is called too big": [not outcome.fits for outcome in on_gpu],
@@ -66,14 +66,14 @@ def classes(fitted: Iterable[FittedClass]) -> str:
 
 
 def _with_16_bit_optimizer(outcome: Outcome) -> Outcome:
-    question = outcome.run.question
-    lean = replace(question, job=replace(question.job, optimizer="adamw-bf16"))
-    return outcome_of(replace(outcome.run, question=lean), outcome.constants)
+    request = outcome.run.request
+    lean = replace(request, job=replace(request.job, optimizer="adamw-bf16"))
+    return outcome_of(replace(outcome.run, request=lean), outcome.constants)
 
 
 def _some_setup_fits(outcome: Outcome) -> bool:
-    question = outcome.run.question
-    return estimate_request(EstimateRequest(job=question.job, cluster=question.cluster), outcome.constants)[1].fits
+    request = outcome.run.request
+    return estimate_request(EstimateRequest(job=request.job, cluster=request.cluster), outcome.constants)[1].fits
 
 
 def _cells(scores: Scores) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from runfare.recommender.performance.memory import memory_of
 from runfare.recommender.performance.speed import scenario_of, step_time, step_tokens
 
 OUTLIER = 0.12  # a log error beyond this counts by its size, not by its square
-SHARED_MISS_FORGIVEN = 0.3  # what all of a source's runs miss by says more about its software than about the hardware
+SOURCE_BIAS_DISCOUNT = 0.3  # an error common to a source's runs reflects its software more than the hardware
 # An 80% range is set to hold this much, because the model's form was chosen with the held-out errors in view.
 COVERAGE = 0.85
 
@@ -75,7 +75,7 @@ def _solve(
 
 def _speed_errors(runs: list[Measured], start: Constants) -> Callable[[Constants], np.ndarray]:
     """Errors in speed, and in the speed ratio of two GPUs."""
-    setups = [estimate_request(run.question, start)[1].setup for run in runs]
+    setups = [estimate_request(run.request, start)[1].setup for run in runs]
     sources = [run.source for run in runs]
     _, source_of = np.unique(sources, return_inverse=True)
     pairs = pairs_of(runs)
@@ -84,24 +84,24 @@ def _speed_errors(runs: list[Measured], start: Constants) -> Callable[[Constants
     measured = np.array([run.tokens_per_s_per_gpu for run in runs])
 
     def errors(constants: Constants) -> np.ndarray:
-        scenarios = (scenario_of(run.question.job, run.question.cluster, constants) for run in runs)
+        scenarios = (scenario_of(run.request.job, run.request.cluster, constants) for run in runs)
         speeds = [step_tokens(*both) / step_time(*both).total for both in zip(scenarios, setups, strict=True)]
         misses = np.log(speeds / measured)
         shared = (np.bincount(source_of, misses) / np.bincount(source_of))[source_of]
-        return _robust(np.append(misses - SHARED_MISS_FORGIVEN * shared, misses[first] - misses[second]), weights)
+        return _robust(np.append(misses - SOURCE_BIAS_DISCOUNT * shared, misses[first] - misses[second]), weights)
 
     return errors
 
 
 def _memory_errors(runs: list[Measured], start: Constants) -> Callable[[Constants], np.ndarray]:
     """The table has no optimizer column, so each run is explained by 32-bit or 16-bit AdamW, whichever is nearer."""
-    setups = [estimate_request(run.question, start)[1].setup for run in runs]
+    setups = [estimate_request(run.request, start)[1].setup for run in runs]
     weights = by_source([run.source for run in runs])
 
     def miss(place: int, optimizer: str, constants: Constants) -> float:
         run, setup = runs[place], setups[place]
-        job = replace(run.question.job, optimizer=optimizer)
-        memory = memory_of(job, run.question.cluster.size, setup.layout, setup.recompute, constants)
+        job = replace(run.request.job, optimizer=optimizer)
+        memory = memory_of(job, run.request.cluster.size, setup.layout, setup.recompute, constants)
         return math.log((memory.tensors if run.tensors_only else memory.total)(setup.micro_batch) / run.peak_gb)
 
     def errors(constants: Constants) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Price files and tables, as people save them."""
+"""Reading price files and other user-saved tables."""

@@ -1,4 +1,4 @@
-"""Text, yes or no, tiers and links, as people type them. Each reader raises ValueError with the reason."""
+"""Cell readers for text, booleans, tiers, links and dates. Each raises ValueError with the reason."""
 
 import re
 import unicodedata
@@ -28,6 +28,20 @@ _TIER_WORDS: dict[Tier, str] = {
 _TERM = re.compile(r"(\d+(?:[.,]\d+)?)[ -]?(y|mo?|w|d)(?:ears?|rs?|nths?|ths?|s|eeks?|ks?|ays?)?(?![a-z])")
 _MONTHS_IN = {"y": 12, "m": 1, "w": 7 * 24 / HOURS_PER_MONTH, "d": 24 / HOURS_PER_MONTH}
 
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+# CST, IST and BST each name several zones, so they are not here.
+_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9, "kst": 9, "sgt": 8}
+_ZONE_HOURS |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
+
+_CLOCK = re.compile(
+    r"(?:t|,? (?:at )?)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
+    r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>[a-z]{1,4})? ?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
+    r"(?: ?\([a-z ]+\)| utc)?$"
+)
+_YEAR_FIRST = re.compile(r"(\d{4})\W+(\d\d?)\W+(\d\d?)\.?")
+_YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+
 
 def plain(cell: Cell) -> str:
     """One line of text, without the spaces and invisible characters that copying leaves."""
@@ -53,14 +67,14 @@ def read_text(cell: Cell) -> str | None:
     return None if text.lower() in _BLANKS else text
 
 
-def are_tidy(cells: Sequence[Cell]) -> TypeGuard[Sequence[str]]:
+def are_clean(cells: Sequence[Cell]) -> TypeGuard[Sequence[str]]:
     """Whether `read_text` would give every cell back as it is."""
     try:
         text = f"|{'|'.join(cells)}|"  # type: ignore[arg-type]
     except TypeError:
         return False
-    untidy = not (text.isascii() and text.isprintable()) or any(gap in text for gap in ("  ", " |", "| "))
-    return not untidy and _BLANKS.isdisjoint(text[1:-1].lower().split("|"))
+    needs_cleaning = not (text.isascii() and text.isprintable()) or any(gap in text for gap in ("  ", " |", "| "))
+    return not needs_cleaning and _BLANKS.isdisjoint(text[1:-1].lower().split("|"))
 
 
 def read_provider(cell: Cell) -> str:
@@ -104,21 +118,6 @@ def read_url(cell: Cell) -> str | None:
     return web_url(plain(cell))
 
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-# CST, IST and BST each name several zones, so they are not here.
-_ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9, "kst": 9, "sgt": 8}
-_ZONE_HOURS |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
-_SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
-
-_CLOCK = re.compile(
-    r"(?:t|,? (?:at )?)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?|(?= ?[ap]\.?m))"
-    r" ?(?:(?P<half>[ap])\.?m\.?)? ?(?P<zone>[a-z]{1,4})? ?(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
-    r"(?: ?\([a-z ]+\)| utc)?$"
-)
-_YEAR_FIRST = re.compile(r"(\d{4})\W+(\d\d?)\W+(\d\d?)\.?")
-_YEAR_LAST = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
-
-
 def is_day_first(cells: Iterable[Cell]) -> bool:
     """Whether 03/04/2026 is in April. Raises InputError when that matters and no date in the column settles it."""
     dates = {text: found for text in map(plain, cells) if (found := _YEAR_LAST.match(text))}
@@ -137,7 +136,7 @@ def read_time(cell: Cell, day_first: bool) -> datetime | None:
     if is_blank(cell):
         return None
     try:
-        moment = _parse(plain(cell), day_first)
+        moment = _parse_time(plain(cell), day_first)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError, OSError, KeyError):
         moment = None
@@ -146,9 +145,9 @@ def read_time(cell: Cell, day_first: bool) -> datetime | None:
     return moment
 
 
-def _parse(text: str, day_first: bool) -> datetime:
+def _parse_time(text: str, day_first: bool) -> datetime:
     if re.fullmatch(r"(?:\d{5}|\d{9,19})(?:[.,]\d+)?", text) and not re.fullmatch(r"20\d{10}(?:\d\d)?", text):
-        return _from_number(float(text.replace(",", ".")))
+        return _time_from_number(float(text.replace(",", ".")))
     try:
         return datetime.fromisoformat(re.sub(r"^(\d{8})(\d{4,6})$", r"\1T\2", text))
     except ValueError:
@@ -156,10 +155,10 @@ def _parse(text: str, day_first: bool) -> datetime:
         clock = _CLOCK.search(lower)
         year, month, day = _date(lower[: clock.start()] if clock else lower, day_first)
         midnight = datetime(year + 2000 * (year < 100), month, day, tzinfo=UTC)
-        return _at(midnight, clock) if clock else midnight
+        return _with_clock(midnight, clock) if clock else midnight
 
 
-def _from_number(number: float) -> datetime:
+def _time_from_number(number: float) -> datetime:
     if number < 100_000:
         return _SPREADSHEET_DAY_ZERO + timedelta(seconds=round(number * 86_400))
     while number > 1e11:  # Unix time in milli-, micro- or nanoseconds
@@ -180,7 +179,7 @@ def _date(text: str, day_first: bool) -> tuple[int, int, int]:
     return (first, month, second) if first > 31 else (second, month, first)
 
 
-def _at(midnight: datetime, clock: re.Match[str]) -> datetime:
+def _with_clock(midnight: datetime, clock: re.Match[str]) -> datetime:
     hour = int(clock["hour"])
     if clock["half"]:
         hour = hour % 12 + 12 * (clock["half"] == "p")

@@ -1,4 +1,4 @@
-"""Which of a table's columns are those of a price file."""
+"""Mapping a table's headers to price-file columns, and reading those columns."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 
 from msgspec import Struct
 
-from runfare.collector.files.cells import are_tidy, read_text
+from runfare.collector.files.cells import are_clean, read_text
 from runfare.collector.files.grid import Cell, Grid
 from runfare.collector.files.numbers import CURRENCIES, SIGNS
 from runfare.util.errors import InputError
@@ -51,6 +51,9 @@ _PROPER = {name.replace("_", ""): name for name in COLUMNS}
 _OTHER = {other.replace("_", ""): name for name, others in COLUMNS.items() for other in others}
 _HOUR_WORDS = {"hour", "hr", "h", "hourly"}
 _PRICE_WORDS = {"price", "cost", "rate", "per", "in", "gpu", "instance", "node"}
+
+Value = TypeVar("Value")
+MAX_CELL_LENGTH = 2000
 
 
 class Columns(Struct):
@@ -120,10 +123,6 @@ def _require(found: dict[str, list[int]], headers: list[str]) -> None:
         raise InputError(f"the column {PER_GPU!r}, or {PER_INSTANCE!r} for a whole instance, is missing ({cause})")
 
 
-Value = TypeVar("Value")
-MAX_CELL_LENGTH = 2000
-
-
 class ColumnReader:
     """Reads each distinct cell of a column once, and keeps the first fault of each row."""
 
@@ -139,7 +138,7 @@ class ColumnReader:
         return self._distinct[name]
 
     def read(self, name: str, read_cell: Callable[[Cell], Value]) -> Iterable[Value]:
-        """A value for each row. That of a row with a fault means nothing."""
+        """A value for each row. It is undefined for a row that is in `faults`."""
         column = self.columns.cells.get(name)
         if column is None:
             return repeat(read_cell(""), self._row_count)
@@ -159,4 +158,4 @@ class ColumnReader:
     def read_texts(self, name: str) -> Iterable[str | None]:
         """For columns such as sku, in which every cell may differ and most need no cleaning."""
         column = self.columns.cells.get(name)
-        return column if column and are_tidy(column) else self.read(name, read_text)
+        return column if column and are_clean(column) else self.read(name, read_text)

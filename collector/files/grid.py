@@ -1,4 +1,4 @@
-"""What each file format is read into, and how its header row is found."""
+"""The raw table that every file format is read into, and header detection."""
 
 import re
 import unicodedata
@@ -10,6 +10,8 @@ from msgspec import Struct
 from runfare.catalog.collection import Rejection
 
 MAX_ROWS_ABOVE_HEADER = 50
+# Whether a normalised header is one that the caller looks for.
+IsKnown = Callable[[str], bool]
 
 
 class Priced(Struct, frozen=True):
@@ -24,8 +26,6 @@ class Priced(Struct, frozen=True):
 
 # Numbers stay numbers where the format has them, so that no decimal mark is guessed. Empty is "".
 Cell = str | int | float | Priced
-# Whether a normalised header is one that the caller looks for.
-IsKnown = Callable[[str], bool]
 
 
 class Grid(Struct, kw_only=True):
@@ -89,7 +89,7 @@ def grid_under_header(
 
 
 def _are_all_data(rows: Sequence[Sequence[Cell]], header: Sequence[Cell]) -> bool:
-    """Spares a large, tidy file the look at each row."""
+    """A fast check that lets a clean file skip the row-by-row pass."""
     if not header or set(map(len, rows)) != {len(header)}:
         return False
     first_cells = {row[0] for row in rows}

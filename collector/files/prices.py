@@ -1,4 +1,4 @@
-"""A price file as today's offers."""
+"""Reading a price file as a current listing or as a price history."""
 
 import gc
 from collections import defaultdict
@@ -24,7 +24,7 @@ from runfare.util.errors import InputError
 
 
 class PriceRows(Struct, frozen=True):
-    """Rows are known by their index in the grid."""
+    """Rows are identified by their index in the grid."""
 
     grid: Grid
     offers: list[Offer | None]
@@ -45,7 +45,7 @@ class PriceRows(Struct, frozen=True):
 
 
 @contextmanager
-def cycle_collection_paused() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Rows form no reference cycles, and looking for them takes a third of the time of reading a large file."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -56,7 +56,7 @@ def cycle_collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-def read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceRows:
+def _read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceRows:
     grid = read_grid(path, is_price_column)
     try:
         if not grid.headers and not grid.broken:
@@ -87,10 +87,10 @@ def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
     ]
 
 
-@cycle_collection_paused()
+@_gc_paused()
 def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> Listing:
     """The rows of the newest time, and those without one. Raises InputError when the file as a whole is unusable."""
-    table = read_price_rows(path, source, gpus, usd_rates)
+    table = _read_price_rows(path, source, gpus, usd_rates)
     newest = max(table.by_time, default=None)
     rows = table.undated + (table.by_time[newest] if newest else [])
     faults = {row: table.faults[row] for row in table.faults.keys() & rows}
@@ -102,10 +102,10 @@ class PriceHistory(Struct, frozen=True):
     rejected: list[Rejection]
 
 
-@cycle_collection_paused()
+@_gc_paused()
 def read_price_history(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceHistory:
     """Raises InputError when the file as a whole is unusable, or has no times."""
-    table = read_price_rows(path, source, gpus, usd_rates)
+    table = _read_price_rows(path, source, gpus, usd_rates)
     rejected = table.rejections(dict.fromkeys(table.undated, "observed_at is empty") | table.faults)
     if not table.by_time:
         cause = f" ({rejected[0].row}: {rejected[0].reason})" if "observed_at" in table.grid.headers else ""

@@ -1,4 +1,4 @@
-"""From the rows of a price file to offers and faults."""
+"""Converting the rows of a price file to offers, with an error for each rejected row."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +15,12 @@ from runfare.collector.files import cells, numbers
 from runfare.collector.files.columns import DISK, PER_GPU, PER_INSTANCE, ColumnReader, Columns
 from runfare.collector.files.numbers import Price
 
+_FIGURES = (PER_GPU, PER_INSTANCE, DISK, "vram_gb", "term_months")
+_IMPLAUSIBLE_USD_PER_GPU_HOUR = 100
+
+Hardware = tuple[str | None, str | None, float | None, int | None]
+Terms = tuple[tuple[Tier, float | None], float | None, int | None, int | None, int | None, int | None, float | None]
+
 
 class Product(Struct, frozen=True):
     label: str
@@ -24,7 +30,7 @@ class Product(Struct, frozen=True):
     default_sku: str
 
 
-def identify(
+def _identify(
     name: str | None, label: str | None, vram_gb: float | None, count: int | None, gpus: GpuCatalog
 ) -> Product:
     """`name` is the gpu cell, and `label` the provider's own name where the file has that too."""
@@ -45,7 +51,7 @@ def _match(name: str, vram_gb: float | None, count: int, gpus: GpuCatalog) -> tu
     for size in (vram_gb, vram_gb / count) if vram_gb else ():
         if (gpu := gpus.match(name, size)) and has_memory(gpus.by_id[gpu], size):
             return gpu, size
-    # Whoever writes a catalog id means that GPU, whatever the memory.
+    # An exact catalog id is accepted whatever the memory.
     return gpus.match(name, vram_gb) or (name if name in gpus.by_id else None), vram_gb
 
 
@@ -55,20 +61,13 @@ def _default_sku(name: str, gpu: str | None, vram_gb: float | None, gpus: GpuCat
     return f"{sku}-{vram_gb:.0f}GB" if vram_gb and (gpu is None or gpu != gpus.match(name)) else sku
 
 
-_FIGURES = (PER_GPU, PER_INSTANCE, DISK, "vram_gb", "term_months")
-_IMPLAUSIBLE_USD_PER_GPU_HOUR = 100
-
-Hardware = tuple[str | None, str | None, float | None, int | None]
-Terms = tuple[tuple[Tier, float | None], float | None, int | None, int | None, int | None, int | None, float | None]
-
-
 def read_offers(
     reader: ColumnReader, delimiter: str | None, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]
 ) -> list[Offer | None]:
     """The offer of each row. Where it is None, `reader.faults` has the reason."""
     mark = numbers.decimal_mark(chain.from_iterable(map(reader.distinct, _FIGURES)), delimiter)
-    dollars = _Dollars(reader.columns, usd_rates)
-    pattern_of = cache(partial(_pattern, source, gpus))
+    to_usd = _UsdConverter(reader.columns, usd_rates)
+    template_of = cache(partial(_template, source, gpus))
     reader.read("flag", cells.read_flag)
     rows = zip(
         reader.read("provider", cells.read_provider),
@@ -89,15 +88,15 @@ def read_offers(
         offer = None
         if row not in reader.faults:
             try:
-                pattern = pattern_of(hardware, terms)
+                template = template_of(hardware, terms)
                 offer = replace(
-                    pattern,
+                    template,
                     provider=provider,
-                    sku=sku or pattern.sku,
+                    sku=sku or template.sku,
                     region=region,
-                    usd_per_hour=dollars.for_instance(each, whole, pattern.gpu_count, currency),
+                    usd_per_hour=to_usd.for_instance(each, whole, template.gpu_count, currency),
                     available=available,
-                    disk_usd_per_gb_month=dollars.of(disk, currency, DISK) if disk else 0.0,
+                    disk_usd_per_gb_month=to_usd.of(disk, currency, DISK) if disk else 0.0,
                     url=url,
                 )
             except ValueError as error:
@@ -129,9 +128,9 @@ def _terms(reader: ColumnReader, mark: numbers.Mark) -> Iterator[Terms]:
     )
 
 
-def _pattern(source: str, gpus: GpuCatalog, hardware: Hardware, terms: Terms) -> Offer:
+def _template(source: str, gpus: GpuCatalog, hardware: Hardware, terms: Terms) -> Offer:
     """What many rows have in common, as an offer that still lacks its provider and price."""
-    product = identify(*hardware, gpus)
+    product = _identify(*hardware, gpus)
     (tier, term_in_tier), term_months, min_nodes, max_nodes, billing_seconds, minimum_seconds, included_disk_gb = terms
     if term_months and term_in_tier and abs(term_months - term_in_tier) > term_months / 10:
         raise ValueError(f"tier names a term of {term_in_tier:g} months, but term_months is {term_months:g}")
@@ -154,7 +153,7 @@ def _pattern(source: str, gpus: GpuCatalog, hardware: Hardware, terms: Terms) ->
     )
 
 
-class _Dollars:
+class _UsdConverter:
     def __init__(self, columns: Columns, usd_rates: Mapping[str, float]) -> None:
         self._header_currencies = columns.currencies
         self._vague_header = columns.vague_price

@@ -18,37 +18,10 @@ from runfare.collector.scope import get_if_published, in_regions, joined, names_
 from runfare.collector.source import Context, Route, Source, SourceError
 from runfare.util.units import HOURS_PER_MONTH
 
-
-class Family(Struct, frozen=True):
-    gpu: str
-    counts: dict[str, int]  # GPUs by size
-    clustered: tuple[str, ...] = ()  # sizes with RDMA between machines
-
-
 # A 16xlarge has more CPUs than a 12xlarge, but one GPU.
 _SINGLE = dict.fromkeys(("xlarge", "2xlarge", "4xlarge", "8xlarge", "16xlarge"), 1)
 _G5_SIZES = _SINGLE | {"12xlarge": 4, "24xlarge": 4, "48xlarge": 8}
 _G7_SIZES = _SINGLE | {"12xlarge": 2, "24xlarge": 4, "48xlarge": 8}
-
-FAMILIES = {
-    "p6e-gb200": Family("GB200", {"36xlarge": 4}, ("36xlarge",)),
-    "p6-b300": Family("B300", {"48xlarge": 8}, ("48xlarge",)),
-    "p6-b200": Family("B200", {"48xlarge": 8}, ("48xlarge",)),
-    "p5en": Family("H200-SXM", {"48xlarge": 8}, ("48xlarge",)),
-    "p5e": Family("H200-SXM", {"48xlarge": 8}, ("48xlarge",)),
-    "p5": Family("H100-SXM", {"4xlarge": 1, "48xlarge": 8}, ("48xlarge",)),
-    "p4de": Family("A100-SXM-80GB", {"24xlarge": 8}, ("24xlarge",)),
-    "p4d": Family("A100-SXM-40GB", {"24xlarge": 8}, ("24xlarge",)),
-    "p3dn": Family("V100-SXM-32GB", {"24xlarge": 8}),
-    "p3": Family("V100-SXM-16GB", {"2xlarge": 1, "8xlarge": 4, "16xlarge": 8}),
-    "g7e": Family("RTX-PRO-6000", _G7_SIZES),
-    "g7": Family("RTX-PRO-4500", _G7_SIZES),
-    "g6e": Family("L40S", _G5_SIZES),
-    "g6": Family("L4", _G5_SIZES),
-    "gr6": Family("L4", _SINGLE),
-    "g5": Family("A10G", _G5_SIZES),
-    "g4dn": Family("T4", _SINGLE | {"12xlarge": 4, "metal": 8}),
-}
 _GPU_FAMILY = re.compile(r"(p|gr?)\d")
 _NOT_FOR_TRAINING = re.compile(r"gr?\d+f|g2|g3s?|g4ad|g5g|p2")  # fractions of a GPU, graphics cards, K80s
 
@@ -91,18 +64,6 @@ REGION_NAMES = {
     "us-west-2": "US West (Oregon)",
 }
 
-
-def machine_of(instance_type: str) -> Machine | None:
-    """None for an instance that has no GPU to train on. Raises ValueError for a GPU instance that is new to us."""
-    name, _, size = instance_type.partition(".")
-    if not _GPU_FAMILY.match(name) or _NOT_FOR_TRAINING.fullmatch(name):
-        return None
-    family = FAMILIES.get(name)
-    if family is None or size not in family.counts:
-        raise ValueError("runfare does not know which GPUs this instance type has")
-    return Machine(family.gpu, family.counts[size], clustered=size in family.clustered)
-
-
 PRICES = "https://b0.p.awsstatic.com/pricing/2.0/meteredUnitMaps/ec2/USD/current/"
 LOCATIONS = "https://b0.p.awsstatic.com/locations/1.0/aws/current/locations.json"
 SPOT = "https://website.spot.ec2.aws.a2z.com/spot.json"
@@ -115,13 +76,51 @@ AWS = Cloud(
 PLAIN_LINUX = {"Operating System": "Linux", "Pre Installed S/W": "NA", "Tenancy": "Shared"}
 
 
+class Family(Struct, frozen=True):
+    gpu: str
+    counts: dict[str, int]  # GPUs by size
+    clustered: tuple[str, ...] = ()  # sizes with RDMA between machines
+
+
+FAMILIES = {
+    "p6e-gb200": Family("GB200", {"36xlarge": 4}, ("36xlarge",)),
+    "p6-b300": Family("B300", {"48xlarge": 8}, ("48xlarge",)),
+    "p6-b200": Family("B200", {"48xlarge": 8}, ("48xlarge",)),
+    "p5en": Family("H200-SXM", {"48xlarge": 8}, ("48xlarge",)),
+    "p5e": Family("H200-SXM", {"48xlarge": 8}, ("48xlarge",)),
+    "p5": Family("H100-SXM", {"4xlarge": 1, "48xlarge": 8}, ("48xlarge",)),
+    "p4de": Family("A100-SXM-80GB", {"24xlarge": 8}, ("24xlarge",)),
+    "p4d": Family("A100-SXM-40GB", {"24xlarge": 8}, ("24xlarge",)),
+    "p3dn": Family("V100-SXM-32GB", {"24xlarge": 8}),
+    "p3": Family("V100-SXM-16GB", {"2xlarge": 1, "8xlarge": 4, "16xlarge": 8}),
+    "g7e": Family("RTX-PRO-6000", _G7_SIZES),
+    "g7": Family("RTX-PRO-4500", _G7_SIZES),
+    "g6e": Family("L40S", _G5_SIZES),
+    "g6": Family("L4", _G5_SIZES),
+    "gr6": Family("L4", _SINGLE),
+    "g5": Family("A10G", _G5_SIZES),
+    "g4dn": Family("T4", _SINGLE | {"12xlarge": 4, "metal": 8}),
+}
+
+
+def machine_of(instance_type: str) -> Machine | None:
+    """None for an instance that has no GPU to train on. Raises ValueError for an unknown GPU instance."""
+    name, _, size = instance_type.partition(".")
+    if not _GPU_FAMILY.match(name) or _NOT_FOR_TRAINING.fullmatch(name):
+        return None
+    family = FAMILIES.get(name)
+    if family is None or size not in family.counts:
+        raise ValueError("runfare does not know which GPUs this instance type has")
+    return Machine(family.gpu, family.counts[size], clustered=size in family.clustered)
+
+
 class Feed(Struct, frozen=True):
     url: str
     tier: Tier
     region: str | None = None  # the spot file holds them all
     years: int = 0
 
-    def gave(self, offer: Offer) -> bool:
+    def covers(self, offer: Offer) -> bool:
         same_terms = offer.tier == self.tier and (offer.term_months or 0) == 12 * self.years
         return same_terms and self.region in (None, offer.region)
 
@@ -146,7 +145,7 @@ def parse(body: bytes, gpus: GpuCatalog) -> Listing:
 
 
 async def _published_region_names(context: Context) -> dict[str, str]:
-    """For regions newer than the built-in table, which serves alone when AWS does not hand out the list."""
+    """For regions newer than the built-in table, which is used alone when this request fails."""
     try:
         locations = load_json(await context.http.get(LOCATIONS))
     except SourceError:
@@ -165,11 +164,11 @@ def _regional_feeds(region: str, name: str) -> list[Feed]:
 
 async def _fetch_feed(context: Context, feed: Feed, names: Mapping[str, str]) -> Listing:
     try:
-        body = await get_if_published(context, feed.url, feed.gave)
+        body = await get_if_published(context, feed.url, feed.covers)
         if body is None:
             return Listing(rejected=[Rejection(str(feed), "AWS publishes no such file")])
         listing = _read_feed(body, context.gpus, names)
-        if not listing.offers and any(map(feed.gave, context.known())):
+        if not listing.offers and any(map(feed.covers, context.known())):
             raise SourceError("the file no longer lists any GPU instance")
     except SourceError as error:
         error.args = (f"{feed}: {error}",)  # the same error, so that a Retry-After is kept

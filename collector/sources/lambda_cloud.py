@@ -24,60 +24,6 @@ _WEEK_SECONDS = 7 * 24 * 3600
 _FILESYSTEM_USD_PER_GB_MONTH = 0.20  # the example in Lambda's billing guide; no price list gives one
 _MEMORY = re.compile(r"(?<![\d.])(\d{1,4}) ?Gi?B", re.IGNORECASE)
 
-
-def memory_gb(words: str) -> float | None:
-    found = _MEMORY.search(words)
-    return float(found[1]) if found else None
-
-
-def match_gpu(gpus: GpuCatalog, label: str, vram_gb: float | None) -> str | None:
-    meant = re.sub(r"^(NVIDIA )?RTX 6000(?! ?(Ada|Pro))", "Quadro RTX 6000", label) if vram_gb == 24 else label
-    return gpus.user_match(label) or gpus.match(meant, vram_gb)
-
-
-def instance(
-    gpus: GpuCatalog,
-    *,
-    sku: str,
-    label: str,
-    vram_gb: float | None,
-    count: int,
-    usd_per_hour: float,
-    disk_gb: float | None,
-) -> Offer:
-    return Offer(
-        provider="lambda",
-        sku=sku,
-        label=label,
-        gpu=match_gpu(gpus, label, vram_gb),
-        vram_gb=vram_gb,
-        gpu_count=count,
-        usd_per_hour=round(usd_per_hour, 6),
-        billing_seconds=60,
-        disk_usd_per_gb_month=_FILESYSTEM_USD_PER_GB_MONTH,
-        included_disk_gb=max(disk_gb or 0, 0),
-        url="https://cloud.lambda.com/instances",
-    )
-
-
-def cluster(gpus: GpuCatalog, *, name: str, label: str, count: int, usd_per_hour: float, term_hours: float) -> Offer:
-    """The whole cluster is one offer. It is built of HGX nodes, which settles a plain `NVIDIA H100`."""
-    return Offer(
-        provider="lambda",
-        sku=f"cluster_{count}x_{name}",
-        label=label,
-        gpu=gpus.match(label) or gpus.match(f"{label} SXM"),
-        gpu_count=count,
-        tier="reserved",
-        term_months=term_hours / HOURS_PER_MONTH,
-        usd_per_hour=round(usd_per_hour, 6),
-        billing_seconds=_WEEK_SECONDS,
-        minimum_seconds=round(term_hours * 3600),
-        disk_usd_per_gb_month=_FILESYSTEM_USD_PER_GB_MONTH,
-        url="https://lambda.com/1-click-clusters",
-    )
-
-
 Cells = dict[str, str]  # by the column's meaning
 
 _COLUMNS = {
@@ -104,7 +50,62 @@ _TYPE_NAMES = {
 _RENAMED_TYPES = {("gpu_8x_a100_sxm4", None): "gpu_8x_a100", ("gpu_8x_v100", "88"): "gpu_8x_v100_n"}
 
 
-def parse_page(body: bytes, gpus: GpuCatalog, known: Sequence[Offer] = ()) -> Listing:
+def memory_gb(words: str) -> float | None:
+    found = _MEMORY.search(words)
+    return float(found[1]) if found else None
+
+
+def _match_gpu(gpus: GpuCatalog, label: str, vram_gb: float | None) -> str | None:
+    meant = re.sub(r"^(NVIDIA )?RTX 6000(?! ?(Ada|Pro))", "Quadro RTX 6000", label) if vram_gb == 24 else label
+    return gpus.user_match(label) or gpus.match(meant, vram_gb)
+
+
+def _instance_offer(
+    gpus: GpuCatalog,
+    *,
+    sku: str,
+    label: str,
+    vram_gb: float | None,
+    count: int,
+    usd_per_hour: float,
+    disk_gb: float | None,
+) -> Offer:
+    return Offer(
+        provider="lambda",
+        sku=sku,
+        label=label,
+        gpu=_match_gpu(gpus, label, vram_gb),
+        vram_gb=vram_gb,
+        gpu_count=count,
+        usd_per_hour=round(usd_per_hour, 6),
+        billing_seconds=60,
+        disk_usd_per_gb_month=_FILESYSTEM_USD_PER_GB_MONTH,
+        included_disk_gb=max(disk_gb or 0, 0),
+        url="https://cloud.lambda.com/instances",
+    )
+
+
+def _cluster_offer(
+    gpus: GpuCatalog, *, name: str, label: str, count: int, usd_per_hour: float, term_hours: float
+) -> Offer:
+    """The whole cluster is one offer. It is built of HGX nodes, so a plain `NVIDIA H100` is SXM."""
+    return Offer(
+        provider="lambda",
+        sku=f"cluster_{count}x_{name}",
+        label=label,
+        gpu=gpus.match(label) or gpus.match(f"{label} SXM"),
+        gpu_count=count,
+        tier="reserved",
+        term_months=term_hours / HOURS_PER_MONTH,
+        usd_per_hour=round(usd_per_hour, 6),
+        billing_seconds=_WEEK_SECONDS,
+        minimum_seconds=round(term_hours * 3600),
+        disk_usd_per_gb_month=_FILESYSTEM_USD_PER_GB_MONTH,
+        url="https://lambda.com/1-click-clusters",
+    )
+
+
+def _parse_page(body: bytes, gpus: GpuCatalog, known: Sequence[Offer] = ()) -> Listing:
     page = load_html(body)
     for old_price in page.find_all(["del", "s", "strike"]):
         old_price.extract()
@@ -116,7 +117,7 @@ def parse_page(body: bytes, gpus: GpuCatalog, known: Sequence[Offer] = ()) -> Li
             sizes_read.add(size)
             if not _NO_PUBLIC_PRICE.fullmatch(cells.get("price", "")):
                 with row(listing, f"{size}x {cells['name']}" if size else cells["name"]):
-                    offer = _cluster(cells, gpus) if "term" in cells else _instance(cells, size, gpus, known)
+                    offer = _page_cluster(cells, gpus) if "term" in cells else _page_instance(cells, size, gpus, known)
                     listing.offers.append(offer)
     if not sizes_read:
         raise SourceError(f"found no price table in the page{page_title(body)}; it may be a login page, or redesigned")
@@ -166,14 +167,14 @@ def _words(tag: "Tag") -> str:
     return re.sub(r"(?<=\d) (?=\.\d)|(?<=\d\.) (?=\d)", "", " ".join(tag.get_text(" ").split()))
 
 
-def _instance(cells: Cells, size: int | None, gpus: GpuCatalog, known: Sequence[Offer]) -> Offer:
+def _page_instance(cells: Cells, size: int | None, gpus: GpuCatalog, known: Sequence[Offer]) -> Offer:
     price = dollars(text(cells.get("price"), "the price"))
     if size is None:
         raise ValueError("no tab says how many GPUs this instance has")
     label, vram_gb = text(cells["name"], "the GPU's name"), memory_gb(cells.get("vram", ""))
-    return instance(
+    return _instance_offer(
         gpus,
-        sku=_type_name(cells, size, match_gpu(gpus, label, vram_gb), known),
+        sku=_type_name(cells, size, _match_gpu(gpus, label, vram_gb), known),
         label=label,
         vram_gb=vram_gb,
         count=size,
@@ -190,7 +191,7 @@ def _type_name(cells: Cells, size: int, gpu: str | None, known: Sequence[Offer])
     return alike.pop() if len(alike) == 1 else name
 
 
-def _cluster(cells: Cells, gpus: GpuCatalog) -> Offer:
+def _page_cluster(cells: Cells, gpus: GpuCatalog) -> Offer:
     label, price = text(cells["name"], "the GPU's name"), dollars(cells["price"])
     size, term = (
         re.fullmatch(r"(\d{1,6})\+?( GPUs)?", cells.get("count", "").replace(",", "")),
@@ -199,7 +200,9 @@ def _cluster(cells: Cells, gpus: GpuCatalog) -> Offer:
     if not size or not term:
         raise ValueError("the cluster's size or shortest term cannot be read")
     count, hours = int(size[1]), int(term[1]) * _HOURS[term[2].lower()]
-    return cluster(gpus, name=_slug(label), label=label, count=count, usd_per_hour=price * count, term_hours=hours)
+    return _cluster_offer(
+        gpus, name=_slug(label), label=label, count=count, usd_per_hour=price * count, term_hours=hours
+    )
 
 
 def _slug(label: str) -> str:
@@ -213,7 +216,7 @@ def _storage_gib(words: str) -> float | None:
 
 
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
-    return _parse_api(body, gpus) if is_json(body) else parse_page(body, gpus)
+    return _parse_api(body, gpus) if is_json(body) else _parse_page(body, gpus)
 
 
 def _parse_api(body: bytes, gpus: GpuCatalog) -> Listing:
@@ -225,18 +228,18 @@ def _parse_api(body: bytes, gpus: GpuCatalog) -> Listing:
     listing = Listing()
     for name, entry in types.items():
         with row(listing, name):
-            listing.offers += _offers(text(name, "the type's name"), entry, gpus)
+            listing.offers += _api_offers(text(name, "the type's name"), entry, gpus)
     return listing
 
 
-def _offers(name: str, entry: Any, gpus: GpuCatalog) -> list[Offer]:
+def _api_offers(name: str, entry: Any, gpus: GpuCatalog) -> list[Offer]:
     kind = dig(entry, "instance_type")
     count = whole(dig(kind, "specs", "gpus"), "the GPU count")
     if count == 0:
         return []
     # The type's name misleads: gpu_8x_a100 is SXM and gpu_4x_a100 is PCIe.
     label = re.sub(r"^\d+x ", "", text(kind.get("gpu_description") or kind.get("description"), "the GPU's name"))
-    offer = instance(
+    offer = _instance_offer(
         gpus,
         sku=name,
         label=label,
@@ -259,14 +262,14 @@ async def _from_api(context: Context) -> Listing:
 
 
 async def _from_page(context: Context) -> Listing:
-    listing = parse_page(await context.http.get(_url(context, "page_url")), context.gpus, context.known())
+    listing = _parse_page(await context.http.get(_url(context, "page_url")), context.gpus, context.known())
     if listing.offers and all(map(_is_cluster, listing.offers)):
         raise SourceError("the page lists clusters but no instances")
     return _in_known_regions(listing, context, shows_regions=False)
 
 
-async def _clusters(context: Context) -> Listing:
-    listing = parse_page(await context.http.get(_url(context, "page_url")), context.gpus)
+async def _fetch_clusters(context: Context) -> Listing:
+    listing = _parse_page(await context.http.get(_url(context, "page_url")), context.gpus)
     clusters = list(filter(_is_cluster, listing.offers))
     if not clusters:
         raise SourceError("the page lists no cluster prices")
@@ -288,7 +291,7 @@ def _is_cluster(offer: Offer) -> bool:
 
 SOURCE = Source(
     routes=(
-        Route("api", _from_api, needs_key=True, supplement=Supplement("clusters", _clusters, _is_cluster)),
+        Route("api", _from_api, needs_key=True, supplement=Supplement("clusters", _fetch_clusters, _is_cluster)),
         Route("page", _from_page, poorer=True),
     ),
     parse=parse,

@@ -33,6 +33,20 @@ _RENT_URL = "https://console.runpod.io/deploy"
 
 Stock = dict[int, bool | None]  # by the pod sizes asked about
 
+_STOCK_LEVELS = {"high": True, "medium": True, "low": True, "none": False}
+
+_PRODUCT = re.compile(r"(.+) GPU on Runpod", re.IGNORECASE)
+_VRAM = re.compile(r"\b(\d{1,4}) ?GB (?:VRAM|HBM|GDDR)", re.IGNORECASE)
+_LIKE_A_GPU = re.compile(r"(?:NVIDIA |AMD |Tesla )?(?:RTX |[A-Z]{1,3}\d)")
+_NOT_OFFERED = {"", "-", "–", "—", "n/a"}
+
+REST_URL = "https://api.runpod.io/v2/catalog/gpus"
+GRAPHQL_URL = "https://api.runpod.io/graphql"
+PAGE_URL = "https://www.runpod.io/pricing"
+
+_USUAL_SIZES = (2, 4, 8)
+_ODD_SIZES = (3, 6, 5, 7)  # asked about only where the other answers leave them open
+
 
 class Quote(Struct, kw_only=True):
     id: str
@@ -56,26 +70,26 @@ def in_stock(stock: Stock, size: int) -> bool | None:
     return False if any(free is False for asked, free in stock.items() if asked < size) else None
 
 
-def add_offers(listing: Listing, quotes: Iterable[Quote], gpus: GpuCatalog, known: Sequence[Offer] | None) -> None:
-    """What a reply leaves unsaid comes from the `known` offers, or else the recorded pods. None fills in nothing."""
+def _add_offers(listing: Listing, quotes: Iterable[Quote], gpus: GpuCatalog, known: Sequence[Offer] | None) -> None:
+    """Missing fields come from the `known` offers, or else the recorded pods. None fills in nothing."""
     for quote in quotes:
         with row(listing, f"{quote.id} ({quote.cloud})"):
             if "MIG" in f"{quote.id} {quote.label}".upper().replace("-", " ").split():
                 raise ValueError("a MIG slice is not a whole GPU")
             if known is not None:
-                _recall(quote, [offer for offer in known if offer.sku == quote.id])
+                _fill_from_known(quote, [offer for offer in known if offer.sku == quote.id])
             if quote.carried is not False:
                 listing.offers += _offers(quote, gpus)
 
 
 @cache
-def recorded_pods() -> dict[str, dict[str, str]]:
+def _recorded_pods() -> dict[str, dict[str, str]]:
     """Ids, short names and largest pods, as RunPod's catalog gave them in October 2026."""
     with (Path(__file__).parents[1] / "data" / "runpod_pods.csv").open(encoding="utf-8", newline="") as file:
         return {pod["id"]: pod for pod in csv.DictReader(file)}
 
 
-def _recall(quote: Quote, earlier: Sequence[Offer]) -> None:
+def _fill_from_known(quote: Quote, earlier: Sequence[Offer]) -> None:
     same_cloud = [offer for offer in earlier if offer.tier == CLOUDS[quote.cloud]]
     if quote.carried is None and earlier and not any(offer.suspect == MAYBE_PLACEHOLDER for offer in same_cloud):
         quote.carried = bool(same_cloud)
@@ -87,7 +101,7 @@ def _recall(quote: Quote, earlier: Sequence[Offer]) -> None:
 
 
 def _recorded_largest(quote: Quote) -> int | None:
-    pod = recorded_pods().get(quote.id)
+    pod = _recorded_pods().get(quote.id)
     return int(pod[f"largest_{quote.cloud}"]) if pod else None
 
 
@@ -126,10 +140,7 @@ def _offers(quote: Quote, gpus: GpuCatalog) -> Iterator[Offer]:
             )
 
 
-_STOCK_LEVELS = {"high": True, "medium": True, "low": True, "none": False}
-
-
-def graphql_query() -> str:
+def _graphql_query() -> str:
     stock = " ".join(
         f"{_alias(cloud, size)}: lowestPrice(input: {{gpuCount: {size}, secureCloud: {is_secure}}})"
         " { stockStatus uninterruptablePrice }"
@@ -142,7 +153,7 @@ def graphql_query() -> str:
     )
 
 
-def graphql_quotes(document: object, listing: Listing) -> list[Quote]:
+def _graphql_quotes(document: object, listing: Listing) -> list[Quote]:
     if errors := dig(document, "errors"):
         first = errors[0] if isinstance(errors, list) else errors
         raise SourceError(f"GraphQL reports an error: {dig(first, 'message') or first}")
@@ -154,19 +165,21 @@ def graphql_quotes(document: object, listing: Listing) -> list[Quote]:
             with row(listing, name):
                 largest = dig(entry, f"maxGpuCount{cloud.title()}Cloud")
                 figures = (entry.get(f"{cloud}Price"), entry.get(f"{cloud}Cloud"), entry.get("memoryInGb"))
-                if quote := _quote(entry, cloud, *figures, entry.get("maxGpuCount") if largest is None else largest):
+                if quote := _api_quote(
+                    entry, cloud, *figures, entry.get("maxGpuCount") if largest is None else largest
+                ):
                     quote.stock = _graphql_stock(entry, cloud, mixed_size)
                     quotes.append(quote)
     return quotes
 
 
-def rest_quotes(document: object, listing: Listing, cloud: str, size: int | None) -> list[Quote]:
+def _rest_quotes(document: object, listing: Listing, cloud: str, size: int | None) -> list[Quote]:
     """`size` is the pod size whose stock in this cloud the request asked for, if it did."""
     quotes = []
     for name, entry in _named(records(dig(document, "gpus"), "gpus"), cloud):
         with row(listing, name):
             figures = (dig(entry, "price", cloud), dig(entry, cloud), dig(entry, "memory"))
-            if quote := _quote(entry, cloud, *figures, dig(entry, "maxCount", cloud)):
+            if quote := _api_quote(entry, cloud, *figures, dig(entry, "maxCount", cloud)):
                 if size and (free := _level(entry.get("availability"))) is not None:
                     quote.stock = {size: free}
                 if size and cloud == "secure":
@@ -182,7 +195,9 @@ def _named(entries: list[Any], cloud: str) -> Iterator[tuple[str, Any]]:
             yield f"{gpu if isinstance(gpu, str) else f'entry {place}'} ({cloud})", entry
 
 
-def _quote(entry: object, cloud: str, price: object, carried: object, vram: object, largest: object) -> Quote | None:
+def _api_quote(
+    entry: object, cloud: str, price: object, carried: object, vram: object, largest: object
+) -> Quote | None:
     """None where the cloud does not sell the GPU, whatever price it shows."""
     gpu, has_it = text(dig(entry, "id"), "the id"), flag(carried, "the cloud's flag")
     if has_it is False or largest == 0 or (has_it is None and price == 0):
@@ -254,13 +269,7 @@ def _data_centres(entry: dict[str, Any], size: int) -> dict[str, Stock]:
     }
 
 
-_PRODUCT = re.compile(r"(.+) GPU on Runpod", re.IGNORECASE)
-_VRAM = re.compile(r"\b(\d{1,4}) ?GB (?:VRAM|HBM|GDDR)", re.IGNORECASE)
-_LIKE_A_GPU = re.compile(r"(?:NVIDIA |AMD |Tesla )?(?:RTX |[A-Z]{1,3}\d)")
-_NOT_OFFERED = {"", "-", "–", "—", "n/a"}
-
-
-def page_quotes(body: bytes, listing: Listing) -> list[Quote]:
+def _page_quotes(body: bytes, listing: Listing) -> list[Quote]:
     page = load_html(body)
     quotes = _structured_quotes(page, listing) or _row_quotes(page, listing)
     if not quotes and not listing.rejected:
@@ -281,7 +290,7 @@ def _structured_quotes(page: "Tag", listing: Listing) -> list[Quote]:
                     currency = offer.get("priceCurrency") or dig(product, "offers", "priceCurrency") or "USD"
                     if currency != "USD":
                         raise ValueError(f"the price is in {currency}, not dollars")
-                    quotes += _quotes(named[1], label, cloud, offer.get("price"), None)
+                    quotes += _page_quote(named[1], label, cloud, offer.get("price"), None)
     return quotes
 
 
@@ -306,7 +315,7 @@ def _row_quotes(page: "Tag", listing: Listing) -> list[Quote]:
                 name, vram_gb = _gpu_beside(holder, attribute)
                 with row(listing, f"{name or price} ({cloud})"):
                     label = text(name, "the GPU's name")
-                    quotes += _quotes(label, label, cloud, price.removeprefix("$"), vram_gb)
+                    quotes += _page_quote(label, label, cloud, price.removeprefix("$"), vram_gb)
     return quotes
 
 
@@ -328,7 +337,7 @@ def _gpu_beside(holder: "Tag", attribute: str) -> tuple[str, float | None]:
     return "", None
 
 
-def _quotes(name: str, label: str, cloud: str, price: object, vram_gb: float | None) -> list[Quote]:
+def _page_quote(name: str, label: str, cloud: str, price: object, vram_gb: float | None) -> list[Quote]:
     usd = number(price, "the price")
     quote = Quote(id=_api_id(name), label=label, short_name=name, cloud=cloud, usd_per_gpu_hour=usd, vram_gb=vram_gb)
     return [quote] if usd else []
@@ -336,7 +345,7 @@ def _quotes(name: str, label: str, cloud: str, price: object, vram_gb: float | N
 
 def _api_id(name: str) -> str:
     """The page uses short names, and an offer must keep its identity when the route changes."""
-    pods = recorded_pods()
+    pods = _recorded_pods()
     by_name = {pod["name"].casefold(): gpu for gpu, pod in pods.items()}
     by_id = {gpu.casefold().removeprefix("nvidia "): gpu for gpu in pods}
     return (by_id | by_name).get(name.casefold().removeprefix("nvidia "), name)
@@ -346,24 +355,16 @@ def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-REST_URL = "https://api.runpod.io/v2/catalog/gpus"
-GRAPHQL_URL = "https://api.runpod.io/graphql"
-PAGE_URL = "https://www.runpod.io/pricing"
-
-_USUAL_SIZES = (2, 4, 8)
-_ODD_SIZES = (3, 6, 5, 7)  # asked about only where the other answers leave them open
-
-
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
     listing = Listing()
     if not is_json(body):
-        quotes = page_quotes(body, listing)
+        quotes = _page_quotes(body, listing)
     elif dig(document := load_json(body), "gpus") is None:
-        quotes = graphql_quotes(document, listing)
+        quotes = _graphql_quotes(document, listing)
     else:
         # A saved reply does not say what was asked, so the API's defaults are assumed: one GPU, Secure Cloud.
-        quotes = rest_quotes(document, listing, "secure", 1) + rest_quotes(document, listing, "community", None)
-    add_offers(listing, quotes, gpus, None)
+        quotes = _rest_quotes(document, listing, "secure", 1) + _rest_quotes(document, listing, "community", None)
+    _add_offers(listing, quotes, gpus, None)
     return listing
 
 
@@ -376,11 +377,11 @@ async def _from_rest(context: Context) -> Listing:
 
 async def _rest_cloud(context: Context, listing: Listing, cloud: str) -> list[Quote]:
     """A reply holds the stock of one cloud and pod size, so each pair takes a request."""
-    quotes = rest_quotes(await _ask_rest(context, cloud, 1), listing, cloud, 1)
+    quotes = _rest_quotes(await _ask_rest(context, cloud, 1), listing, cloud, 1)
     for size in (*_USUAL_SIZES, *_ODD_SIZES):
-        if size in _USUAL_SIZES or any(_is_open(quote, size) for quote in quotes):
+        if size in _USUAL_SIZES or any(_is_stock_unknown(quote, size) for quote in quotes):
             answers = {
-                new.id: new for new in rest_quotes(await _ask_rest(context, cloud, size), Listing(), cloud, size)
+                new.id: new for new in _rest_quotes(await _ask_rest(context, cloud, size), Listing(), cloud, size)
             }
             for quote in quotes:
                 _add_stock(quote, answers.get(quote.id), size)
@@ -396,7 +397,7 @@ async def _ask_rest(context: Context, cloud: str, size: int) -> object:
     return document
 
 
-def _is_open(quote: Quote, size: int) -> bool:
+def _is_stock_unknown(quote: Quote, size: int) -> bool:
     stocks = [quote.stock, *quote.stock_by_region.values()]
     return size <= (quote.largest_pod or size) and any(stock and in_stock(stock, size) is None for stock in stocks)
 
@@ -411,18 +412,18 @@ def _add_stock(quote: Quote, answer: Quote | None, size: int) -> None:
 
 async def _from_graphql(context: Context) -> Listing:
     listing = Listing()
-    document = load_json(await context.http.post(GRAPHQL_URL, json={"query": graphql_query()}))
-    listing = _completed(listing, graphql_quotes(document, listing), context, shows_regions=False)
+    document = load_json(await context.http.post(GRAPHQL_URL, json={"query": _graphql_query()}))
+    listing = _completed(listing, _graphql_quotes(document, listing), context, shows_regions=False)
     return Listing(still_sold_out(listing.offers, (old for old in context.known() if old.region)), listing.rejected)
 
 
 async def _from_page(context: Context) -> Listing:
     listing = Listing()
-    return _completed(listing, page_quotes(await context.http.get(PAGE_URL), listing), context, shows_regions=False)
+    return _completed(listing, _page_quotes(await context.http.get(PAGE_URL), listing), context, shows_regions=False)
 
 
 def _completed(listing: Listing, quotes: list[Quote], context: Context, *, shows_regions: bool) -> Listing:
-    add_offers(listing, quotes, context.gpus, context.known())
+    _add_offers(listing, quotes, context.gpus, context.known())
     return Listing(with_known_regions(listing.offers, context.known(), shows_regions=shows_regions), listing.rejected)
 
 

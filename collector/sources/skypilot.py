@@ -1,4 +1,4 @@
-"""The SkyPilot catalog: second-hand prices, one CSV file a cloud, for the clouds that have no source of their own."""
+"""The SkyPilot catalog: third-party prices, one CSV file per cloud, for the clouds that have no source of their own."""
 
 import csv
 import io
@@ -26,6 +26,23 @@ from runfare.collector.validation import with_known_regions
 
 SHADEFORM_NAMES = {"lambdalabs": "lambda", "datacrunch": "verda", "oci": "oracle", "vastai": "vast"}
 _FORM_FACTOR = re.compile(r"(?<![a-z])(sxm|pcie|nvl)(?!ink)", re.IGNORECASE)
+
+Record = dict[str, str]
+
+COLUMNS = ("InstanceType", "AcceleratorName", "AcceleratorCount", "Region", "Price")
+GCP_HOSTS = {
+    "A100": "a2-highgpu-{}g",
+    "A100-80GB": "a2-ultragpu-{}g",
+    "H100": "a3-highgpu-{}g",
+    "H100-MEGA": "a3-megagpu-{}g",
+    "H200": "a3-ultragpu-{}g",
+    "B200": "a4-highgpu-{}g",
+}
+
+GITHUB = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
+MIRROR = "https://skypilot-catalog.s3.us-east-1.amazonaws.com/catalogs/v8"
+RESELLER = "shadeform"
+CLOUDS = ("verda", RESELLER)  # every other file is stale, wrong, or of a cloud with a source of its own
 
 
 def _with_form_factor(accelerator: str, instance_type: str) -> str:
@@ -103,19 +120,6 @@ DIALECTS = (
     ),
     Dialect(cloud=_listed("aws"), instance_type=r"[pg]r?\d[\w-]*\.(\d*x?large|metal)", gpu_name=_aws_gpu),
 )
-
-
-Record = dict[str, str]
-
-COLUMNS = ("InstanceType", "AcceleratorName", "AcceleratorCount", "Region", "Price")
-GCP_HOSTS = {
-    "A100": "a2-highgpu-{}g",
-    "A100-80GB": "a2-ultragpu-{}g",
-    "H100": "a3-highgpu-{}g",
-    "H100-MEGA": "a3-megagpu-{}g",
-    "H200": "a3-ultragpu-{}g",
-    "B200": "a4-highgpu-{}g",
-}
 
 
 def parse(body: bytes, gpus: GpuCatalog, cloud: str | None = None) -> Listing:
@@ -215,27 +219,21 @@ def _with_host(record: Record, column: str, hosts: dict[tuple[str, str], Record]
 
 def _without_queued_rates(listing: Listing) -> Listing:
     """Many of Google's on-demand prices here are really those of queued capacity, at under half the true price."""
-    dearest: dict[str | None, float] = defaultdict(float)
+    highest: dict[str | None, float] = defaultdict(float)
     spot = {(offer.sku, offer.region): offer.usd_per_hour for offer in listing.offers if offer.tier == "spot"}
     for offer in listing.offers:
-        dearest[offer.gpu] = max(dearest[offer.gpu], offer.usd_per_gpu_hour)
+        highest[offer.gpu] = max(highest[offer.gpu], offer.usd_per_gpu_hour)
     kept = Listing(rejected=listing.rejected)
     for offer in listing.offers:
-        too_low = offer.usd_per_gpu_hour < dearest[offer.gpu] / 2 or offer.usd_per_hour < spot.get(
+        too_low = offer.usd_per_gpu_hour < highest[offer.gpu] / 2 or offer.usd_per_hour < spot.get(
             (offer.sku, offer.region), 0
         )
-        if offer.tier == "on-demand" and (too_low or offer.gpu == "B200"):  # Google does not let B200s on demand
+        if offer.tier == "on-demand" and (too_low or offer.gpu == "B200"):  # Google does not rent B200s on demand
             reason = "the price is that of queued capacity, not of an on-demand machine"
             kept.rejected.append(Rejection(f"{offer.sku} in {offer.region}", reason))
         else:
             kept.offers.append(offer)
     return kept
-
-
-GITHUB = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master/catalogs/v8"
-MIRROR = "https://skypilot-catalog.s3.us-east-1.amazonaws.com/catalogs/v8"
-RESELLER = "shadeform"
-CLOUDS = ("verda", RESELLER)  # every other file is stale, wrong, or of a cloud with a source of its own
 
 
 async def fetch(context: Context, *, root: str) -> Listing:
@@ -246,16 +244,16 @@ async def fetch(context: Context, *, root: str) -> Listing:
 
 
 async def _fetch_cloud(context: Context, root: str, cloud: str, clouds: tuple[str, ...]) -> Listing:
-    def is_its(offer: Offer) -> bool:
+    def belongs(offer: Offer) -> bool:
         return offer.provider not in clouds if cloud == RESELLER else offer.provider == cloud
 
-    body = await get_if_published(context, f"{root}/{cloud}/vms.csv", is_its)
+    body = await get_if_published(context, f"{root}/{cloud}/vms.csv", belongs)
     if body is None:
         return Listing(rejected=[Rejection(cloud, "the catalog has no such file")])
     listing = parse(body, context.gpus, cloud)
     if not listing.offers:
         raise SourceError(f"the catalog's file of {cloud} gives no offer")
-    offers = [offer for offer in listing.offers if is_its(offer) and offer.provider not in BUILT_IN]
+    offers = [offer for offer in listing.offers if belongs(offer) and offer.provider not in BUILT_IN]
     return Listing(offers, listing.rejected)
 
 

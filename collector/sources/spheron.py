@@ -19,7 +19,7 @@ GROUPS_PER_PAGE = 100
 MAX_PAGES = 30
 
 _TIERS: dict[str, Tier] = {"DEDICATED": "on-demand", "BARE_METAL": "on-demand", "CLUSTER": "on-demand", "SPOT": "spot"}
-# Spheron's billing guide says per second and its pricing page per minute, from 20. The dearer is taken.
+# Spheron's billing guide says per second and its pricing page per minute, from 20. The costlier is used.
 _BILLING_SECONDS, _MINIMUM_MINUTES = 60, 20
 _CLUSTER_NODES = 8  # where the reply does not count its servers
 

@@ -1,4 +1,9 @@
-"""Vast.ai: a marketplace's keyless search, in which an offer is some GPUs of one host's machine."""
+"""Vast.ai: a marketplace's keyless search, in which an offer is some GPUs of one host's machine.
+
+Requests are rate limited. A reply holds the cheapest offers up to a cap, with no next page, so a full one omits large
+machines and expensive GPUs. Narrower searches follow it: first for each GPU and size that it did not show, then, while
+requests remain, for more offers of those that it did.
+"""
 
 import time
 from asyncio import sleep
@@ -18,15 +23,16 @@ from runfare.collector.parsing import dig, flag, number, optional_number, record
 from runfare.collector.scope import joined, names_option, number_option
 from runfare.collector.source import Context, Route, Source, SourceError
 
-# Which searches to spend Vast.ai's few requests on.
-#
-# A reply holds the cheapest offers up to a cap, with no next page, so a full one hides the large machines and the dear
-# GPUs. It is followed by narrower searches: first for each GPU and size that it did not show at all, then, while
-# requests remain, for more offers of those that it did.
-
 Sizes = tuple[int, int | None]  # the least and the most GPUs in an offer
 ANY_SIZE: Sizes = (1, None)
 SIZE_BANDS: tuple[Sizes, ...] = ((8, None), (4, 7), (2, 3), (1, 1))
+
+API = "https://console.vast.ai/api/v0/bundles/"
+REPLY_CAP = 64  # whatever `limit` says
+REQUESTS_PER_MINUTE = 10
+PAUSE_SECONDS = 0.8  # a burst gets a 429 even within the limit
+CLOCK_SLACK = timedelta(minutes=10)
+DRIVER_RESERVE_GB = 4  # ECC and the driver hide up to this much of a card's memory
 
 
 class Search(Struct, frozen=True):
@@ -79,14 +85,6 @@ class SearchPlan:
 def _is_gaming_card(name: str, gpus: GpuCatalog) -> bool:
     card = gpus.by_id.get(gpus.match(name) or "")
     return card is not None and card.segment == "consumer"
-
-
-API = "https://console.vast.ai/api/v0/bundles/"
-REPLY_CAP = 64  # whatever `limit` says
-REQUESTS_PER_MINUTE = 10
-PAUSE_SECONDS = 0.8  # a burst draws a 429 even within the limit
-CLOCK_SLACK = timedelta(minutes=10)
-DRIVER_RESERVE_GB = 4  # ECC and the driver hide up to this much of a card's memory
 
 
 async def fetch(context: Context) -> Listing:
@@ -177,7 +175,7 @@ def _offer(each: Any, gpus: GpuCatalog, now: datetime | None) -> Offer:
     gpu = gpus.match(label, reported_gb)
     return Offer(
         provider="vast",
-        # An offer's id changes as parts of the machine are let; the machine's does not.
+        # An offer's id changes as parts of the machine are rented; the machine's does not.
         sku=f"machine {each['machine_id']}" if each.get("machine_id") else f"offer {each['id']}",
         label=label,
         gpu=gpu,
@@ -209,7 +207,7 @@ def _nominal_gb(reported: float, datasheet: float) -> float:
 
 
 def _rentable_until(each: Any, now: datetime | None) -> datetime | None:
-    """`duration` is the promise. `end_date` says the same without the jitter, provided that the clocks agree."""
+    """`duration` is authoritative. `end_date` has no jitter, so it is used when the two agree."""
     stamp = optional_number(each.get("end_date"), "the end date")
     seconds = optional_number(each.get("duration"), "the duration")
     end = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=int(stamp)) if stamp else None

@@ -11,7 +11,7 @@ import click
 
 from runfare.cli.options import Invocation, global_options
 from runfare.cli.terminal import fail
-from runfare.util.errors import InputError, in_words
+from runfare.util.errors import InputError, describe_error
 from runfare.util.text import did_you_mean
 
 # Each module holds a `command` and is imported only when asked for, so that no command waits for another's libraries.
@@ -82,7 +82,7 @@ def main() -> None:
 
             fail(traceback.format_exc())
         else:
-            fail(in_words(error))
+            fail(describe_error(error))
         _abandon_stdout_if_broken()
         sys.exit(2 if isinstance(error, InputError) else 1)
 

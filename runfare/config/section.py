@@ -1,4 +1,4 @@
-"""One table of the config: its keys checked, `${NAME}` filled in, and errors that say where."""
+"""Reading one config table: checking keys, expanding `${NAME}`, and adding the location to errors."""
 
 import os
 import re
@@ -19,7 +19,7 @@ class UnsetVariable(InputError):
     pass
 
 
-class Misplaced(InputError):
+class LocatedError(InputError):
     """An error that already names its key."""
 
 
@@ -27,10 +27,10 @@ class Misplaced(InputError):
 def at(where: str) -> Iterator[None]:
     try:
         yield
-    except Misplaced:
+    except LocatedError:
         raise
     except InputError as error:
-        raise Misplaced(f"{where}: {error}") from None
+        raise LocatedError(f"{where}: {error}") from None
 
 
 def table(value: object) -> dict[str, Any]:

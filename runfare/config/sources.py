@@ -1,4 +1,4 @@
-"""`collect` and `[sources.NAME]`."""
+"""Reading the `collect` and `[sources.NAME]` settings."""
 
 import os
 from collections.abc import Sequence

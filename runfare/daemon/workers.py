@@ -10,7 +10,7 @@ from runfare.app import App
 from runfare.catalog.collection import Collection
 from runfare.report.alerts import alert_title
 from runfare.services.refresh import run_cycle
-from runfare.util.errors import in_words
+from runfare.util.errors import describe_error
 from runfare.util.formatting import counted
 from runfare.util.text import redact
 
@@ -69,7 +69,7 @@ class Cycles:
         return finished
 
     def _failed(self, error: Exception) -> None:
-        words = in_words(error)
+        words = describe_error(error)
         self.failure = redact(f"the last cycle failed: {words}", self._app.settings.secrets)
         log.error("the cycle failed and will be tried again: %s", words, exc_info=log.isEnabledFor(logging.DEBUG))
 

@@ -26,7 +26,7 @@ from runfare.storage.market import market_prices, source_offers
 from runfare.storage.prices import expire_sources, record_collection, record_gpus
 from runfare.storage.sources import source_states
 from runfare.storage.store import Store, open_snapshot, open_store
-from runfare.util.errors import in_words
+from runfare.util.errors import describe_error
 
 OnCollected = Callable[[Collection], None]
 
@@ -129,5 +129,5 @@ def _write_digest(app: App, settings: Settings, answer: Results, db: Database, p
     try:
         return write_site(app.site_dir, settings, answer, db)
     except Exception as error:  # whatever is wrong with the page, the alerts must still go out
-        problems.append(f"the digest could not be written: {in_words(error)}")
+        problems.append(f"the digest could not be written: {describe_error(error)}")
         return None

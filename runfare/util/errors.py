@@ -1,4 +1,4 @@
-"""The failures that runfare explains in words instead of a traceback."""
+"""Expected failures, which are reported with a message instead of a traceback."""
 
 
 class RunfareError(Exception):
@@ -9,6 +9,6 @@ class InputError(RunfareError, ValueError):
     """Bad input, with the file, key or row named. The command line exits 2."""
 
 
-def in_words(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     explained = isinstance(error, RunfareError | OSError)
     return str(error) if explained else f"unexpected {type(error).__name__}: {error}"

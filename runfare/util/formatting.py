@@ -1,8 +1,10 @@
-"""Numbers as people read them."""
+"""Formatting money, durations, counts and dates for display."""
 
 from datetime import date, datetime, timedelta, tzinfo
 
 from runfare.util.units import HOURS_PER_MONTH
+
+_FORESEEABLE_HOURS = 20 * 8760
 
 
 def usd(amount: float) -> str:
@@ -46,9 +48,6 @@ def stock(available: bool | None) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-_FORESEEABLE_HOURS = 20 * 8760
 
 
 def day_text(day: date, zone: tzinfo | None = None) -> str:

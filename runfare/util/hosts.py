@@ -1,4 +1,4 @@
-"""Which hosts offline mode still allows."""
+"""The loopback test that offline mode applies."""
 
 from ipaddress import IPv6Address, ip_address
 

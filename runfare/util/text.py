@@ -1,10 +1,12 @@
-"""Making text from providers and users safe to show."""
+"""Sanitizing and redacting untrusted text and links, and spelling suggestions."""
 
 import re
 from collections.abc import Iterable
 
 # Control characters drive terminals and split mail headers; direction overrides reorder what a reader sees.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+")
+
+_WEB_URL = re.compile(r"https?://[^\s<>\"\\/][^\s<>\"\\]*", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
@@ -25,9 +27,6 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
     return f"; did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
-
-
-_WEB_URL = re.compile(r"https?://[^\s<>\"\\/][^\s<>\"\\]*", re.IGNORECASE)
 
 
 def web_url(url: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Durations, counts, shares and times, as people write them."""
+"""Parsing durations, counts, shares and times."""
 
 import math
 import re

@@ -9,7 +9,7 @@ function usd(amount) {
   return "$" + amount.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
 }
 
-// The twin of short_usd in scales.py.
+// Keep in step with short_usd in svg.py.
 function shortUsd(exact) {
   const amount = Number(exact.toPrecision(exact < 0.1 ? 2 : exact >= 10 && exact < 100 ? 4 : 3));
   if (amount > 0 && amount < 0.01) return Number((amount * 100).toPrecision(2)) + "¢";
@@ -82,7 +82,7 @@ function enhanceTable(table) {
   }
 }
 
-// The twin of u_curve.py, for another cost of waiting.
+// Redraws u_curve (charts.py) for another cost of waiting.
 function moveColumns(group, places, wait, winner) {
   const top = Number(group.dataset.top);
   const bottom = Number(group.dataset.bottom);

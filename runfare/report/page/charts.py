@@ -1,4 +1,4 @@
-"""What the run cost over time, with each change of winner marked."""
+"""The digest's charts: cost history, cost against time, cost by GPU, break-even prices and serving cost."""
 
 import json
 import math
@@ -37,19 +37,38 @@ from runfare.storage.trends import PastPick
 from runfare.util.formatting import count, day_text, duration, percent, usd
 
 _DAYS_FOR_A_DAILY_LINE = 3
-_MARKS = 24
+_HISTORY_MARKS = 24
 _HISTORY_LABELS = 5
-_PLAIN_DESCRIPTION = 6
+_HISTORY_DESCRIBED = 6
+
+_OTHER_PLANS = 50
+_FRONTIER_LABELS = 6
+_DOT_SPACING = 7
+_SMALL_PREMIUM = 1.05
+_MAX_INVOICE_RATIO = 4  # times the winner's invoice: a plan beyond that would squeeze the rest into a corner
+
+_COLUMNS = 7
+_COLUMN_TOP, _COLUMN_BOTTOM = 30, HEIGHT - 74
+_NAME_LINES = 3
+_COUNT_ROW, _TIME_ROW = HEIGHT - 22, HEIGHT - 9
+_STEPS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
+_MAX_COLUMN_RATIO = 4  # times the winner: a taller column is cut, or it would flatten the rest
+
+_ROWS = 6
+_ROW_HEIGHT = 35
+_AXIS_START, _AXIS_END = 9, RIGHT - 18
 
 
-def history_chart(advice: WorkloadResult, recorded: Sequence[PastPick], answer: Results, zone: tzinfo) -> Figure | None:
+def history_chart(
+    result: WorkloadResult, recorded: Sequence[PastPick], results: Results, zone: tzinfo
+) -> Figure | None:
     """None until there are two moments to compare."""
-    daily = _daily_picks(advice, answer.at)
+    daily = _daily_picks(result, results.at)
     by_day = len(daily) >= _DAYS_FOR_A_DAILY_LINE
     picks = daily if by_day else list(recorded)
-    winner = advice.ranking.winner if answer.prices != "bundled" else None
+    winner = result.ranking.winner if results.prices != "bundled" else None
     if winner:
-        picks.append(PastPick(answer.at, winner.total_usd, winner.provider, winner.gpu, winner.tier))
+        picks.append(PastPick(results.at, winner.total_usd, winner.provider, winner.gpu, winner.tier))
     costs = [pick.total_usd for pick in picks if pick.total_usd is not None]
     if len(costs) < 2 or picks[-1].at - picks[0].at < timedelta(minutes=20):
         return None
@@ -57,7 +76,7 @@ def history_chart(advice: WorkloadResult, recorded: Sequence[PastPick], answer: 
     canvas = Canvas()
     x = calendar_scale(picks[0].at, picks[-1].at, zone, LEFT + 6, RIGHT - 6)
     y = money_scale(max(costs) * 1.1, canvas.bottom, TOP)
-    canvas.y_axis(y, _unit(advice.workload))
+    canvas.y_axis(y, _history_unit(result.workload))
     canvas.x_axis(x, f"{day_text(picks[0].at, zone)} to {day_text(picks[-1].at, zone)}")
 
     def place(pick: PastPick) -> Point:
@@ -65,35 +84,35 @@ def history_chart(advice: WorkloadResult, recorded: Sequence[PastPick], answer: 
 
     for run in unbroken_runs(picks, lambda pick: pick.at) if by_day else _steps(picks):
         canvas.line(simplified([place(pick) for pick in run]), "cost")
-    reigns = _reigns(picks)
-    for first, _ in reigns[1:][-_MARKS:]:
+    periods = _winner_periods(picks)
+    for first, _ in periods[1:][-_HISTORY_MARKS:]:
         canvas.dot(*place(first), 2.8, "change", _describe_history(first, zone))
-    within_days = [first for first, _ in _reigns(recorded)[1:] if first.at >= picks[0].at] if by_day else []
+    within_days = [first for first, _ in _winner_periods(recorded)[1:] if first.at >= picks[0].at] if by_day else []
     if within_days:
         spots = dict.fromkeys(round(place(pick)[0]) for pick in within_days)
         canvas.path("".join(f"M{spot} {canvas.bottom}v-6" for spot in spots), "rug")
     if winner:
         canvas.dot(*place(picks[-1]), 4.5, "pick")
         canvas.label(*place(picks[-1]), [f"now {usd(winner.total_usd)}"], "strong")
-    for first, _ in sorted(reigns[-_MARKS:], key=lambda reign: -reign[1])[:_HISTORY_LABELS]:
+    for first, _ in sorted(periods[-_HISTORY_MARKS:], key=lambda period: -period[1])[:_HISTORY_LABELS]:
         canvas.label(*place(first), [shorten(first.gpu or "", 100), shorten(first.provider or "", 100)])
     return canvas.figure(
-        _history_finding(advice, costs, winner is not None),
-        _caption(by_day, len(reigns) - 1, bool(within_days)),
-        "Latest winners: " + "; ".join(_describe_history(first, zone) for first, _ in reigns[-_PLAIN_DESCRIPTION:]),
+        _history_title(result, costs, winner is not None),
+        _history_caption(by_day, len(periods) - 1, bool(within_days)),
+        "Latest winners: " + "; ".join(_describe_history(first, zone) for first, _ in periods[-_HISTORY_DESCRIBED:]),
     )
 
 
-def _unit(workload: Workload) -> str:
+def _history_unit(workload: Workload) -> str:
     if workload.kind == "inference" and workload.tokens:
         return f"Cost of {count(workload.tokens)} tokens"
     return "Invoice plus waiting" if workload.wait_usd_per_day else "Cost of the run"
 
 
-def _daily_picks(advice: WorkloadResult, now: datetime) -> list[PastPick]:
+def _daily_picks(result: WorkloadResult, now: datetime) -> list[PastPick]:
     return [
         PastPick(datetime.combine(cost.day, time(12), UTC), cost.total_usd, cost.provider, cost.gpu, cost.tier)
-        for cost in advice.past_costs
+        for cost in result.past_costs
         if cost.day < now.astimezone(UTC).date()
     ]
 
@@ -109,15 +128,15 @@ def _steps(picks: Sequence[PastPick]) -> list[list[PastPick]]:
     return [run for run in runs if run]
 
 
-def _reigns(picks: Sequence[PastPick]) -> list[tuple[PastPick, timedelta]]:
+def _winner_periods(picks: Sequence[PastPick]) -> list[tuple[PastPick, timedelta]]:
     """Each winner's first moment, and how long it was seen to lead."""
     feasible = (pick for pick in picks if pick.total_usd is not None)
-    spells = [list(spell) for _, spell in groupby(feasible, key=lambda pick: pick.pick)]
-    return [(spell[0], spell[-1].at - spell[0].at) for spell in spells]
+    groups = [list(group) for _, group in groupby(feasible, key=lambda pick: pick.pick)]
+    return [(group[0], group[-1].at - group[0].at) for group in groups]
 
 
-def _history_finding(advice: WorkloadResult, costs: Sequence[float], ends_now: bool) -> str:
-    standing = advice.insight.standing
+def _history_title(result: WorkloadResult, costs: Sequence[float], ends_now: bool) -> str:
+    standing = result.insight.standing
     if ends_now and standing and standing.days >= _DAYS_FOR_A_DAILY_LINE:
         change = costs[-1] / standing.median_usd - 1
         side = "above" if change > 0 else "below"
@@ -127,9 +146,9 @@ def _history_finding(advice: WorkloadResult, costs: Sequence[float], ends_now: b
     return f"The cost has held at {low}" if low == high else f"The cost has ranged from {low} to {high}"
 
 
-def _caption(by_day: bool, changes: int, within_days: bool) -> str:
+def _history_caption(by_day: bool, changes: int, within_days: bool) -> str:
     line = "At each day's best price." if by_day else "The best plan at each refresh."
-    marked = f"the last {_MARKS} of {changes} changes" if changes > _MARKS else "a change"
+    marked = f"the last {_HISTORY_MARKS} of {changes} changes" if changes > _HISTORY_MARKS else "a change"
     steady = "Each day had the same winner." if by_day else "The winner has not changed."
     rings = f"Rings mark {marked} of winner." if changes else steady
     return f"{line} {rings}" + (" Ticks on the axis mark changes between refreshes." if within_days else "")
@@ -139,19 +158,12 @@ def _describe_history(pick: PastPick, zone: tzinfo) -> str:
     return f"{day_text(pick.at, zone)}: {pick.gpu} on {pick.provider}, {usd(pick.total_usd or 0)}"
 
 
-_OTHER_PLANS = 50
-_LABELS = 6
-_DOT_SPACING = 7
-_LITTLE_MORE = 1.05
-_DEAREST = 4  # times the winner's invoice: a plan beyond that would squeeze the rest into a corner
-
-
-def time_chart(advice: WorkloadResult, now: datetime) -> Figure:
-    winner, *rest = advice.ranking.plans
-    ceiling = _DEAREST * winner.invoice_usd
-    frontier = [plan for plan in advice.insight.frontier if plan.invoice_usd <= ceiling] or [winner]
+def time_chart(result: WorkloadResult, now: datetime) -> Figure:
+    winner, *rest = result.ranking.plans
+    ceiling = _MAX_INVOICE_RATIO * winner.invoice_usd
+    frontier = [plan for plan in result.insight.frontier if plan.invoice_usd <= ceiling] or [winner]
     others = [plan for plan in rest[:_OTHER_PLANS] if plan.invoice_usd <= ceiling]
-    deadline = advice.workload.hours_allowed(now)
+    deadline = result.workload.hours_allowed(now)
     canvas = Canvas()
     x, y = _scales([winner, *frontier, *others], deadline, canvas.bottom)
 
@@ -162,9 +174,9 @@ def time_chart(advice: WorkloadResult, now: datetime) -> Figure:
     canvas.x_axis(x, "Time until done, log scale")
     if deadline is not None:
         _draw_deadline(canvas, x(deadline), deadline)
-    canvas.specks(map(place, others))
+    canvas.background_dots(map(place, others))
     corners = list(dict.fromkeys(map(place, frontier)))
-    canvas.line(_stairs(corners, x(deadline) if deadline else RIGHT), "frontier")
+    canvas.line(_step_line(corners, x(deadline) if deadline else RIGHT), "frontier")
     marked = _spaced([winner, frontier[-1], *frontier], place)[1:]
     for plan in marked:
         canvas.dot(*place(plan), 3, "point", _describe(plan))
@@ -172,14 +184,14 @@ def time_chart(advice: WorkloadResult, now: datetime) -> Figure:
 
     canvas.label(*place(winner), [_name(winner), "the pick"], "strong")
     first_of_each_gpu = {plan.gpu: plan for plan in reversed(marked)}
-    for plan in [plan for plan in marked if plan is first_of_each_gpu[plan.gpu]][:_LABELS]:
+    for plan in [plan for plan in marked if plan is first_of_each_gpu[plan.gpu]][:_FRONTIER_LABELS]:
         canvas.label(*place(plan), [_name(plan)])
     return canvas.figure(
-        _finding(winner, frontier),
+        _frontier_title(winner, frontier),
         "On the frontier, no plan is both cheaper and sooner."
         + (" Grey dots are other plans." if others else "")
-        + (" The dearest are left out." if len(frontier) < len(advice.insight.frontier) else ""),
-        "On the frontier: " + "; ".join(map(_describe, [winner, *marked[:_LABELS]])),
+        + (" The dearest are left out." if len(frontier) < len(result.insight.frontier) else ""),
+        "On the frontier: " + "; ".join(map(_describe, [winner, *marked[:_FRONTIER_LABELS]])),
     )
 
 
@@ -206,16 +218,16 @@ def _draw_deadline(canvas: Canvas, x: float, hours: float) -> None:
     canvas.text(max(min(x + 30, RIGHT), 210), 7, f"deadline: {duration(hours)}", "end")
 
 
-def _stairs(points: Sequence[Point], end: float) -> list[Point]:
+def _step_line(points: Sequence[Point], end: float) -> list[Point]:
     """Steps, because there is nothing to rent between two plans."""
     corners = (corner for before, after in pairwise(points) for corner in ((after[0], before[1]), after))
     return [points[0], *corners, (end, points[-1][1])]
 
 
-def _finding(winner: Plan, frontier: Sequence[Plan]) -> str:
+def _frontier_title(winner: Plan, frontier: Sequence[Plan]) -> str:
     much_faster = [plan for plan in frontier if plan.hours < 0.6 * winner.hours] or [frontier[0]]
-    bargains = (plan for plan in much_faster if plan.invoice_usd <= _LITTLE_MORE * winner.invoice_usd)
-    faster = next(bargains, much_faster[-1])
+    low_premium = (plan for plan in much_faster if plan.invoice_usd <= _SMALL_PREMIUM * winner.invoice_usd)
+    faster = next(low_premium, much_faster[-1])
     cheapest = frontier[-1]
     if faster.hours < 0.95 * winner.hours:
         return f"Finishing in {duration(faster.hours)} would cost {usd(faster.invoice_usd - winner.invoice_usd)} more"
@@ -232,31 +244,23 @@ def _describe(plan: Plan) -> str:
     return f"{plan.gpu_count} × {plan.gpu} on {plan.provider}: {usd(plan.invoice_usd)} in {duration(plan.hours)}"
 
 
-_COLUMNS = 7
-_TOP, _BOTTOM = 30, HEIGHT - 74
-_NAME_LINES = 3
-_COUNT_ROW, _TIME_ROW = HEIGHT - 22, HEIGHT - 9
-_STEPS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)
-_TALLEST = 4  # times the winner: a taller column is cut, or it would flatten the rest
-
-
-def u_curve(advice: WorkloadResult, best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> Figure:
+def u_curve(result: WorkloadResult, best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> Figure:
     """`switches` are the plans that win at the costs of waiting that the slider reaches."""
     plans = sorted(_chosen(best_by_gpu, switches), key=lambda plan: -plan.hours)
-    winner = advice.ranking.plans[0]
-    step = round_step(min(max(plan.total_usd for plan in plans), _TALLEST * winner.total_usd) / 4, _STEPS)
-    scale = Scale(0, 4 * step, _BOTTOM, _TOP, [(i * step, short_usd(i * step)) for i in range(5)])
+    winner = result.ranking.plans[0]
+    step = round_step(min(max(plan.total_usd for plan in plans), _MAX_COLUMN_RATIO * winner.total_usd) / 4, _STEPS)
+    scale = Scale(0, 4 * step, _COLUMN_BOTTOM, _COLUMN_TOP, [(i * step, short_usd(i * step)) for i in range(5)])
     pitch = (RIGHT - LEFT) / len(plans)
 
-    canvas = Canvas(bottom=_BOTTOM)
+    canvas = Canvas(bottom=_COLUMN_BOTTOM)
     canvas.y_axis(scale, "Cost of the run")
     canvas.text(LEFT - 4, _COUNT_ROW, "GPUs", "end", "unit")
     canvas.text(LEFT - 4, _TIME_ROW, "Time", "end", "unit")
-    canvas.add(f'<g class="columns" data-top="{_TOP}" data-bottom="{_BOTTOM}">')
+    canvas.add(f'<g class="columns" data-top="{_COLUMN_TOP}" data-bottom="{_COLUMN_BOTTOM}">')
     for index, plan in enumerate(plans):
-        canvas.add(_column(advice, plan, switches, LEFT + (index + 0.5) * pitch, pitch, scale))
+        canvas.add(_column(result, plan, switches, LEFT + (index + 0.5) * pitch, pitch, scale))
     canvas.add("</g>")
-    canvas.path(f"M{LEFT} {_BOTTOM}H{RIGHT}", "axis")
+    canvas.path(f"M{LEFT} {_COLUMN_BOTTOM}H{RIGHT}", "axis")
     return canvas.figure(
         "Invoice plus waiting, by GPU",
         "The best plan on each GPU, slowest first.",
@@ -273,10 +277,10 @@ def _chosen(best_by_gpu: dict[str, Plan], switches: Sequence[Plan]) -> list[Plan
     return plans[: int((RIGHT - LEFT) / (widest + 2))]
 
 
-def _column(advice: WorkloadResult, plan: Plan, switches: Sequence[Plan], x: float, pitch: float, scale: Scale) -> str:
+def _column(result: WorkloadResult, plan: Plan, switches: Sequence[Plan], x: float, pitch: float, scale: Scale) -> str:
     half = min(pitch * 0.34, 22)
     invoice_top, top = (scale(min(amount, scale.high)) for amount in (plan.invoice_usd, plan.total_usd))
-    styles = ["column", *["best"] * (plan is advice.ranking.winner), *["cut"] * (plan.total_usd > scale.high)]
+    styles = ["column", *["best"] * (plan is result.ranking.winner), *["cut"] * (plan.total_usd > scale.high)]
     band = min(pitch / 2, 52)
 
     def bar(style: str, upper: float, lower: float) -> str:
@@ -286,15 +290,15 @@ def _column(advice: WorkloadResult, plan: Plan, switches: Sequence[Plan], x: flo
     return "".join(
         [
             f'<g class="{" ".join(styles)}" transform="translate({x:.1f})" data-gpu="{plain(plan.gpu)}" ',
-            f'data-setups="{plain(_setups(advice, plan, switches))}">',
-            f'<rect class="band" x="{-band:.0f}" y="{_TOP - 15}" width="{2 * band:.0f}" ',
-            f'height="{HEIGHT - _TOP + 15}"/>',
-            bar("invoice", invoice_top, _BOTTOM),
+            f'data-setups="{plain(_setups(result, plan, switches))}">',
+            f'<rect class="band" x="{-band:.0f}" y="{_COLUMN_TOP - 15}" width="{2 * band:.0f}" ',
+            f'height="{HEIGHT - _COLUMN_TOP + 15}"/>',
+            bar("invoice", invoice_top, _COLUMN_BOTTOM),
             bar("waiting", top, invoice_top),
-            f'<path class="break" d="M{-half - 1:.0f} {_TOP + 14}l{2 * half + 2:.0f} -7"/>',
+            f'<path class="break" d="M{-half - 1:.0f} {_COLUMN_TOP + 14}l{2 * half + 2:.0f} -7"/>',
             text_element(0, top - 7, short_usd(plan.total_usd), "middle", "total"),
             *(
-                text_element(0, _BOTTOM + 10 + row * LINE, line, "middle")
+                text_element(0, _COLUMN_BOTTOM + 10 + row * LINE, line, "middle")
                 for row, line in enumerate(_name_lines(plan.gpu, pitch - 1))
             ),
             text_element(0, _COUNT_ROW, f"{plan.gpu_count}", "middle", "count"),
@@ -304,9 +308,9 @@ def _column(advice: WorkloadResult, plan: Plan, switches: Sequence[Plan], x: flo
     )
 
 
-def _setups(advice: WorkloadResult, plan: Plan, switches: Sequence[Plan]) -> str:
+def _setups(result: WorkloadResult, plan: Plan, switches: Sequence[Plan]) -> str:
     """What the column may turn into as the cost of waiting moves: invoice, days, GPU count and time in words."""
-    same_gpu = [other for other in advice.ranking.plans if other.gpu == plan.gpu]
+    same_gpu = [other for other in result.ranking.plans if other.gpu == plan.gpu]
     extremes = [min(same_gpu, key=lambda p: p.invoice_usd), min(same_gpu, key=lambda p: p.hours)]
     setups = dict.fromkeys(
         (float(f"{p.invoice_usd:.7g}"), float(f"{p.hours / 24:.7g}"), p.gpu_count, _short_time(p.hours))
@@ -330,13 +334,8 @@ def _short_time(hours: float) -> str:
     return f"{hours / 8760:.3g} y" if hours >= 24_000 else duration(hours).replace("days", "d")
 
 
-_ROWS = 6
-_ROW_HEIGHT = 35
-_AXIS_START, _AXIS_END = 9, RIGHT - 18
-
-
-def break_even_chart(winner: Plan, rivals: Sequence[Plan]) -> Figure:
-    rows = sorted(((_cut_to_tie(plan, winner), plan) for plan in rivals[:_ROWS]), key=lambda row: row[0])
+def break_even_chart(winner: Plan, alternatives: Sequence[Plan]) -> Figure:
+    rows = sorted(((_cut_to_tie(plan, winner), plan) for plan in alternatives[:_ROWS]), key=lambda row: row[0])
     canvas = _frame(len(rows))
     x = share_scale(min(rows[-1][0], 1), _AXIS_START, _AXIS_END)
     canvas.x_axis(x, "Cut in price per GPU-hour")
@@ -347,7 +346,7 @@ def break_even_chart(winner: Plan, rivals: Sequence[Plan]) -> Figure:
         y = _row(canvas, index, plan, notes[-1])
         canvas.path(f"M{x(0):.1f} {y}H{max(x(min(cut, 1)), x(0) + 1):.1f}", "bar" if cut < 1 else "bar never")
     return canvas.figure(
-        _nearest_rival(*rows[0]),
+        _break_even_title(*rows[0]),
         "The break-even price: how far each rival must fall to take over.",
         "; ".join(f"{plan.gpu} on {plan.provider}: {note}" for (_, plan), note in zip(rows, notes, strict=True)),
     )
@@ -358,7 +357,7 @@ def _cut_to_tie(plan: Plan, winner: Plan) -> float:
     return max(1 - plan.price_for_total(winner.total_usd) / plan.usd_per_gpu_hour, 0)
 
 
-def _nearest_rival(cut: float, plan: Plan) -> str:
+def _break_even_title(cut: float, plan: Plan) -> str:
     if cut >= 1:
         return "No rival can win on price alone"
     if cut < 0.0005:

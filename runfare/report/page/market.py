@@ -16,7 +16,7 @@ SPARK_WIDTH, SPARK_HEIGHT = 56, 14
 
 
 class Price(NamedTuple):
-    """Ordered as a buyer would: fresh before stale, rentable before sold out, cheap before dear."""
+    """Sorts fresh before stale, in stock before sold out, then by price."""
 
     stale: bool
     sold_out: bool

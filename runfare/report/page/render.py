@@ -1,4 +1,4 @@
-"""Puts the page together from the answer and the store."""
+"""Rendering the digest page from the results and the store."""
 
 import re
 from base64 import b64encode
@@ -29,6 +29,9 @@ from runfare.util import formatting
 from runfare.util.text import printable, redact, web_url
 
 _LONGEST_TEXT = 600
+
+WORKLOADS_IN_FULL = 20
+_ALERTS = 8
 
 
 class Asset(NamedTuple):
@@ -80,13 +83,13 @@ def page_template() -> Template:
         range_width=RANGE_WIDTH,
         spark_size=(market.SPARK_WIDTH, market.SPARK_HEIGHT),
     )
-    with suppress(OSError, RuntimeError):  # there may be no such folder to be had
+    with suppress(OSError, RuntimeError):  # no temporary folder may be available
         environment.bytecode_cache = _CompiledTemplates(pattern="runfare-%s.cache")
     return environment.get_template("page.html")
 
 
 def _shown(value: object) -> object:
-    """Every piece of outside text passes through here, so none can be endless or hold control characters."""
+    """Limit the length of all untrusted text and remove its control characters."""
     if type(value) is not str:
         return value
     return printable(value if len(value) <= _LONGEST_TEXT else value[:_LONGEST_TEXT] + "…")
@@ -104,24 +107,24 @@ def _unindented(source: str) -> str:
 
 class SourceRow(NamedTuple):
     state: SourceState
-    verdict: str
-    trouble: bool
+    status: str
+    has_problem: bool
     note: str
     discount: float
 
 
-def source_rows(settings: Settings, answer: Results, states: Mapping[str, SourceState]) -> list[SourceRow]:
-    """Sources in trouble come first."""
+def source_rows(settings: Settings, results: Results, states: Mapping[str, SourceState]) -> list[SourceRow]:
+    """Sources with a problem come first."""
     rows = []
     for name, source in settings.sources.items():
         state = states.get(name, SourceState(name=name))
-        stale = name in answer.stale_sources or state.is_stale(answer.at, source.max_age)
+        stale = name in results.stale_sources or state.is_stale(results.at, source.max_age)
         note = redact(state.error or source.problem or "", settings.secrets)
-        rows.append(SourceRow(state, _verdict(state, stale), stale or state.failures > 0, note, source.discount))
-    return sorted(rows, key=lambda row: not row.trouble)
+        rows.append(SourceRow(state, _status(state, stale), stale or state.failures > 0, note, source.discount))
+    return sorted(rows, key=lambda row: not row.has_problem)
 
 
-def _verdict(state: SourceState, stale: bool) -> str:
+def _status(state: SourceState, stale: bool) -> str:
     if stale:
         return "stale"
     if state.failures:
@@ -129,26 +132,22 @@ def _verdict(state: SourceState, stale: bool) -> str:
     return "fresh" if state.last_ok else "not collected"
 
 
-WORKLOADS_IN_FULL = 20
-_ALERTS = 8
-
-
-def render_page(settings: Settings, answer: Results, db: Database | None, alerts: Iterable[Alert]) -> str:
+def render_page(settings: Settings, results: Results, db: Database | None, alerts: Iterable[Alert]) -> str:
     zone = ZoneInfo(settings.timezone)
-    live = db if answer.prices == "live" else None
+    live = db if results.prices == "live" else None
     recorded = stored.past_picks(live) if live else {}
     states = source_states(db) if db else {}
-    sources = source_rows(settings, answer, states)
-    stale = {row.state.name for row in sources if row.verdict == "stale"}
+    sources = source_rows(settings, results, states)
+    stale = {row.state.name for row in sources if row.status == "stale"}
     by_speed = sorted(settings.gpus.by_id.values(), key=lambda gpu: (-gpu.half_tflops, -gpu.vram_gb))
     listed = stored.cheapest_listed(live, settings.gpus.user_match) if live else _bundled_listed(settings)
-    trends = stored.trends(db, answer.at) if db else stored.Trends({}, [])
+    trends = stored.trends(db, results.at) if db else stored.Trends({}, [])
     sections = [
-        Section(f"w{number}", advice, answer, recorded.get(advice.workload.name, []), zone)
-        for number, advice in enumerate(answer.workloads, 1)
+        Section(f"w{number}", result, results, recorded.get(result.workload.name, []), zone)
+        for number, result in enumerate(results.workloads, 1)
     ]
     return page_template().render(
-        answer=answer,
+        results=results,
         sections=sections,
         in_full=WORKLOADS_IN_FULL,
         market=market.market_table(listed, trends, stale, [gpu.gpu for gpu in by_speed]),
@@ -159,8 +158,8 @@ def render_page(settings: Settings, answer: Results, db: Database | None, alerts
         published_at=web_url(settings.digest_url),
         moment=partial(formatting.moment_text, zone=zone),
         day=partial(formatting.day_text, zone=zone),
-        finish=partial(formatting.finish_text, answer.at, zone=zone),
-        age=partial(formatting.age_text, now=answer.at),
+        finish=partial(formatting.finish_text, results.at, zone=zone),
+        age=partial(formatting.age_text, now=results.at),
         style=asset("style.css"),
         script=asset("script.js"),
     )

@@ -1,4 +1,4 @@
-"""An SVG drawing that knows where its ink is, so that labels can keep clear of it."""
+"""SVG primitives: scales, text measurement, and a canvas that places labels without overlap."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +24,49 @@ _HOUR_TICKS: tuple[Tick, ...] = (
     *((years * 8760, f"{years:,} years") for years in (2, 3, 5, 10, 30, 100, 1000, 10_000)),
 )
 
+FONT_SIZE = 11.0  # the style sheet only ever draws it smaller
+LINE = 13.0
+
+# Shares of the font size, rounded up from Arial, which the style sheet asks for.
+_WIDTHS = (
+    dict.fromkeys(map(chr, range(32, 127)), 0.6)
+    | dict.fromkeys(" .,:;!'|/ijlftI", 0.3)
+    | dict.fromkeys("-()r", 0.35)
+    | dict.fromkeys("0123456789$¢abdeghnopquL", 0.57)
+    | dict.fromkeys("cksvxyz", 0.51)
+    | dict.fromkeys("ABEFKPSTVXYZ&", 0.68)
+    | dict.fromkeys("CDGHNOQRUw", 0.78)
+    | dict.fromkeys("MWm%@", 1.02)
+    | {"×": 0.6, "M": 0.85, "m": 0.85}
+)
+_UNKNOWN_WIDTH = 1.3  # room for an ideograph or an emoji
+_BOLD = 1.1
+
+# Drawn for a phone, and scaled up from there.
+WIDTH, HEIGHT = 340, 248
+LEFT, RIGHT, TOP = 42, WIDTH - 4, 24
+
+Anchor = Literal["start", "middle", "end"]
+Point = tuple[float, float]
+Direction = tuple[float, float, Anchor]
+
+_BESIDE = 8  # a label further than this from its point gets a leader
+_SHARE_BEFORE_ANCHOR = {"start": 0.0, "middle": 0.5, "end": 1.0}
+_DIRECTIONS: tuple[Direction, ...] = (
+    (1, 0, "start"),
+    (-1, 0, "end"),
+    (0, 1, "middle"),
+    (0, -1, "middle"),
+    (0.7, -0.7, "start"),
+    (-0.7, 0.7, "end"),
+    (0.7, 0.7, "start"),
+    (-0.7, -0.7, "end"),
+)
+
+LONG_GAP = timedelta(days=4)
+
+_Item = TypeVar("_Item")
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -43,7 +86,7 @@ class Scale:
 
 
 def short_usd(amount: float) -> str:
-    """Money in few characters. The page's script has a twin of this."""
+    """Money in few characters. Keep in step with `shortUsd` in script.js."""
     digits = 2 if amount < 0.1 else 4 if 10 <= amount < 100 else 3
     amount = float(f"{amount:.{digits}g}")
     if 0 < amount < 0.01:
@@ -112,25 +155,6 @@ def _calendar_rule(span: timedelta) -> tuple[Callable[[datetime], bool], Callabl
     return (lambda moment: (moment.hour * 60 + moment.minute) % minutes == 0), clock
 
 
-FONT_SIZE = 11.0  # the style sheet only ever draws it smaller
-LINE = 13.0
-
-# Shares of the font size, rounded up from Arial, which the style sheet asks for.
-_WIDTHS = (
-    dict.fromkeys(map(chr, range(32, 127)), 0.6)
-    | dict.fromkeys(" .,:;!'|/ijlftI", 0.3)
-    | dict.fromkeys("-()r", 0.35)
-    | dict.fromkeys("0123456789$¢abdeghnopquL", 0.57)
-    | dict.fromkeys("cksvxyz", 0.51)
-    | dict.fromkeys("ABEFKPSTVXYZ&", 0.68)
-    | dict.fromkeys("CDGHNOQRUw", 0.78)
-    | dict.fromkeys("MWm%@", 1.02)
-    | {"×": 0.6, "M": 0.85, "m": 0.85}
-)
-_UNKNOWN_WIDTH = 1.3  # room for an ideograph or an emoji
-_BOLD = 1.1
-
-
 @lru_cache(maxsize=4096)
 def text_width(text: str, bold: bool = False) -> float:
     return sum(_WIDTHS.get(letter, _UNKNOWN_WIDTH) for letter in text) * FONT_SIZE * (_BOLD if bold else 1)
@@ -144,28 +168,6 @@ def shorten(text: str, room: float, bold: bool = False) -> str:
     while text and text_width(text + "…", bold) > room:
         text = text[:-1]
     return text.rstrip() + "…"
-
-
-# Drawn for a phone, and scaled up from there.
-WIDTH, HEIGHT = 340, 248
-LEFT, RIGHT, TOP = 42, WIDTH - 4, 24
-
-Anchor = Literal["start", "middle", "end"]
-Point = tuple[float, float]
-Direction = tuple[float, float, Anchor]
-
-_BESIDE = 8  # a label further than this from its point gets a leader
-_SHARE_BEFORE_ANCHOR = {"start": 0.0, "middle": 0.5, "end": 1.0}
-_DIRECTIONS: tuple[Direction, ...] = (
-    (1, 0, "start"),
-    (-1, 0, "end"),
-    (0, 1, "middle"),
-    (0, -1, "middle"),
-    (0.7, -0.7, "start"),
-    (-0.7, 0.7, "end"),
-    (0.7, 0.7, "start"),
-    (-0.7, -0.7, "end"),
-)
 
 
 class Box(NamedTuple):
@@ -200,7 +202,7 @@ class Canvas:
         self._shapes: list[str] = []
         self._texts: list[str] = []
         self._taken: list[Box] = []
-        self._specks: list[Box] = []
+        self._background: list[Box] = []
         self._dots: list[Point] = []
 
     def add(self, shape: str) -> None:
@@ -224,11 +226,11 @@ class Canvas:
         self._dots.append((x, y))
         self._taken.append(Box.around(x, y, radius))
 
-    def specks(self, points: Iterable[Point]) -> None:
+    def background_dots(self, points: Iterable[Point]) -> None:
         """Background dots, which a label covers only when it has nowhere else to go."""
         spots = dict.fromkeys((round(x), round(y)) for x, y in points)
         self.path("".join(f"M{x} {y}h0" for x, y in spots), "specks")
-        self._specks += [Box.around(x, y, 2) for x, y in spots]
+        self._background += [Box.around(x, y, 2) for x, y in spots]
 
     def text(self, x: float, middle: float, text: str, anchor: Anchor = "start", style: str = "") -> None:
         self._texts.append(text_element(x, middle, text, anchor, style))
@@ -274,7 +276,7 @@ class Canvas:
     def _spots_to_try(self, x: float, y: float) -> Iterator[tuple[int, Direction, list[Box]]]:
         """A label without a leader keeps further from the other dots, or it could be read as theirs."""
         near_dots = [Box.around(*dot, _BESIDE + 2) for dot in self._dots if math.dist(dot, (x, y)) > 1]
-        for distances, avoided in (((_BESIDE, 18, 32), self._specks), ((_BESIDE, 18, 32, 50), [])):
+        for distances, avoided in (((_BESIDE, 18, 32), self._background), ((_BESIDE, 18, 32, 50), [])):
             for distance in distances:
                 obstacles = self._taken + avoided + (near_dots if distance == _BESIDE else [])
                 yield from ((distance, direction, obstacles) for direction in _DIRECTIONS)
@@ -295,11 +297,6 @@ def path_through(points: Iterable[Point]) -> str:
 def plain(text: str) -> str:
     """Text that stays text inside markup."""
     return escape(printable(text))
-
-
-LONG_GAP = timedelta(days=4)
-
-_Item = TypeVar("_Item")
 
 
 def unbroken_runs(items: Sequence[_Item], when: Callable[[_Item], date]) -> list[list[_Item]]:

@@ -1,4 +1,4 @@
-"""One workload's part of the page."""
+"""One workload's section of the page: what changed, runners-up, rejected offers and the waiting-cost slider."""
 
 import math
 from bisect import bisect_right
@@ -21,8 +21,34 @@ from runfare.util.formatting import duration, moment_text, percent, usd
 
 _NOTICEABLE = 0.005
 
+_REASONS, _NAMES = 2, 3
+_NEEDS_NO_DETAIL: tuple[Obstacle, ...] = ("stock", "tier", "suspect", "unrecognised")
+_SAME = 0.01
+_OBSTACLES: dict[Obstacle, str] = {
+    "memory": "Too little memory",
+    "deadline": "Would miss the deadline",
+    "stock": "Not in stock",
+    "host": "The host leaves too soon",
+    "disk": "Too little disk",
+    "gpu_count": "Not sold in the size asked for",
+    "stale": "Stale price",
+    "suspect": "Suspect price",
+    "unmeasured": "Speed not known",
+    "tier": "Tier not allowed",
+    "filter": "Filtered out",
+    "unrecognised": "GPU not recognised",
+}
 
-def what_changed(winner: Plan | None, recorded: Sequence[PastPick], now: datetime, zone: tzinfo) -> str:
+_SLIDER_ROWS = 8
+_FINE_TO_COARSE = ((1, 1.5, 2, 3, 4, 5, 7.5), (1, 2, 5), (1,))
+_HIGH_WAIT_USD_PER_DAY = 2000  # some plan always saves a minute at an absurd price, and would stretch the slider
+
+PLANS_SHOWN = 20
+RANGE_WIDTH = 140
+_RUNNERS_UP = 4
+
+
+def _what_changed(winner: Plan | None, recorded: Sequence[PastPick], now: datetime, zone: tzinfo) -> str:
     if not recorded:
         return "No earlier refresh to compare with."
     differing = [index for index, pick in enumerate(recorded) if _differs(pick, winner)]
@@ -50,25 +76,6 @@ def _differs(pick: PastPick, winner: Plan | None) -> bool:
     return pick.pick != winner.pick or abs(pick.total_usd - winner.total_usd) > _NOTICEABLE * winner.total_usd
 
 
-_REASONS, _NAMES = 2, 3
-_SELF_EVIDENT: tuple[Obstacle, ...] = ("stock", "tier", "suspect", "unrecognised")
-_SAME = 0.01
-_OBSTACLES: dict[Obstacle, str] = {
-    "memory": "Too little memory",
-    "deadline": "Would miss the deadline",
-    "stock": "Not in stock",
-    "host": "The host leaves too soon",
-    "disk": "Too little disk",
-    "gpu_count": "Not sold in the size asked for",
-    "stale": "Stale price",
-    "suspect": "Suspect price",
-    "unmeasured": "Speed not known",
-    "tier": "Tier not allowed",
-    "filter": "Filtered out",
-    "unrecognised": "GPU not recognised",
-}
-
-
 class RuledOut(NamedTuple):
     heading: str
     total: int
@@ -87,7 +94,7 @@ def ruled_out(rejected: Sequence[Rejected]) -> list[RuledOut]:
     ]
 
 
-def why_it_lost(plan: Plan, winner: Plan, *, serving: bool) -> str:
+def _why_it_lost(plan: Plan, winner: Plan, *, serving: bool) -> str:
     gap, saved = plan.total_usd - winner.total_usd, winner.invoice_usd - plan.invoice_usd
     if saved >= 0.01 and not serving:
         waiting = usd(plan.wait_usd - winner.wait_usd)
@@ -119,7 +126,7 @@ def _compared(ratio: float, same: str, more: str, less: str, times: str) -> str:
 
 def _examples(rejected: Sequence[Rejected]) -> str:
     by_gpu = list({each.gpu or each.label: each for each in rejected}.items())
-    if rejected[0].obstacle not in _SELF_EVIDENT:
+    if rejected[0].obstacle not in _NEEDS_NO_DETAIL:
         return " ".join(f"{gpu} on {each.provider}: {_detail(each)}." for gpu, each in by_gpu[:_REASONS])
     named = [f"{gpu} on {each.provider}" for gpu, each in by_gpu[:_NAMES]]
     return ", ".join(named) + (" and others." if len(rejected) > len(named) else ".")
@@ -131,11 +138,6 @@ def _detail(rejected: Rejected) -> str:
     return (rejected.reason.split(": ", 1)[-1] if repeats else rejected.reason).rstrip(".")
 
 
-_ROWS = 8
-_FINE_TO_COARSE = ((1, 1.5, 2, 3, 4, 5, 7.5), (1, 2, 5), (1,))
-_DEAR_DAY_USD = 2000  # some plan always saves a minute at an absurd price, and would stretch the slider
-
-
 class Waiting(NamedTuple):
     stops: list[float]
     switches: list[WaitSwitch]  # those that hold at some stop
@@ -144,18 +146,18 @@ class Waiting(NamedTuple):
     left_out: bool
 
 
-def waiting(advice: WorkloadResult) -> Waiting | None:
-    every, configured = advice.insight.wait_switches, advice.workload.wait_usd_per_day
-    if not every or advice.workload.kind == "inference":
+def waiting(result: WorkloadResult) -> Waiting | None:
+    every, configured = result.insight.wait_switches, result.workload.wait_usd_per_day
+    if not every or result.workload.kind == "inference":
         return None
     starts = [switch.from_usd_per_day for switch in every]
-    horizon = max(_DEAR_DAY_USD, 20 * configured, every[0].plan.invoice_usd)
-    landmarks = [max(amount, 1) for amount in (*starts, configured) if 0 < amount <= horizon]
-    low, high = max(min([*landmarks, 20]) / 2, 1), min(4 * max([*landmarks, 100]), 2 * horizon)
+    horizon = max(_HIGH_WAIT_USD_PER_DAY, 20 * configured, every[0].plan.invoice_usd)
+    thresholds = [max(amount, 1) for amount in (*starts, configured) if 0 < amount <= horizon]
+    low, high = max(min([*thresholds, 20]) / 2, 1), min(4 * max([*thresholds, 100]), 2 * horizon)
     for multiples in _FINE_TO_COARSE:
         stops = sorted({0.0, configured, *_round_sums(low, high, multiples)})
         reached = sorted({bisect_right(starts, stop) - 1 for stop in stops})
-        if len(reached) <= _ROWS:
+        if len(reached) <= _SLIDER_ROWS:
             break
     current = reached.index(bisect_right(starts, configured) - 1)
     ends = [[*starts, None][index + 1] for index in reached]
@@ -167,57 +169,52 @@ def _round_sums(low: float, high: float, multiples: Sequence[float]) -> list[flo
     return [amount for power in powers for multiple in multiples if low <= (amount := multiple * 10.0**power) <= high]
 
 
-PLANS_SHOWN = 20
-RANGE_WIDTH = 140
-_LOSERS = 4
-
-
 @dataclass
 class Section:
     anchor: str
-    advice: WorkloadResult
-    answer: Results
+    result: WorkloadResult
+    results: Results
     recorded: Sequence[PastPick]
     zone: tzinfo
 
     @property
     def serving(self) -> bool:
-        return self.advice.workload.kind == "inference"
+        return self.result.workload.kind == "inference"
 
     @property
     def waits(self) -> bool:
-        return self.advice.workload.wait_usd_per_day > 0 and not self.serving
+        return self.result.workload.wait_usd_per_day > 0 and not self.serving
 
     @property
     def plans(self) -> list[Plan]:
-        return self.advice.ranking.plans[:PLANS_SHOWN]
+        return self.result.ranking.plans[:PLANS_SHOWN]
 
     @property
     def changed(self) -> str:
-        return what_changed(self.advice.ranking.winner, self.recorded, self.answer.at, self.zone)
+        return _what_changed(self.result.ranking.winner, self.recorded, self.results.at, self.zone)
 
     @property
     def invoice_range(self) -> tuple[float, float]:
         """The winner's range without the waiting, which nobody has to budget for."""
-        workload, plan = self.advice.workload, self.plans[0]
+        workload, plan = self.result.workload, self.plans[0]
         low = plan.total_low_usd - wait_usd(workload, plan.hours_low)
         return low, plan.total_high_usd - wait_usd(workload, plan.hours_high)
 
     @cached_property
     def best_by_gpu(self) -> dict[str, Plan]:
         best: dict[str, Plan] = {}
-        for plan in self.advice.ranking.plans:
+        for plan in self.result.ranking.plans:
             best.setdefault(plan.gpu, plan)
         return best
 
     @cached_property
-    def rivals(self) -> list[Plan]:
+    def alternatives(self) -> list[Plan]:
         """The best plan on each other GPU, or else the other providers of the only one."""
         return list(self.best_by_gpu.values())[1:] or self.plans[1:]
 
     @cached_property
     def _range_axis(self) -> tuple[float, float]:
-        """Far dearer plans run off the end, so that the near ones can be told apart."""
+        """Far costlier plans run off the end, so that the near ones can be told apart."""
         end = min(max(plan.total_high_usd for plan in self.plans), 3 * self.plans[0].total_high_usd)
         return 0.95 * min(plan.total_low_usd for plan in self.plans), end
 
@@ -235,28 +232,30 @@ class Section:
         if self.serving:
             return serving_chart(list(self.best_by_gpu.values()))
         switches = [switch.plan for switch in self.waiting.switches] if self.waiting else []
-        return u_curve(self.advice, self.best_by_gpu, switches)
+        return u_curve(self.result, self.best_by_gpu, switches)
 
     @cached_property
     def against_time(self) -> Figure | None:
-        return None if self.serving else time_chart(self.advice, self.answer.at)
+        return None if self.serving else time_chart(self.result, self.results.at)
 
     @cached_property
     def history(self) -> Figure | None:
-        return history_chart(self.advice, self.recorded, self.answer, self.zone)
+        return history_chart(self.result, self.recorded, self.results, self.zone)
 
     @cached_property
     def break_even(self) -> Figure | None:
-        return break_even_chart(self.plans[0], self.rivals) if self.rivals else None
+        return break_even_chart(self.plans[0], self.alternatives) if self.alternatives else None
 
     @cached_property
     def waiting(self) -> Waiting | None:
-        return waiting(self.advice)
+        return waiting(self.result)
 
     @cached_property
-    def losers(self) -> list[tuple[Plan, str]]:
-        return [(plan, why_it_lost(plan, self.plans[0], serving=self.serving)) for plan in self.rivals[:_LOSERS]]
+    def runners_up(self) -> list[tuple[Plan, str]]:
+        return [
+            (plan, _why_it_lost(plan, self.plans[0], serving=self.serving)) for plan in self.alternatives[:_RUNNERS_UP]
+        ]
 
     @cached_property
     def ruled_out(self) -> list[RuledOut]:
-        return ruled_out(self.advice.ranking.rejected)
+        return ruled_out(self.result.ranking.rejected)

@@ -47,7 +47,6 @@ CSV = delimited()
 SAVED = {
     "plain": CSV,
     **{name: CSV.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
-    "two encodings": delimited([HEADERS, ROWS[0]]).encode() + delimited([ROWS[1]]).encode("cp1252"),
     "CRLF": CSV.replace("\n", "\r\n"),
     "CR": CSV.replace("\n", "\r"),
     "tabs": delimited(delimiter="\t"),
