@@ -1,4 +1,4 @@
-"""Times whole runfare processes, interleaved with gpuhunt, and prints the table of docs/performance.md.
+"""Times whole runfare processes, interleaved with gpuhunt, and prints the table of docs/architecture.md.
 
 python -m benchmarks.speed [ROUNDS]
 """
@@ -85,14 +85,12 @@ class Timings:
         self._seconds[name].append(seconds)
         self._megabytes[name] = max(self._megabytes[name], megabytes)
 
-    def row(self, name: str, against: str | None = None, most: float = 0, most_megabytes: int | None = None) -> str:
+    def row(self, name: str, against: str | None = None) -> str:
         seconds, megabytes = statistics.median(self._seconds[name]), self._megabytes[name]
-        cells = [name, f"{seconds:.2f} s", f"{megabytes:.0f} MB", "", ""]
+        cells = [name, f"{seconds:.2f} s", f"{megabytes:.0f} MB", ""]
         if against:
             ratio = seconds / statistics.median(self._seconds[against])
-            met = ratio <= most and megabytes < (most_megabytes or float("inf"))
-            target = f"{most:g}×" + (f", {most_megabytes} MB" if most_megabytes else "")
-            cells[3:] = [f"{ratio:.2f}× {against}", f"{target}: {'met' if met else 'missed'}"]
+            cells[3] = f"{ratio:.2f}× {against}"
         return f"| {' | '.join(cells)} |"
 
 
@@ -128,17 +126,17 @@ def measure(folder: Path, rounds: int) -> list[str]:
     rows_before = new.history_rows()
     new.output("refresh")
     return [
-        "| Work | Time | Peak memory | Ratio | Target |\n|---|---|---|---|---|",
+        "| Work | Time | Peak memory | Ratio |\n|---|---|---|---|",
         timings.row("gpuhunt"),
-        timings.row("recommend", "gpuhunt", 0.6, 200),
-        timings.row("refresh", "gpuhunt", 3, 500),
-        timings.row("refresh, 10 million history rows", "refresh", 1.5),
-        timings.row("refresh, ten times the offers", "refresh", 11),
-        timings.row("recommend, ten times the offers", "recommend", 11),
-        timings.row("recommend, scattered market", "gpuhunt", 0.6, 200),
-        timings.row("refresh, scattered market", "gpuhunt", 3, 500),
+        timings.row("recommend", "gpuhunt"),
+        timings.row("refresh", "gpuhunt"),
+        timings.row("refresh, 10 million history rows", "refresh"),
+        timings.row("refresh, ten times the offers", "refresh"),
+        timings.row("recommend, ten times the offers", "recommend"),
+        timings.row("recommend, scattered market", "gpuhunt"),
+        timings.row("refresh, scattered market", "gpuhunt"),
         timings.row("sql, select 1"),
-        *(timings.row(f"sql, {name}", "sql, select 1", 2) for name in QUERIES),
+        *(timings.row(f"sql, {name}", "sql, select 1") for name in QUERIES),
         f"\nA refresh in which no price changed added {new.history_rows() - rows_before} history rows.",
     ]
 

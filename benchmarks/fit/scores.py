@@ -11,7 +11,7 @@ from msgspec import Struct
 from benchmarks.fit.measurements import Measured, pairs_of
 from runfare.catalog.tables import Constants
 from runfare.recommender.performance.estimate import estimate_request
-from runfare.recommender.performance.ranges import doubt, speed_range
+from runfare.recommender.performance.ranges import speed_range, uncertainty
 
 
 class Outcome(Struct, frozen=True):
@@ -19,7 +19,7 @@ class Outcome(Struct, frozen=True):
     constants: Constants
     speed: float
     in_range: bool
-    doubt: float
+    uncertainty: float
     memory_gb: float
     fits: bool
 
@@ -43,7 +43,9 @@ def outcome_of(run: Measured, constants: Constants, *, anonymous: bool = False) 
     speed = estimate.tokens_per_s_per_gpu
     low, high = speed_range(scenario, estimate.step, speed)
     in_range = low <= run.tokens_per_s_per_gpu <= high
-    return Outcome(run, constants, speed, in_range, doubt(scenario, estimate.step), estimate.memory_gb, estimate.fits)
+    return Outcome(
+        run, constants, speed, in_range, uncertainty(scenario, estimate.step), estimate.memory_gb, estimate.fits
+    )
 
 
 def scores_of(outcomes: Sequence[Outcome]) -> Scores:

@@ -19,7 +19,7 @@ def fill(page: str, tables: dict[str, str]) -> str:
 
 
 def headline(scores: dict[str, Scores]) -> str:
-    rows = [("Target", "16%", "20%", "15%", "70 to 90%"), *((name, *_cells(row)) for name, row in scores.items())]
+    rows = [(name, *_cells(row)) for name, row in scores.items()]
     return _table(("Scored by", "Speed", "Ratio", "Memory", "In range"), rows)
 
 

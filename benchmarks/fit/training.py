@@ -46,7 +46,7 @@ def hold_out_each_source(runs: list[Measured], pull: float = 1) -> tuple[Constan
 def _with_ranges(constants: Constants, named: Sequence[Outcome], anonymous: Sequence[Outcome]) -> Constants:
     def speed_spread(outcomes: Sequence[Outcome]) -> float:
         weights = by_source([outcome.run.source for outcome in outcomes])
-        return math.exp(quantile([abs(outcome.miss) / outcome.doubt for outcome in outcomes], weights, COVERAGE))
+        return math.exp(quantile([abs(outcome.miss) / outcome.uncertainty for outcome in outcomes], weights, COVERAGE))
 
     misses, weights, sources = ratio_misses(named)
     return replace(
