@@ -14,7 +14,7 @@ from runfare.catalog.offer import Offer
 from runfare.catalog.tables import built_in_gpus
 from runfare.storage.database import Database
 from runfare.storage.prices import record_collection
-from runfare.storage.rollup import revise_days
+from runfare.storage.rollup import recompute_days
 from runfare.storage.store import open_store
 
 SPAN = timedelta(days=3 * 365)
@@ -34,7 +34,7 @@ def build_history(data_dir: Path, rows: int) -> None:
                 first = Collection(source="market", at=now, outcome="ok", route="file", offers=made_up_offers(50_000))
                 record_collection(db, first, now=now, max_age=timedelta(hours=6))
             _add_past(db, rows)
-            revise_days(db, date.min, date.max)
+            recompute_days(db, date.min, date.max)
         store.publish()
 
 

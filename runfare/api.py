@@ -72,15 +72,15 @@ def recommend(
 ) -> Recommendation:
     """Rank the plans for a configured workload, changed by any keys given, or for the job that the keys describe."""
     app, now = App.locate(config, data_dir), utc_now()
-    given = {key.rstrip("_"): _as_in_a_config(value) for key, value in keys.items() if value is not None}
+    given = {key.rstrip("_"): _as_config_value(value) for key, value in keys.items() if value is not None}
     workloads = select_workloads(app.settings, [workload] if workload else [], given)
     if len(workloads) != 1:
         raise InputError(f"name one workload ({', '.join(app.settings.workloads)}), or give model= and tokens=")
     moment = parse_moment(str(at), now) if at else None
-    answer, skipped = recommend_from(app, workloads, now, prices=Path(prices) if prices else None, at=moment)
-    for notice in answer.notices:
+    results, skipped = recommend_from(app, workloads, now, prices=Path(prices) if prices else None, at=moment)
+    for notice in results.notices:
         warn(notice, stacklevel=2)
-    return _recommendation(answer, answer.workloads[0], [f"skipped {each.row}: {each.reason}" for each in skipped])
+    return _recommendation(results, results.workloads[0], [f"skipped {each.row}: {each.reason}" for each in skipped])
 
 
 def estimate(
@@ -104,20 +104,20 @@ def open_snapshot(data_dir: str | Path | None = None) -> "DuckDBPyConnection":
     return connect_to_snapshot(App.locate(None, data_dir).data_dir)
 
 
-def _as_in_a_config(value: object) -> object:
+def _as_config_value(value: object) -> object:
     if isinstance(value, tuple | set | range):
         return list(value)
     return str(value) if isinstance(value, Path) else value
 
 
-def _recommendation(answer: Results, advice: WorkloadResult, skipped: list[str]) -> Recommendation:
+def _recommendation(results: Results, result: WorkloadResult, skipped: list[str]) -> Recommendation:
     return Recommendation(
-        name=advice.ranking.name,
-        as_of=answer.as_of,
-        prices=answer.prices,
-        headline=headline(advice),
-        plans=advice.ranking.plans,
-        rejected=advice.ranking.rejected,
-        warnings=[*answer.notices, *advice.ranking.warnings, *skipped],
-        insight=advice.insight,
+        name=result.ranking.name,
+        as_of=results.as_of,
+        prices=results.prices,
+        headline=headline(result),
+        plans=result.ranking.plans,
+        rejected=result.ranking.rejected,
+        warnings=[*results.notices, *result.ranking.warnings, *skipped],
+        insight=result.insight,
     )

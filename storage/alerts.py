@@ -1,4 +1,4 @@
-"""Alerts, the best plan over time, and what the alert rules remember."""
+"""The alert log, each workload's best plan over time, and the state of the alert rules."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ from runfare.storage.offer_rows import NULLABLE
 Subject = Literal["workload", "source"]
 T = TypeVar("T")
 
-# A workload that is commented out for a few days picks up where it left off.
+# So that a workload that is commented out for a few days keeps its state.
 KEPT_WHEN_REMOVED = timedelta(days=7)
 # Bounds the search for an offer's earlier state, so that it reads only the end of a long history.
 LOOK_BACK = timedelta(days=30)
@@ -25,24 +25,24 @@ LOOK_BACK = timedelta(days=30)
 _IS_OFFER = " AND ".join(f"{name} {'IS NOT DISTINCT FROM' if name in NULLABLE else '='} ?" for name in IDENTITY)
 
 
-def load_memories(db: Database, subject: Subject, shape: type[T]) -> dict[str, T]:
-    """One that cannot be read is left out: starting afresh costs a message, failing would cost the prices."""
-    memories = {}
+def load_alert_states(db: Database, subject: Subject, state_type: type[T]) -> dict[str, T]:
+    """Skips a state that cannot be decoded: that may repeat an alert, whereas raising would stop the refresh."""
+    states = {}
     for name, payload in db.rows("SELECT name, payload FROM internal.alert_memory WHERE subject = ?", [subject]):
         with suppress(msgspec.DecodeError):
-            memories[name] = msgspec.json.decode(payload, type=shape)
-    return memories
+            states[name] = msgspec.json.decode(payload, type=state_type)
+    return states
 
 
-def save_memories(db: Database, subject: Subject, memories: Mapping[str, object], now: datetime) -> None:
-    names = list(memories)
+def save_alert_states(db: Database, subject: Subject, states: Mapping[str, object], now: datetime) -> None:
+    names = list(states)
     db.execute(
         "DELETE FROM internal.alert_memory WHERE subject = ? AND (list_contains(?::VARCHAR[], name) OR saved_at < ?)",
         [subject, names, now - KEPT_WHEN_REMOVED],
     )
     db.execute(
         "INSERT INTO internal.alert_memory SELECT ?, unnest(?::VARCHAR[]), ?, unnest(?::VARCHAR[])",
-        [subject, names, now, [_json(memory) for memory in memories.values()]],
+        [subject, names, now, [_json(state) for state in states.values()]],
     )
 
 
@@ -84,7 +84,7 @@ def add_recommendations(db: Database, best: Mapping[str, Plan | None], now: date
 
 
 class StoredListings:
-    """The offers behind plans, for the alert rules. Workloads often share a winner, so answers are kept."""
+    """The offers behind plans, for the alert rules. Workloads often share a winner, so lookups are cached."""
 
     def __init__(self, db: Database, now: datetime) -> None:
         self._db = db

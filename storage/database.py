@@ -1,4 +1,4 @@
-"""A connection to DuckDB, set up the one way that runfare uses it."""
+"""The DuckDB connection, with runfare's settings, and helpers for SQL literals and errors."""
 
 import errno
 import os
@@ -63,7 +63,7 @@ class Database:
         try:
             yield
         except BaseException:
-            with suppress(duckdb.Error):  # the failure may have taken the transaction with it
+            with suppress(duckdb.Error):  # the failure may already have ended the transaction
                 self.execute("ROLLBACK")
             raise
         else:
@@ -73,7 +73,7 @@ class Database:
 
 
 def literal(text: str) -> str:
-    """For the statements that take no parameters."""
+    """A quoted string, for the statements that take no parameters."""
     return "'" + text.replace("'", "''") + "'"
 
 
@@ -86,5 +86,5 @@ def first_line(error: Exception) -> str:
 
 
 def is_disk_full(error: Exception) -> bool:
-    """DuckDB gives the system's words, but no error number."""
+    """DuckDB reports the system's message, but no error number."""
     return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))

@@ -1,4 +1,7 @@
-"""Writing price_history as Hive-partitioned Parquet, replacing only the partitions that differ."""
+"""Exporting price_history as Hive-partitioned Parquet, with a manifest.
+
+The manifest holds a digest of each partition, so a later export replaces only those that differ.
+"""
 
 import shutil
 from datetime import datetime
@@ -19,6 +22,7 @@ FORMAT = 1
 PARTITION_COLUMN = "ended_on"
 STILL_OPEN = "9999-12-31"  # a date, so that the column keeps its type and `ended_on >= day` finds open spans
 MANIFEST_NAME = "_runfare.json"  # Spark and Hive skip names that begin with an underscore
+_ENDED_ON = f"coalesce(make_timestamp(epoch_us(valid_to))::DATE, DATE '{STILL_OPEN}')"
 
 
 class Partition(Struct, frozen=True):
@@ -38,6 +42,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
     complete: bool  # false while partitions are being replaced
     partitions: dict[str, Partition]
     sources: dict[str, ExportedSource]
+
+
+class Exported(Struct, frozen=True, kw_only=True):
+    spans: int = 0
+    partitions: int = 0
+    written: int = 0
+    removed: int = 0
 
 
 def partition_file(folder: Path, day: str) -> Path:
@@ -67,21 +78,11 @@ def write_manifest(folder: Path, manifest: Manifest, staging: Path) -> None:
     replace_durably(draft, folder / MANIFEST_NAME)
 
 
-_ENDED_ON = f"coalesce(make_timestamp(epoch_us(valid_to))::DATE, DATE '{STILL_OPEN}')"
-
-
-class Exported(Struct, frozen=True, kw_only=True):
-    spans: int = 0
-    partitions: int = 0
-    written: int = 0
-    removed: int = 0
-
-
 def export_history(db: Database, folder: Path) -> Exported:
-    """Stopped at any point, it leaves only whole files, and the next export finishes the work."""
+    """If interrupted, it leaves only whole files, and the next export finishes the work."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; an export is a folder")
-    wanted = _describe(db)
+    wanted = _current_manifest(db)
     if not wanted.partitions:
         return Exported()
     staging = folder / "_staging"
@@ -89,7 +90,7 @@ def export_history(db: Database, folder: Path) -> Exported:
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder / "_runfare.lock"):
             try:
-                return _bring_up_to_date(db, folder, wanted, staging)
+                return _update_folder(db, folder, wanted, staging)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
     except (OSError, duckdb.IOException) as error:
@@ -97,7 +98,7 @@ def export_history(db: Database, folder: Path) -> Exported:
         raise RunfareError(f"cannot export to {folder}: {cause}") from error
 
 
-def _describe(db: Database) -> Manifest:
+def _current_manifest(db: Database) -> Manifest:
     partitions = db.rows(
         f"SELECT {_ENDED_ON} AS day, count(*), sum(hash(price_history)) FROM price_history GROUP BY day ORDER BY day"
     )
@@ -116,7 +117,7 @@ def _describe(db: Database) -> Manifest:
     return Manifest(complete=True, partitions=by_day, sources=sources)
 
 
-def _bring_up_to_date(db: Database, folder: Path, wanted: Manifest, staging: Path) -> Exported:
+def _update_folder(db: Database, folder: Path, wanted: Manifest, staging: Path) -> Exported:
     before = read_manifest(folder)
     _refuse_to_lose_history(folder, before, wanted)
     kept = {
@@ -142,10 +143,10 @@ def _bring_up_to_date(db: Database, folder: Path, wanted: Manifest, staging: Pat
 
 
 def _refuse_to_lose_history(folder: Path, before: Manifest | None, wanted: Manifest) -> None:
-    """The folder may be the only copy of another store. Imported files can be had again, so they may go."""
-    advice = f"Export to another folder, or first run `runfare import {folder}`"
+    """The folder may be the only copy of another store. Imported files can be imported again, so they may go."""
+    hint = f"Export to another folder, or first run `runfare import {folder}`"
     if before is None and days_on_disk(folder):
-        raise InputError(f"{folder} has {PARTITION_COLUMN}= folders but no manifest. {advice}")
+        raise InputError(f"{folder} has {PARTITION_COLUMN}= folders but no manifest. {hint}")
     exported = before.sources if before else {}
     ours = {name.removeprefix(IMPORT_PREFIX) for name in wanted.sources}
     shares_a_source = any(name.removeprefix(IMPORT_PREFIX) in ours for name in exported)
@@ -154,7 +155,7 @@ def _refuse_to_lose_history(folder: Path, before: Manifest | None, wanted: Manif
             continue
         here = wanted.sources.get(name)
         if here is None or here.first_start > theirs.first_start or here.last_start < theirs.last_start:
-            raise InputError(f"{folder} holds history of {name!r} that this store lacks. {advice}")
+            raise InputError(f"{folder} holds history of {name!r} that this store lacks. {hint}")
 
 
 def _write_partition(db: Database, day: str, path: Path) -> None:

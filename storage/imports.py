@@ -1,4 +1,7 @@
-"""Importing the snapshots of a price file as a source of their own."""
+"""Importing price history: the snapshots of a price file, or the folder that `runfare export` wrote.
+
+A price file becomes a source of its own. An export keeps its sources' names and is merged with what is stored.
+"""
 
 import glob
 from bisect import bisect_left
@@ -15,18 +18,18 @@ from runfare.storage.database import Database, first_line, literal, time_literal
 from runfare.storage.export import PARTITION_COLUMN, ExportedSource, Manifest, read_manifest
 from runfare.storage.offer_rows import ADDED_DEFAULTS, NULLABLE, OFFER_COLUMNS, OFFER_TYPES, read_offers, stage_offers
 from runfare.storage.prices import INSTANT, add_spans, delete_spans, last_end
-from runfare.storage.rollup import day_of, revise_days, roll_up
+from runfare.storage.rollup import day_of, recompute_days, roll_up
 from runfare.storage.sources import (
     Origin,
     SourceRow,
-    forget_source,
+    delete_source,
     import_name,
     imported_times,
-    make_way_for_collection,
+    rename_clashing_import,
     save_imported_times,
     save_source,
-    settle_imports,
     source_rows,
+    update_import_ends,
 )
 from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean
@@ -35,7 +38,7 @@ _SPANS_AT_ONCE = 50_000  # bounds the memory of a large import
 _SPAN_TYPES = OFFER_TYPES | dict.fromkeys(("valid_from", "valid_to", "known_until"), "TIMESTAMPTZ")
 
 # What Offer checks when it is built, and that the span ends after it starts.
-_SOUND = f"""
+_VALID = f"""
     source <> '' AND provider IS NOT NULL AND sku IS NOT NULL AND label IS NOT NULL AND second_hand IS NOT NULL
     AND tier IN {TIERS} AND usd_per_hour > 0 AND disk_usd_per_gb_month >= 0
     AND isfinite(usd_per_hour + disk_usd_per_gb_month + coalesce(vram_gb, 0) + coalesce(term_months, 0))
@@ -44,7 +47,7 @@ _SOUND = f"""
     AND valid_from >= TIMESTAMPTZ '1970-01-01' AND known_until < TIMESTAMPTZ '2200-01-01'
     AND valid_from < known_until AND coalesce(valid_to, known_until) = known_until
 """
-_SOUND += "".join(
+_VALID += "".join(
     f" AND coalesce({name} >= 0 AND isfinite({name}), {name in NULLABLE})"
     for name in ADDED_DEFAULTS
     if OFFER_TYPES[name] in ("BIGINT", "DOUBLE")
@@ -65,7 +68,7 @@ class Imported(Struct, frozen=True, kw_only=True):
 def import_snapshots(
     db: Database, source: str, snapshots: Sequence[tuple[datetime, Sequence[Offer]]], now: datetime
 ) -> Imported:
-    """Put these among the source's snapshots. One that has the time of a stored one replaces it.
+    """Merge these with the source's stored snapshots. One that has the time of a stored one replaces it.
 
     `source` comes from `import_name`, and the offers carry it.
     """
@@ -77,15 +80,15 @@ def import_snapshots(
             merged = stored | given
             _write(db, source, merged)
             earliest = min([*differing, *sorted(stored)[-1:]])  # the old last snapshot may now hold for longer
-            revise_days(db, day_of(earliest), day_of(max(merged)))
+            recompute_days(db, day_of(earliest), day_of(max(merged)))
             roll_up(db, now)
-            settle_imports(db)
+            update_import_ends(db)
         spans = db.value("SELECT count(*) FROM price_history WHERE source = ?", [source])
     return Imported(source=source, first=min(given), last=max(given), spans=spans, changed=bool(differing))
 
 
 def remove_import(db: Database, source: str) -> None:
-    """Collected history cannot be had again, so only an imported file can be removed."""
+    """Only an imported file can be removed, since collected history cannot be collected again."""
     files = {name: row for name, row in source_rows(db).items() if row.origin == "file"}
     if source not in files:
         raise InputError(f"no imported file is named {source!r}{did_you_mean(source, files)}")
@@ -93,11 +96,11 @@ def remove_import(db: Database, source: str) -> None:
         extent = "SELECT min(valid_from), max(known_until) FROM price_history WHERE source = ?"
         ((first, last),) = db.rows(extent, [source])
         delete_spans(db, source)
-        forget_source(db, source)
+        delete_source(db, source)
         save_imported_times(db, source, [])
-        settle_imports(db)
+        update_import_ends(db)
         if first:
-            revise_days(db, day_of(first), day_of(last))
+            recompute_days(db, day_of(first), day_of(last))
 
 
 def _stored_snapshots(db: Database, source: str) -> dict[datetime, frozenset[Offer]]:
@@ -152,21 +155,24 @@ def export_files(folder: Path) -> list[Path]:
 
 
 def import_export(db: Database, folder: Path, now: datetime) -> list[Imported]:
-    """Where a source is already stored, the better-informed side is kept and the other fills its gaps."""
+    """Where a source is already stored, the side that is collected here, or else the newer, is kept.
+
+    The other side only fills its gaps.
+    """
     manifest = read_manifest(folder)
     with db.transaction():
-        _load(db, folder, manifest)
+        _open_export(db, folder, manifest)
         names = [name for (name,) in db.rows("SELECT DISTINCT source FROM exported ORDER BY ALL")]
         imported = [_import_source(db, name, manifest.sources.get(name) if manifest else None, now) for name in names]
         if changed := [each.first for each in imported if each.changed]:
-            revise_days(db, day_of(min(changed)), day_of(now))
+            recompute_days(db, day_of(min(changed)), day_of(now))
             roll_up(db, now)
-            settle_imports(db)
+            update_import_ends(db)
         db.execute("DROP VIEW exported")
     return imported
 
 
-def _load(db: Database, folder: Path, manifest: Manifest | None) -> None:
+def _open_export(db: Database, folder: Path, manifest: Manifest | None) -> None:
     files = ", ".join(literal(glob.escape(str(file.absolute()))) for file in export_files(folder))
     parquet = f"read_parquet([{files}], hive_partitioning = false)"
     try:
@@ -174,10 +180,10 @@ def _load(db: Database, folder: Path, manifest: Manifest | None) -> None:
         columns = ", ".join(f"{_exported_cell(name, present)}::{kind} AS {name}" for name, kind in _SPAN_TYPES.items())
         db.execute(f"CREATE TEMP VIEW exported AS SELECT {columns} FROM {parquet}")
         spans = db.value("SELECT count(hash(exported)) FROM exported")  # reads every cell
-        unsound = db.rows(f"SELECT source, sku, valid_from::VARCHAR FROM exported WHERE ({_SOUND}) IS NOT true LIMIT 1")
+        invalid = db.rows(f"SELECT source, sku, valid_from::VARCHAR FROM exported WHERE ({_VALID}) IS NOT true LIMIT 1")
     except duckdb.Error as error:
         raise InputError(f"cannot read the export in {folder}: {first_line(error)}") from None
-    for source, sku, start in unsound:
+    for source, sku, start in invalid:
         raise InputError(f"{folder}: the span of {sku!r} from {source!r} that starts at {start} has impossible values")
     expected = sum(partition.spans for partition in manifest.partitions.values()) if manifest else spans
     if spans != expected:
@@ -192,11 +198,11 @@ def _exported_cell(name: str, present: set[str]) -> str:
     return "NULL" if default is None else literal(str(default))
 
 
-def _import_source(db: Database, exported_name: str, notes: ExportedSource | None, now: datetime) -> Imported:
-    times = notes.snapshot_times if notes else []
+def _import_source(db: Database, exported_name: str, exported: ExportedSource | None, now: datetime) -> Imported:
+    times = exported.snapshot_times if exported else []
     name = import_name(db, exported_name) if times else exported_name
-    if not times and (namesake := source_rows(db).get(name)) and namesake.origin == "file":
-        make_way_for_collection(db, name)
+    if not times and (same_name := source_rows(db).get(name)) and same_name.origin == "file":
+        rename_clashing_import(db, name)
     theirs = f"(SELECT * REPLACE ({literal(name)} AS source) FROM exported WHERE source = {literal(exported_name)})"
     ours = f"(FROM price_history WHERE source = {literal(name)})"
     ((first, last_change, until, still_open),) = db.rows(
@@ -205,7 +211,7 @@ def _import_source(db: Database, exported_name: str, notes: ExportedSource | Non
         FROM {theirs}
         """
     )
-    last = max(last_change, notes.last_seen) if notes and notes.last_seen else last_change
+    last = max(last_change, exported.last_seen) if exported and exported.last_seen else last_change
 
     row = source_rows(db).get(name)
     our_last = max(filter(None, (row.latest if row else None, last_end(db, name))), default=None)
@@ -216,7 +222,7 @@ def _import_source(db: Database, exported_name: str, notes: ExportedSource | Non
         delete_spans(db, name)
         add_spans(db, theirs)
         add_spans(db, "fillers")
-        seen = notes.last_seen if notes and notes.last_seen else last
+        seen = exported.last_seen if exported and exported.last_seen else last
         kind: Origin = "file" if times else "export"
         save_source(db, SourceRow(name, kind, last_ok=seen, latest=last, known_until=until, offers=still_open))
         changed = True
@@ -245,7 +251,7 @@ def _keep_ours(
 def _stage_gap_fillers(db: Database, kept: str, other: str, other_last: datetime, now: datetime) -> None:
     """Make `fillers`: the parts of the `other` spans that fall where `kept` has none."""
     began = db.value(f"SELECT min(valid_from) FROM {kept}")
-    # An open span's end is a guess, worth nothing where the kept side was watching.
+    # An open span's end is only assumed, so it is not used where the kept side was already being recorded.
     guessed_end = time_literal(other_last + INSTANT) if began and began <= other_last else "known_until"
     db.execute(
         f"""

@@ -1,4 +1,4 @@
-"""Reading offers back: for ranking, for collectors and for people."""
+"""Queries for offers: the candidates to rank, a source's last listing, and typical market prices."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -25,16 +25,16 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
     """
     # Choosing row numbers first, by a hash, takes a third of the time of a window over every column.
     if at is None:
-        numbered = f"NOT MATERIALIZED (SELECT *, rowid AS place FROM internal.listed WHERE {_COLLECTED})"
+        numbered = f"NOT MATERIALIZED (SELECT *, rowid AS row_id FROM internal.listed WHERE {_COLLECTED})"
     else:
-        numbered = f"MATERIALIZED (SELECT *, row_number() OVER () AS place FROM prices_at({time_literal(at)}))"
+        numbered = f"MATERIALIZED (SELECT *, row_number() OVER () AS row_id FROM prices_at({time_literal(at)}))"
     in_region, params = "true", []
     if regions:
         in_region = "list_contains(?::VARCHAR[], region)"
         params = [matching_regions(db, f"(WITH offers AS {numbered} FROM offers)", regions)]
     cheapest = f"""
-        WITH offers AS {numbered} FROM offers WHERE place IN (
-            SELECT arg_min(place, (usd_per_hour, sku, region)) FROM offers WHERE {in_region} GROUP BY hash({_ALIKE})
+        WITH offers AS {numbered} FROM offers WHERE row_id IN (
+            SELECT arg_min(row_id, (usd_per_hour, sku, region)) FROM offers WHERE {in_region} GROUP BY hash({_ALIKE})
         )
     """
     return sorted(read_offers(db, cheapest, params), key=_in_stable_order)

@@ -1,4 +1,4 @@
-"""The outbox: what each channel still has to be told, and the log of attempts to tell it."""
+"""Delivery state: the messages waiting for each channel, the log of attempts, and the digest schedule's progress."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -38,7 +38,7 @@ class Attempt(Struct, frozen=True):
     workloads: list[str]
     queued_at: datetime
     retry_after: datetime | None
-    settings_mark: str
+    settings_mark: str  # the hash of the channel's settings
 
 
 class ChannelState(Struct, frozen=True):
@@ -47,7 +47,13 @@ class ChannelState(Struct, frozen=True):
     oldest: datetime | None
     next_attempt: datetime | None  # None when nothing has failed yet
     last_error: str | None  # None when the last attempt succeeded
-    refused: int = 0  # of the pending, those set aside after a permanent error
+    refused: int = 0  # of the pending, those held back after a permanent error
+
+
+class DigestClock(Struct, frozen=True):
+    schedule: str  # the one in force when this was written
+    handled_until: datetime  # scheduled times up to this one have been handled
+    last_queued: datetime | None  # the last scheduled time that queued a digest
 
 
 def add_entries(db: Database, channel: str, kind: Kind, payloads: Sequence[str], now: datetime) -> None:
@@ -94,7 +100,7 @@ def hold_channel(db: Database, channel: str, until: datetime) -> None:
 
 
 def reset_entries(db: Database, channel: str) -> None:
-    """Forget a channel's failures, so that all its entries are tried afresh."""
+    """Clear a channel's failures, so that all its entries are retried at once."""
     db.execute(
         "UPDATE internal.outbox SET failures = 0, refused = false, next_attempt = NULL WHERE channel = ?", [channel]
     )
@@ -123,12 +129,6 @@ def outbox_state(db: Database) -> list[ChannelState]:
            FROM internal.outbox GROUP BY channel ORDER BY channel"""
     )
     return [ChannelState(*row) for row in rows]
-
-
-class DigestClock(Struct, frozen=True):
-    schedule: str  # the one in force when this was written
-    handled_until: datetime  # slots up to this moment are done with
-    last_queued: datetime | None  # the last slot that gave a digest
 
 
 def digest_clock(db: Database) -> DigestClock | None:

@@ -1,4 +1,8 @@
-"""Recording collections: only what changed is written."""
+"""Recording collections and the GPU catalog.
+
+Prices are kept as spans: periods in which an offer's price, stock and terms held. A collection writes only the
+spans that began or ended.
+"""
 
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime, timedelta
@@ -10,21 +14,66 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
 from runfare.storage.database import Database, Params
 from runfare.storage.offer_rows import DETAILS, OFFER_COLUMNS, SPAN_TERMS, by_fingerprint, same, stage_offers
-from runfare.storage.rollup import day_of, note_new_prices, open_day, revise_days, roll_up
+from runfare.storage.rollup import add_new_lows, day_of, open_day, recompute_days, roll_up
 from runfare.storage.sources import (
     SourceRow,
-    forget_source,
+    delete_source,
+    end_imports_at,
     log_collection,
-    make_way_for_collection,
+    rename_clashing_import,
     save_source,
     source_rows,
-    supersede_imports,
 )
 
 INSTANT = timedelta(microseconds=1)
 _DETAIL_COLUMNS = ", ".join(DETAILS)
 _INSERT_LISTED = f"INSERT INTO internal.listed ({OFFER_COLUMNS}, valid_from, fingerprint)"
 _OF_SOURCE = "offer_id IN (SELECT offer_id FROM internal.offers WHERE source = ?)"
+
+
+def record_collection(db: Database, collection: Collection, *, now: datetime, max_age: timedelta) -> None:
+    with db.transaction():
+        if collection.outcome == "skipped":
+            log_collection(db, collection, changed=0)
+            return
+        row = _collected_source(db, collection)
+        # A last attempt in the future means that the clock went back, so this collection still counts as the newer.
+        if row.last_attempt and collection.at < row.last_attempt <= now:
+            log_collection(db, collection, changed=0)  # a later collection is already stored
+            return
+        roll_up(db, max(now, collection.at))
+        _apply_max_age(db, row, max_age, collection.at)
+        changed = _record_listing(db, row, collection, max_age) if collection.outcome == "ok" else 0
+        row.record_attempt(collection)
+        save_source(db, row)
+        log_collection(db, collection, changed)
+
+
+def expire_sources(db: Database, max_ages: Mapping[str, timedelta], now: datetime) -> None:
+    """Mark as down the sources that have not answered within max_age, and delist those that are no longer collected."""
+    with db.transaction():
+        roll_up(db, now)
+        for name, row in source_rows(db).items():
+            if row.origin != "collected":
+                continue
+            if name not in max_ages:
+                _end_listing(db, row, now)
+                delete_source(db, name)
+            elif _apply_max_age(db, row, max_ages[name], now):
+                save_source(db, row)
+
+
+def record_gpus(db: Database, gpus: Iterable[Gpu]) -> None:
+    stored = db.rows("SELECT * FROM internal.gpus")
+    columns = [column[0] for column in db.connection.description]
+    rows = [tuple(getattr(gpu, column) for column in columns) for gpu in gpus]
+    if set(rows) == set(stored):
+        return
+    with db.transaction():
+        db.execute("DELETE FROM internal.gpus")
+        lists = [list(cells) for cells in zip(*rows, strict=True)]
+        if lists:
+            db.execute(f"INSERT INTO internal.gpus SELECT {', '.join(['unnest(?)'] * len(lists))}", lists)
 
 
 def append_ended(db: Database, spans: str, params: Params = ()) -> None:
@@ -77,48 +126,16 @@ def last_end(db: Database, source: str) -> datetime | None:
     return end
 
 
-def record_collection(db: Database, collection: Collection, *, now: datetime, max_age: timedelta) -> None:
-    with db.transaction():
-        if collection.outcome == "skipped":
-            log_collection(db, collection, changed=0)
-            return
-        row = _collected_source(db, collection)
-        # When the last attempt lies in the future it is the clock that went back, and this collection is the newer.
-        if row.last_attempt and collection.at < row.last_attempt <= now:
-            log_collection(db, collection, changed=0)  # overtaken by a later one
-            return
-        roll_up(db, max(now, collection.at))
-        _apply_max_age(db, row, max_age, collection.at)
-        changed = _record_listing(db, row, collection, max_age) if collection.outcome == "ok" else 0
-        row.note_attempt(collection)
-        save_source(db, row)
-        log_collection(db, collection, changed)
-
-
-def expire_sources(db: Database, max_ages: Mapping[str, timedelta], now: datetime) -> None:
-    """Mark as down the sources not heard from in their max_age, and delist those that are no longer collected."""
-    with db.transaction():
-        roll_up(db, now)
-        for name, row in source_rows(db).items():
-            if row.origin != "collected":
-                continue
-            if name not in max_ages:
-                _end_listing(db, row, now)
-                forget_source(db, name)
-            elif _apply_max_age(db, row, max_ages[name], now):
-                save_source(db, row)
-
-
 def _collected_source(db: Database, collection: Collection) -> SourceRow:
     row = source_rows(db).get(collection.source)
     if row and row.origin == "collected":
         return row
-    if row and row.origin == "export":  # the same history, carried on here
+    if row and row.origin == "export":  # collection continues an imported export
         if collection.outcome == "ok" and row.known_until and not row.down:
             return replace(row, origin="collected", down=collection.at > row.known_until)
         _end_listing(db, row, collection.at)
     elif row:
-        make_way_for_collection(db, collection.source)
+        rename_clashing_import(db, collection.source)
     ended_before = last_end(db, collection.source)
     return SourceRow(collection.source, latest=ended_before and ended_before - INSTANT)
 
@@ -132,7 +149,7 @@ def _apply_max_age(db: Database, row: SourceRow, max_age: timedelta, now: dateti
     row.down = now > row.known_until
     if row.known_until != before:  # max_age was edited
         save_source(db, row)
-        revise_days(db, day_of(min(before, row.known_until)), date.max)
+        recompute_days(db, day_of(min(before, row.known_until)), date.max)
     return row.down or row.known_until != before
 
 
@@ -142,7 +159,7 @@ def _end_listing(db: Database, row: SourceRow, at: datetime) -> None:
     end = min(max(at, row.latest + INSTANT), row.known_until)
     delist(db, row.source, end)
     if end < row.known_until:
-        revise_days(db, day_of(end), date.max)
+        recompute_days(db, day_of(end), date.max)
 
 
 def _record_listing(db: Database, row: SourceRow, collection: Collection, max_age: timedelta) -> int:
@@ -156,13 +173,13 @@ def _record_listing(db: Database, row: SourceRow, collection: Collection, max_ag
     if row.down:
         _end_listing(db, row, at)
     row.latest, row.known_until, row.down = at, max(good_until, at + INSTANT), False
-    supersede_imports(db, row)
+    end_imports_at(db, row)
     begun = _record_differences(db, row.source, offers, at)
     if day_of(at - INSTANT) < open_day(db):  # it began by midnight, is outdated, or the clock went back
         save_source(db, row)
-        revise_days(db, day_of(at), date.max)
+        recompute_days(db, day_of(at), date.max)
     elif begun:
-        note_new_prices(db, row.source, at)
+        add_new_lows(db, row.source, at)
     return begun
 
 
@@ -171,44 +188,31 @@ def _fingerprints(db: Database, source: str) -> set[int]:
 
 
 def _record_differences(db: Database, source: str, offers: Mapping[int, Offer], at: datetime) -> int:
-    # Comparing digests here means that only the offers that differ cross into DuckDB.
+    # Comparing digests here means that only the offers that differ are sent to DuckDB.
     stored = _fingerprints(db, source)
     if stored == offers.keys():
         return 0
-    arrived = {fingerprint: offer for fingerprint, offer in offers.items() if fingerprint not in stored}
-    stage_offers(db, "arrived", list(arrived.values()), fingerprint=("UBIGINT", list(arrived)))
-    db.execute("UPDATE arrived SET source = $source WHERE source <> $source", {"source": source})
+    incoming = {fingerprint: offer for fingerprint, offer in offers.items() if fingerprint not in stored}
+    stage_offers(db, "incoming", list(incoming.values()), fingerprint=("UBIGINT", list(incoming)))
+    db.execute("UPDATE incoming SET source = $source WHERE source <> $source", {"source": source})
     _replace_listed(db, source, list(stored - offers.keys()), at)
     return int(db.value("SELECT count(*) FROM internal.listed WHERE source = ? AND valid_from = ?", [source, at]))
 
 
-def _replace_listed(db: Database, source: str, departed: list[int], at: datetime) -> None:
-    """Swap the offers with these fingerprints for those in `arrived`. One whose terms are the same keeps its span."""
+def _replace_listed(db: Database, source: str, outgoing: list[int], at: datetime) -> None:
+    """Swap the offers with these fingerprints for those in `incoming`. One whose terms are the same keeps its span."""
     gone = "internal.listed WHERE source = ? AND fingerprint IN (SELECT unnest(?::UBIGINT[]))"
-    db.execute(f"CREATE TEMP TABLE departed AS SELECT *, {SPAN_TERMS} AS terms FROM {gone}", [source, departed])
-    new = f"(SELECT *, {SPAN_TERMS} AS terms FROM arrived)"
-    if departed:
-        db.execute(f"DELETE FROM {gone}", [source, departed])
-        append_ended(db, f"SELECT *, ? AS valid_to FROM departed ANTI JOIN {new} USING (terms)", [at])
+    db.execute(f"CREATE TEMP TABLE outgoing AS SELECT *, {SPAN_TERMS} AS terms FROM {gone}", [source, outgoing])
+    new = f"(SELECT *, {SPAN_TERMS} AS terms FROM incoming)"
+    if outgoing:
+        db.execute(f"DELETE FROM {gone}", [source, outgoing])
+        append_ended(db, f"SELECT *, ? AS valid_to FROM outgoing ANTI JOIN {new} USING (terms)", [at])
     db.execute(
         f"""
         {_INSERT_LISTED}
         SELECT {OFFER_COLUMNS}, coalesce(valid_from, ?), fingerprint
-        FROM {new} LEFT JOIN (SELECT terms, valid_from FROM departed) USING (terms)
+        FROM {new} LEFT JOIN (SELECT terms, valid_from FROM outgoing) USING (terms)
         """,
         [at],
     )
-    db.execute("DROP TABLE arrived; DROP TABLE departed")
-
-
-def record_gpus(db: Database, gpus: Iterable[Gpu]) -> None:
-    stored = db.rows("SELECT * FROM internal.gpus")
-    columns = [column[0] for column in db.connection.description]
-    rows = [tuple(getattr(gpu, column) for column in columns) for gpu in gpus]
-    if set(rows) == set(stored):
-        return
-    with db.transaction():
-        db.execute("DELETE FROM internal.gpus")
-        lists = [list(cells) for cells in zip(*rows, strict=True)]
-        if lists:
-            db.execute(f"INSERT INTO internal.gpus SELECT {', '.join(['unnest(?)'] * len(lists))}", lists)
+    db.execute("DROP TABLE incoming; DROP TABLE outgoing")

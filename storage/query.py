@@ -1,4 +1,4 @@
-"""Running a user's SQL so that it can read the snapshot and touch nothing else."""
+"""Running a user's SQL, confined to reading the snapshot, and formatting the result as text, CSV or JSON."""
 
 import json
 import re
@@ -18,6 +18,15 @@ TABLE = f"{SCHEMA}.cells"
 Cells = list[str | None]
 
 _UNQUOTED = r"[A-Za-z0-9][ !#-+\--:<-~]*"  # starts no formula, and holds no quote, comma or semicolon
+# Checking the statement's type gives a clear error. Only _CONFINE enforces it, since a SELECT can hold a COPY.
+_READ_STATEMENTS = {"SELECT", "EXPLAIN", "PRAGMA", "MULTI"}  # PIVOT is MULTI
+_CONFINE = """
+    SET temp_directory = ''; SET enable_external_access = false; SET disabled_filesystems = 'LocalFileSystem';
+    SET lock_configuration = true
+"""
+_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
+_ZONED = "TIMESTAMP WITH TIME ZONE"
+_ASCII_TYPES = ("BOOLEAN", "DATE", _ZONED)
 
 
 class TextResult(Struct, frozen=True):
@@ -66,44 +75,33 @@ class TextResult(Struct, frozen=True):
         return " AND ".join(tests) or "true"
 
 
-# The statement's kind gives the clear refusal. The guarantee is _CONFINE, since a SELECT can hold a COPY.
-_READING = {"SELECT", "EXPLAIN", "PRAGMA", "MULTI"}  # PIVOT is MULTI
-_CONFINE = """
-    SET temp_directory = ''; SET enable_external_access = false; SET disabled_filesystems = 'LocalFileSystem';
-    SET lock_configuration = true
-"""
-_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
-_ZONED = "TIMESTAMP WITH TIME ZONE"
-_TAME = ("BOOLEAN", "DATE", _ZONED)
-
-
 def query_text(db: Database, sql: str, *, rounded: bool = False) -> TextResult:
-    """DuckDB writes each cell, so every type has a form. `rounded` is for reading: 10 digits and whole seconds."""
-    with _as_bad_input(db):
+    """DuckDB formats each cell, so every type is covered. `rounded` gives 10 digits and whole seconds."""
+    with _as_input_error(db):
         result = _prepare(db, sql)
         names, kinds = _unique(result.columns), [str(kind) for kind in result.types]
         cells = [f"{_as_text(f'#{n}', kind, rounded)} AS c{n}" for n, kind in enumerate(kinds, start=1)]
         db.execute(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}; DROP TABLE IF EXISTS {TABLE}")
         _interruptibly(db, lambda: result.project(", ".join(cells)).to_table(TABLE))
     numeric = [name for name, kind in zip(names, kinds, strict=True) if _NUMERIC.fullmatch(kind)]
-    free = [name for name, kind in zip(names, kinds, strict=True) if name not in numeric and kind not in _TAME]
+    free = [name for name, kind in zip(names, kinds, strict=True) if name not in numeric and kind not in _ASCII_TYPES]
     return TextResult(db, names, numeric, free)
 
 
 def query_json(db: Database, sql: str) -> list[str]:
     """Each row as a JSON object."""
-    with _as_bad_input(db):
+    with _as_input_error(db):
         result = _prepare(db, sql)
         members = [
-            f"{literal(name)}, {_iso_time(f'#{place}', str(kind)) or f'#{place}'}"
-            for place, (name, kind) in enumerate(zip(_unique(result.columns), result.types, strict=True), start=1)
+            f"{literal(name)}, {_iso_time(f'#{position}', str(kind)) or f'#{position}'}"
+            for position, (name, kind) in enumerate(zip(_unique(result.columns), result.types, strict=True), start=1)
         ]
         rows = _interruptibly(db, result.project(f"json_object({', '.join(members)})::VARCHAR").fetchall)
     return [_strict_json(row) if "NaN" in row or "Infinity" in row else row for (row,) in rows]
 
 
 def _interruptibly(db: Database, work: Callable[[], Any]) -> Any:
-    """Inside DuckDB, the main thread may not see Ctrl-C until the query ends. So it waits outside."""
+    """Inside DuckDB, the main thread may not see Ctrl-C until the query ends. So the query runs in another."""
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(work)
         try:
@@ -117,7 +115,7 @@ def _prepare(db: Database, sql: str) -> Any:
     statements = db.connection.extract_statements(sql)
     if not statements:
         raise InputError("the query is empty")
-    if refused := [each.type.name for each in statements if each.type.name not in _READING]:
+    if refused := [each.type.name for each in statements if each.type.name not in _READ_STATEMENTS]:
         raise InputError(f"runfare sql is read-only, and does not run {refused[0].replace('_', ' ')} statements")
     if len(statements) > 1:
         raise InputError(f"give one query at a time, not {len(statements)}")
@@ -139,7 +137,7 @@ def _before_semicolon(statement: str) -> str:
 
 
 @contextmanager
-def _as_bad_input(db: Database) -> Iterator[None]:
+def _as_input_error(db: Database) -> Iterator[None]:
     try:
         yield
     except duckdb.PermissionException:

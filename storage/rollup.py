@@ -1,4 +1,4 @@
-"""Keeping the daily rollups equal to what the spans say."""
+"""The daily rollups: price statistics for each GPU, and the lowest price of each kind of instance."""
 
 from datetime import UTC, date, datetime, timedelta
 
@@ -17,7 +17,7 @@ def day_of(moment: datetime) -> date:
 
 
 def open_day(db: Database) -> date:
-    """The first day that is not summed up yet."""
+    """The first day that is not rolled up yet."""
     day: date = db.value("SELECT open_day FROM internal.rolled")
     return day
 
@@ -34,18 +34,18 @@ def with_kinds(table: str) -> str:
 
 
 def roll_up(db: Database, now: datetime) -> None:
-    """Sum up the days that have ended. This has work to do once a day."""
+    """Roll up the days that have ended. It does nothing more until the next day."""
     first, today = open_day(db), day_of(now)
     if first < today:
         db.execute("UPDATE internal.rolled SET open_day = ?", [today])
         _delete_lows(db, date.min, today - LOWS_KEPT - _DAY)
-        revise_days(db, first, today)
+        recompute_days(db, first, today)
 
 
-def revise_days(db: Database, first: date, last: date) -> None:
-    """Work out again whatever is summed up of these days, after their spans have changed."""
+def recompute_days(db: Database, first: date, last: date) -> None:
+    """Rebuild the rollups of these days, after their spans have changed."""
     for table in ("internal.offers", "internal.listed"):
-        _note_kinds(db, table)
+        _add_kinds(db, table)
     today = open_day(db)
     last = min(last, today)
     last_whole, first_low = min(last, today - _DAY), max(first, today - LOWS_KEPT)
@@ -66,9 +66,9 @@ def revise_days(db: Database, first: date, last: date) -> None:
         )
 
 
-def note_new_prices(db: Database, source: str, at: datetime) -> None:
+def add_new_lows(db: Database, source: str, at: datetime) -> None:
     """Add to the open day's lows those of the source's spans that began at this time."""
-    _note_kinds(db, "(FROM internal.listed WHERE source = ? AND valid_from = ?)", [source, at])
+    _add_kinds(db, "(FROM internal.listed WHERE source = ? AND valid_from = ?)", [source, at])
     trusted = """(
         SELECT *, $day AS day, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM internal.listed
         WHERE source = $source AND valid_from = $at AND gpu IS NOT NULL AND suspect IS NULL
@@ -84,7 +84,7 @@ def note_new_prices(db: Database, source: str, at: datetime) -> None:
     )
 
 
-def _note_kinds(db: Database, table: str, params: Params = ()) -> None:
+def _add_kinds(db: Database, table: str, params: Params = ()) -> None:
     db.execute(
         f"""
         INSERT INTO internal.kinds (kind_id, {KIND_COLUMNS})

@@ -1,4 +1,4 @@
-"""What is remembered about each source, and the log of its collections."""
+"""The state of each collected or imported source, and the log of collections."""
 
 from collections.abc import Container, Iterable
 from datetime import UTC, datetime
@@ -46,7 +46,7 @@ class SourceRow(msgspec.Struct):
             held_skus=tuple(msgspec.json.decode(self.held_skus)),
         )
 
-    def note_attempt(self, collection: Collection) -> None:
+    def record_attempt(self, collection: Collection) -> None:
         state = self.state()
         skus = len({offer.sku for offer in collection.offers})
         self.last_attempt, self.error = collection.at, _error_of(collection)
@@ -73,16 +73,16 @@ def holds_prices(db: Database) -> bool:
 
 
 def save_source(db: Database, row: SourceRow) -> None:
-    forget_source(db, row.source)
+    delete_source(db, row.source)
     cells = msgspec.structs.astuple(row)
     db.execute(f"INSERT INTO internal.sources VALUES ({', '.join('?' * len(cells))})", cells)
 
 
-def forget_source(db: Database, source: str) -> None:
+def delete_source(db: Database, source: str) -> None:
     db.execute("DELETE FROM internal.sources WHERE source = ?", [source])
 
 
-def make_way_for_collection(db: Database, source: str) -> None:
+def rename_clashing_import(db: Database, source: str) -> None:
     """Rename the imported file that has a collected source's name."""
     taken = source_rows(db)
     name = IMPORT_PREFIX + source
@@ -105,8 +105,8 @@ def import_name(db: Database, wanted: str, reserved: Container[str] = ()) -> str
     return wanted
 
 
-def settle_imports(db: Database) -> None:
-    """Work out how long each file's last prices stand. Files that end on the same day stand together."""
+def update_import_ends(db: Database) -> None:
+    """Set when each file's last prices give way to newer ones. Files that end on the same day do not compete."""
     for name, row in source_rows(db).items():
         if row.origin == "file":
             db.execute(
@@ -121,8 +121,8 @@ def settle_imports(db: Database) -> None:
             )
 
 
-def supersede_imports(db: Database, row: SourceRow) -> None:
-    """What `settle_imports` would make of a new collection, without reading the history."""
+def end_imports_at(db: Database, row: SourceRow) -> None:
+    """The effect of `update_import_ends` for one new collection, without reading the history."""
     db.execute(
         "UPDATE internal.sources SET stands_until = $at WHERE stands_until > $at AND known_until < $until",
         {"at": row.latest, "until": row.known_until},

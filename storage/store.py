@@ -1,4 +1,7 @@
-"""Opening the data folder: the private store for one writer, the newest snapshot for any number of readers."""
+"""Opening, migrating and publishing the store.
+
+One writer at a time opens the store itself. Any number of readers open the newest snapshot.
+"""
 
 import os
 import shutil
@@ -14,11 +17,77 @@ from runfare.storage.database import Database, first_line, is_disk_full
 from runfare.storage.locking import WAIT_SECONDS, locked
 from runfare.util.errors import InputError, RunfareError
 
+STORE_NAME = "store.duckdb"
+_REPAIR_WAIT_SECONDS = 20.0
+_DISK_ERRORS = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, duckdb.SerializationException)
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 
+class Store:
+    def __init__(self, db: Database, data_dir: Path) -> None:
+        self.db = db
+        self.data_dir = data_dir
+
+    def publish(self) -> None:
+        """Make what is committed the newest snapshot."""
+        path = self.data_dir / STORE_NAME
+        with _as_runfare_error(self.data_dir):
+            self.db.execute("CHECKPOINT prices")  # closing would hide a failure
+            self.db.detach()  # copying an open file drops DuckDB's lock on it
+            try:
+                snapshots.publish_copy(path, self.data_dir)
+            finally:
+                self.db.attach(path)
+
+
+@contextmanager
+def open_store(data_dir: Path, *, wait_seconds: float = WAIT_SECONDS) -> Iterator[Store]:
+    """The store, created or migrated as needed, with every other writer kept waiting."""
+    if "?" in str(data_dir.resolve()):  # DuckDB takes it for the start of a URL's query when it names its log
+        raise InputError(f"DuckDB cannot write to a folder with '?' in its path, as {data_dir.resolve()} has")
+    with ExitStack() as stack:
+        with _as_runfare_error(data_dir):
+            data_dir.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(data_dir / "store.lock", wait_seconds))
+            spill_dir = data_dir / "store.tmp"
+            shutil.rmtree(spill_dir, ignore_errors=True)
+            db = stack.enter_context(closing(Database(spill_dir)))
+            _attach_store(db, data_dir)
+        with _as_runfare_error(data_dir, _DISK_ERRORS):
+            yield Store(db, data_dir)
+
+
+@contextmanager
+def open_snapshot(data_dir: Path) -> Iterator[Database | None]:
+    """The newest snapshot, read-only; None before the first is published."""
+    db = _snapshot_reader(data_dir)
+    try:
+        with closing(db) if db else nullcontext():
+            yield db
+    except duckdb.IOException as error:  # DuckDB finds a damaged block only when it reads it
+        _republish(data_dir)
+        raise RunfareError(f"cannot read the snapshot in {data_dir}: {first_line(error)}. Try again") from error
+
+
+def connect_to_snapshot(data_dir: Path) -> duckdb.DuckDBPyConnection:
+    """The newest snapshot as a plain DuckDB connection, which the caller closes."""
+    db = _snapshot_reader(data_dir)
+    if db is None:
+        raise RunfareError(f"no prices are stored in {data_dir} yet: run `runfare refresh` or `runfare import`")
+    db.execute("DETACH memory")  # so that each cursor starts in the snapshot
+    return db.connection
+
+
+@contextmanager
+def open_empty() -> Iterator[Database]:
+    """Every table and view with no rows, in memory."""
+    with closing(_reader()) as db:
+        create_schema(db, Path())
+        yield db
+
+
 def pending_migrations(db: Database, path: Path) -> list[Path]:
-    """Those not yet applied, in order. Raises if the store has one that this release lacks."""
+    """The migrations not yet applied, in order. Raises if the store has one that this release lacks."""
     known = {_number(file): file for file in sorted(MIGRATIONS.glob("[0-9][0-9][0-9]_*.sql"))}
     applied = {version for (version,) in db.rows("SELECT version FROM internal.migrations")}
     if applied - known.keys():
@@ -46,74 +115,6 @@ def _number(file: Path) -> int:
     return int(file.name[:3])
 
 
-STORE_NAME = "store.duckdb"
-_REPAIR_WAIT_SECONDS = 20.0
-_DISK_ERRORS = (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, duckdb.SerializationException)
-
-
-class Store:
-    def __init__(self, db: Database, data_dir: Path) -> None:
-        self.db = db
-        self.data_dir = data_dir
-
-    def publish(self) -> None:
-        """Make what is committed the newest snapshot."""
-        path = self.data_dir / STORE_NAME
-        with _explained(self.data_dir):
-            self.db.execute("CHECKPOINT prices")  # closing would hide a failure
-            self.db.detach()  # copying an open file drops DuckDB's lock on it
-            try:
-                snapshots.publish_copy(path, self.data_dir)
-            finally:
-                self.db.attach(path)
-
-
-@contextmanager
-def open_store(data_dir: Path, *, wait_seconds: float = WAIT_SECONDS) -> Iterator[Store]:
-    """The store, created or migrated as needed, with every other writer kept waiting."""
-    if "?" in str(data_dir.resolve()):  # DuckDB takes it for the start of a URL's query when it names its log
-        raise InputError(f"DuckDB cannot write to a folder with '?' in its path, as {data_dir.resolve()} has")
-    with ExitStack() as stack:
-        with _explained(data_dir):
-            data_dir.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked(data_dir / "store.lock", wait_seconds))
-            spill_dir = data_dir / "store.tmp"
-            shutil.rmtree(spill_dir, ignore_errors=True)
-            db = stack.enter_context(closing(Database(spill_dir)))
-            _attach_store(db, data_dir)
-        with _explained(data_dir, _DISK_ERRORS):
-            yield Store(db, data_dir)
-
-
-@contextmanager
-def open_snapshot(data_dir: Path) -> Iterator[Database | None]:
-    """The newest snapshot, read-only; None before the first is published."""
-    db = _snapshot_reader(data_dir)
-    try:
-        with closing(db) if db else nullcontext():
-            yield db
-    except duckdb.IOException as error:  # DuckDB finds a damaged block only when it reads it
-        _publish_again(data_dir)
-        raise RunfareError(f"cannot read the snapshot in {data_dir}: {first_line(error)}. Try again") from error
-
-
-def connect_to_snapshot(data_dir: Path) -> duckdb.DuckDBPyConnection:
-    """The same as a plain connection, which the caller closes."""
-    db = _snapshot_reader(data_dir)
-    if db is None:
-        raise RunfareError(f"no prices are stored in {data_dir} yet: run `runfare refresh` or `runfare import`")
-    db.execute("DETACH memory")  # so that each cursor starts in the snapshot
-    return db.connection
-
-
-@contextmanager
-def open_empty() -> Iterator[Database]:
-    """Every table and view with no rows, in memory."""
-    with closing(_reader()) as db:
-        create_schema(db, Path())
-        yield db
-
-
 def _reader() -> Database:
     # DuckDB makes this folder only if a query outgrows memory, and removes it again.
     return Database(Path(tempfile.gettempdir(), f"runfare-{os.urandom(8).hex()}"))
@@ -123,10 +124,10 @@ def _snapshot_reader(data_dir: Path) -> Database | None:
     """A snapshot that is missing, written to or damaged is replaced: it must never stop collection."""
     link = data_dir / snapshots.LINK_NAME
     try:
-        if link.exists() and snapshots.is_as_published(link.resolve()):
+        if link.exists() and snapshots.is_unmodified(link.resolve()):
             with suppress(duckdb.Error):
                 return _read(link)
-        _publish_again(data_dir)
+        _republish(data_dir)
         return _read(link) if link.exists() else None
     except (duckdb.Error, OSError) as error:
         raise RunfareError(f"cannot read {link}: {first_line(error)}") from error
@@ -141,7 +142,7 @@ def _read(link: Path) -> Database:
 
 
 @contextmanager
-def _explained(data_dir: Path, kinds: tuple[type[Exception], ...] = (duckdb.Error, OSError)) -> Iterator[None]:
+def _as_runfare_error(data_dir: Path, kinds: tuple[type[Exception], ...] = (duckdb.Error, OSError)) -> Iterator[None]:
     try:
         yield
     except kinds as error:
@@ -161,10 +162,10 @@ def _attach_store(db: Database, data_dir: Path) -> None:
         db.attach(path, read_only=True)  # so that a newer store is refused untouched
         pending = pending_migrations(db, path)
     except duckdb.Error as error:
-        advice = f"If it is damaged, move {STORE_NAME} away: runfare then carries on from the newest snapshot"
+        hint = f"If it is damaged, move {STORE_NAME} away: runfare then carries on from the newest snapshot"
         if "Conflicting lock" in str(error):
-            advice = f"Close it there, and open {snapshots.LINK_NAME} instead"
-        raise RunfareError(f"cannot open {path}: {first_line(error).rstrip('.!')}. {advice}") from error
+            hint = f"Close it there, and open {snapshots.LINK_NAME} instead"
+        raise RunfareError(f"cannot open {path}: {first_line(error).rstrip('.!')}. {hint}") from error
     db.detach()
     db.attach(path)
     migrate(db, pending)
@@ -173,8 +174,8 @@ def _attach_store(db: Database, data_dir: Path) -> None:
 def _create_store(db: Database, path: Path) -> None:
     """From the newest snapshot if there is one: starting empty would publish over the only history left."""
     draft = path.with_suffix(".partial")
-    debris = [draft, Path(f"{draft}.wal"), Path(f"{path}.wal")]
-    for file in debris:
+    leftovers = [draft, Path(f"{draft}.wal"), Path(f"{path}.wal")]
+    for file in leftovers:
         file.unlink(missing_ok=True)
     snapshot = path.with_name(snapshots.LINK_NAME)
     if snapshot.exists():
@@ -187,12 +188,12 @@ def _create_store(db: Database, path: Path) -> None:
         db.detach()
         snapshots.replace_durably(draft, path)
     finally:
-        for file in debris:
+        for file in leftovers:
             file.unlink(missing_ok=True)
 
 
-def _publish_again(data_dir: Path) -> None:
-    """When the store cannot be had, whatever snapshot there is must do."""
+def _republish(data_dir: Path) -> None:
+    """If the store cannot be opened, an existing snapshot is used as it is."""
     if not (data_dir / STORE_NAME).exists():
         return
     try:
@@ -204,10 +205,10 @@ def _publish_again(data_dir: Path) -> None:
 
 
 def _attach_snapshot(db: Database, link: Path) -> None:
-    generation = link.resolve()
-    if not snapshots.has_log(generation):
+    snapshot = link.resolve()
+    if not snapshots.has_wal(snapshot):
         try:
-            db.attach(generation, read_only=True)
+            db.attach(snapshot, read_only=True)
         except (duckdb.IOException, duckdb.BinderException, duckdb.ResourceInUseException):
             pass  # a client holds it for writing
         else:
@@ -218,7 +219,7 @@ def _attach_snapshot(db: Database, link: Path) -> None:
 
 
 def _attach_private_copy(db: Database, link: Path) -> None:
-    """The open file outlives its name, so nothing is left behind however the process ends."""
+    """Attach a migrated copy. It is unlinked while open, so nothing is left behind however the process ends."""
     with tempfile.TemporaryDirectory(prefix="runfare-") as folder:
         copy = Path(shutil.copyfile(link, Path(folder, link.name)))
         db.attach(copy)

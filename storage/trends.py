@@ -1,4 +1,4 @@
-"""How prices and run costs have moved, day by day."""
+"""History queries: daily prices, what a run would have cost each day, and the digest's trends and past picks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +14,29 @@ from runfare.storage.database import Database
 from runfare.storage.market import KNOWN_OFFERS, matching_regions
 from runfare.storage.rollup import KIND_COLUMNS, LOWS_KEPT, day_of, day_parts, open_day, with_kinds
 
+Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
+Alias = Callable[[str], str | None]  # the GPU that the config now gives to a label stored without one
+
+_TREND_DAYS = 30  # that have prices, so that an imported history counts however old it is
+_MOVE_DAYS = 7
+_MOVES = 5  # each way
+_MIN_MOVE = 0.01
+_PICKS = 200
+
+# The page shows the offers of sources that are down as stale.
+_OFFERS = f"(SELECT *, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM {KNOWN_OFFERS})"
+
+# Today is the price now, not the day's lowest, so that a rise shows at once.
+_DAILY_LOWS = f"""
+    days AS (SELECT DISTINCT day FROM daily WHERE day < $today ORDER BY day DESC LIMIT {_TREND_DAYS}),
+    lows AS MATERIALIZED (
+        SELECT day, gpu, provider, tier, min_usd_per_gpu_hour AS usd FROM daily SEMI JOIN days USING (day)
+        WHERE tier <> 'reserved'
+        UNION ALL
+        SELECT $today, gpu, provider, tier, min(usd_per_gpu_hour) FROM current_prices
+        WHERE gpu IS NOT NULL AND suspect IS NULL AND NOT stale AND tier <> 'reserved' GROUP BY gpu, provider, tier
+    )"""
+
 _SHAPE = '{"kind_id": "INTEGER", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE"}'
 
 
@@ -28,6 +51,49 @@ class DailyPrice(msgspec.Struct, frozen=True):
     mean_usd_per_gpu_hour: float
     max_usd_per_gpu_hour: float
     in_stock_share: float | None
+
+
+class PastPick(NamedTuple):
+    """A winner from some moment on. Without a total, no plan was feasible."""
+
+    at: datetime
+    total_usd: float | None
+    provider: str | None
+    gpu: str | None
+    tier: str | None
+
+    @property
+    def pick(self) -> tuple[str | None, str | None, str | None]:
+        return (self.provider, self.gpu, self.tier)
+
+
+class Move(NamedTuple):
+    gpu: str
+    provider: str
+    tier: str
+    before_usd: float
+    after_usd: float
+    since: date
+    until: date
+
+    @property
+    def change(self) -> float:
+        return self.after_usd / self.before_usd - 1
+
+
+class Trends(NamedTuple):
+    lows: dict[str, list[tuple[date, float]]]  # each GPU's lowest on-demand or community price, oldest day first
+    moves: list[Move]  # the biggest first
+
+
+class ExcludedOffers(NamedTuple):
+    """Offers that are not ranked, of one provider and one label."""
+
+    label: str
+    provider: str
+    reason: str | None
+    offers: int
+    usd_per_gpu_hour: float
 
 
 def daily_prices(
@@ -49,7 +115,7 @@ def daily_prices(
 
 
 def past_kinds(db: Database, *, since: date, until: date) -> dict[int, Offer]:
-    """Each kind of instance that had a price on these days, as an offer of no one's at a dollar an hour."""
+    """Each kind of instance that had a price on these days, as a placeholder offer at a dollar an hour."""
     prices = _prices_by_day(db, since, until, by_region=False, by_seller=False)
     kinds = {}
     query = f"SELECT kind_id, {KIND_COLUMNS} FROM internal.kinds WHERE kind_id IN (SELECT kind_id FROM {prices})"
@@ -107,85 +173,6 @@ def daily_run_costs(
     return [DailyCost(*row) for row in rows]
 
 
-def _prices_by_day(db: Database, since: date, until: date, *, by_region: bool, by_seller: bool) -> str:
-    """The smallest table that can answer. The rollups know nothing of regions, or of long ago."""
-    first, last = (day_of(bound) if isinstance(bound, datetime) else bound for bound in (since, until))
-    today = open_day(db)
-    if by_region or first < today - LOWS_KEPT:
-        return with_kinds(day_parts(first, last))
-    wanted = f"day BETWEEN '{first}' AND '{last}'"
-    if by_seller:
-        return f"(FROM internal.lows WHERE {wanted})"
-    return f"(FROM internal.best_lows WHERE {wanted} UNION ALL FROM internal.lows WHERE {wanted} AND day = '{today}')"
-
-
-Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
-Alias = Callable[[str], str | None]  # the GPU that the config now gives to a label stored without one
-
-_TREND_DAYS = 30  # that have prices, so that an imported history counts however old it is
-_MOVE_DAYS = 7
-_MOVES = 5  # each way
-_LEAST_MOVE = 0.01
-_PICKS = 200
-
-# The page shows the offers of sources that are down as stale.
-_OFFERS = f"(SELECT *, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM {KNOWN_OFFERS})"
-
-# Today is the price now, not the day's lowest, so that a rise shows at once.
-_DAILY_LOWS = f"""
-    days AS (SELECT DISTINCT day FROM daily WHERE day < $today ORDER BY day DESC LIMIT {_TREND_DAYS}),
-    lows AS MATERIALIZED (
-        SELECT day, gpu, provider, tier, min_usd_per_gpu_hour AS usd FROM daily SEMI JOIN days USING (day)
-        WHERE tier <> 'reserved'
-        UNION ALL
-        SELECT $today, gpu, provider, tier, min(usd_per_gpu_hour) FROM current_prices
-        WHERE gpu IS NOT NULL AND suspect IS NULL AND NOT stale AND tier <> 'reserved' GROUP BY gpu, provider, tier
-    )"""
-
-
-class PastPick(NamedTuple):
-    """A winner from some moment on. Without a total, no plan was feasible."""
-
-    at: datetime
-    total_usd: float | None
-    provider: str | None
-    gpu: str | None
-    tier: str | None
-
-    @property
-    def pick(self) -> tuple[str | None, str | None, str | None]:
-        return (self.provider, self.gpu, self.tier)
-
-
-class Move(NamedTuple):
-    gpu: str
-    provider: str
-    tier: str
-    before_usd: float
-    after_usd: float
-    since: date
-    until: date
-
-    @property
-    def change(self) -> float:
-        return self.after_usd / self.before_usd - 1
-
-
-class Trends(NamedTuple):
-    lows: dict[str, list[tuple[date, float]]]  # each GPU's lowest on-demand or community price, oldest day first
-    moves: list[Move]  # the biggest first
-
-
-class SetAside(NamedTuple):
-    """The offers of one provider under one label."""
-
-    label: str
-    provider: str
-    reason: str | None
-    offers: int
-    usd_per_gpu_hour: float
-
-
 def cheapest_listed(db: Database, alias: Alias) -> list[Listed]:
     rows = db.rows(
         f"""SELECT source, provider, gpu, if(gpu IS NULL, label, ''), tier, available, min(usd_per_gpu_hour)
@@ -214,7 +201,7 @@ def trends(db: Database, now: datetime) -> Trends:
                 earlier.day AS since, later.day AS until
             FROM (FROM lows WHERE day = (FROM baseline)) AS earlier
             JOIN (FROM lows WHERE day = (FROM newest)) AS later USING (gpu, provider, tier)
-            WHERE abs(later.usd / earlier.usd - 1) >= {_LEAST_MOVE}
+            WHERE abs(later.usd / earlier.usd - 1) >= {_MIN_MOVE}
             QUALIFY row_number() OVER (
                 PARTITION BY became > was ORDER BY abs(became / was - 1) DESC, gpu, provider, tier
             ) <= {_MOVES}
@@ -229,12 +216,12 @@ def trends(db: Database, now: datetime) -> Trends:
     return Trends(_by_first_cell(lows or []), [Move(*move) for move in moves or []])
 
 
-def suspects(db: Database) -> list[SetAside]:
-    return _set_aside(db, "suspect IS NOT NULL")
+def suspects(db: Database) -> list[ExcludedOffers]:
+    return _excluded_offers(db, "suspect IS NOT NULL")
 
 
-def unrecognised(db: Database, alias: Alias) -> list[SetAside]:
-    return [each for each in _set_aside(db, "gpu IS NULL") if not alias(each.label)]
+def unrecognised(db: Database, alias: Alias) -> list[ExcludedOffers]:
+    return [each for each in _excluded_offers(db, "gpu IS NULL") if not alias(each.label)]
 
 
 def past_picks(db: Database) -> dict[str, list[PastPick]]:
@@ -250,12 +237,24 @@ def past_picks(db: Database) -> dict[str, list[PastPick]]:
     return {workload: [PastPick(*pick) for pick in picks] for workload, picks in _by_first_cell(rows).items()}
 
 
-def _set_aside(db: Database, condition: str) -> list[SetAside]:
+def _prices_by_day(db: Database, since: date, until: date, *, by_region: bool, by_seller: bool) -> str:
+    """The smallest table that has these days. The rollups have no regions, and reach back only LOWS_KEPT."""
+    first, last = (day_of(bound) if isinstance(bound, datetime) else bound for bound in (since, until))
+    today = open_day(db)
+    if by_region or first < today - LOWS_KEPT:
+        return with_kinds(day_parts(first, last))
+    wanted = f"day BETWEEN '{first}' AND '{last}'"
+    if by_seller:
+        return f"(FROM internal.lows WHERE {wanted})"
+    return f"(FROM internal.best_lows WHERE {wanted} UNION ALL FROM internal.lows WHERE {wanted} AND day = '{today}')"
+
+
+def _excluded_offers(db: Database, condition: str) -> list[ExcludedOffers]:
     rows = db.rows(
         f"""SELECT label, provider, min(suspect), count(*), min(usd_per_gpu_hour) FROM {_OFFERS}
             WHERE {condition} GROUP BY label, provider ORDER BY count(*) DESC, provider, label"""
     )
-    return [SetAside(*row) for row in rows]
+    return [ExcludedOffers(*row) for row in rows]
 
 
 def _by_first_cell(rows: list[tuple[Any, ...]]) -> dict[str, list[Any]]:

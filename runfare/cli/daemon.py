@@ -40,7 +40,7 @@ def command(app: App, listen: str | None, quiet: bool) -> None:
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), daemon.signal)
     if not daemon.run():
-        os._exit(0)  # Python would wait for collections whose results nobody will store
+        os._exit(0)  # Python would wait for collector threads whose results are no longer needed
 
 
 class _SafeFormatter(logging.Formatter):

@@ -62,14 +62,14 @@ def command(app: App, path: Path | None, name: str | None, remove: str | None, a
             verb = "imported" if each.changed else "already stored"
             period = f"{each.first:%Y-%m-%d} to {each.last:%Y-%m-%d}"
             terminal.say(f"{each.source}: {period} {verb}; spans in all: {each.spans:,}.", wrap=True)
-    _report_left_out(reasons, unrecognised)
+    _warn_of_skipped(reasons, unrecognised)
 
 
 def _import_export(app: App, folder: Path) -> list["Imported"]:
     from runfare.storage.imports import export_files, import_export
 
     export_files(folder)  # a wrong folder must not create a store
-    with _changing(app) as db:
+    with _writing_store(app) as db:
         return import_export(db, folder, utc_now())
 
 
@@ -88,7 +88,7 @@ def _import_file(app: App, path: Path, name: str | None) -> tuple[list["Imported
     if not any(offers for _, offers in snapshots):
         why = "".join(f"\n  {line}" for line in _skipped_lines(_by_reason(history.rejected)))
         raise InputError(f"{path}: no row can be imported, so nothing was changed{why}")
-    with _changing(app) as db:
+    with _writing_store(app) as db:
         source = import_name(db, wanted, reserved={*BUILT_IN, *settings.sources})
         if source != wanted:
             snapshots = [(time, [replace(offer, source=source) for offer in offers]) for time, offers in snapshots]
@@ -100,7 +100,7 @@ def _import_file(app: App, path: Path, name: str | None) -> tuple[list["Imported
 def _remove(app: App, source: str, as_json: bool) -> None:
     from runfare.storage.imports import remove_import
 
-    with _changing(app) as db:
+    with _writing_store(app) as db:
         remove_import(db, source)
     if as_json:
         terminal.print_json({"removed": source})
@@ -109,7 +109,7 @@ def _remove(app: App, source: str, as_json: bool) -> None:
 
 
 @contextmanager
-def _changing(app: App) -> Iterator["Database"]:
+def _writing_store(app: App) -> Iterator["Database"]:
     from runfare.storage.prices import record_gpus
     from runfare.storage.store import open_store
 
@@ -138,7 +138,7 @@ def _skipped_lines(reasons: dict[str, list[str]]) -> Iterator[str]:
         yield f"skipped {others:,} more for other reasons"
 
 
-def _report_left_out(reasons: dict[str, list[str]], unrecognised: list[str]) -> None:
+def _warn_of_skipped(reasons: dict[str, list[str]], unrecognised: list[str]) -> None:
     for line in _skipped_lines(reasons):
         terminal.warn(line)
     if unrecognised:

@@ -67,15 +67,15 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(200_000)  # offers and plans hold no cycles, and looking for some took a tenth of a refresh
-    atexit.register(gc.freeze)  # nor is there any point in looking on the way out
+    gc.set_threshold(200_000)  # offers and plans hold no cycles, and the default costs a tenth of a refresh
+    atexit.register(gc.freeze)  # skips the collection at exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal has no chart characters
     invocation = Invocation()
     try:
         cli.main(prog_name="runfare", obj=invocation)
     except Exception as error:
-        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
             raise KeyboardInterrupt from None
         if invocation.debug:
             import traceback

@@ -1,4 +1,4 @@
-"""Options that every command takes, before or after its name."""
+"""Shared options: the global ones, the price filters, and the flags that describe a workload."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,94 +17,11 @@ if TYPE_CHECKING:
 
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
-
-
-@dataclass
-class Invocation:
-    config: str | None = None
-    data_dir: str | None = None
-    offline: bool = False
-    debug: bool = False
-
-
-class _TerminalApp(App):
-    """Keeps the config's secrets out of the terminal from the moment that it is read."""
-
-    def load_settings(self) -> "Settings":
-        settings = super().load_settings()
-        terminal.hide(settings.secrets)
-        for warning in settings.warnings:
-            terminal.warn(warning)
-        return settings
-
-
-def _remember(ctx: click.Context, option: click.Parameter, value: object) -> None:
-    if value and option.name:
-        setattr(ctx.ensure_object(Invocation), option.name, value)
-
-
-def global_options(function: Callback) -> Callback:
-    options: dict[str, dict[str, Any]] = {
-        "--debug": {"is_flag": True, "help": "Show a traceback on failure."},
-        "--offline": {"is_flag": True, "help": "Contact nothing but loopback. [RUNFARE_OFFLINE=1]"},
-        "--data-dir": {"type": click.Path(), "help": "Where prices and the digest are kept. [RUNFARE_DATA_DIR]"},
-        "--config": {"type": click.Path(), "help": "The config file. [RUNFARE_CONFIG]"},
-    }
-    for flag, details in options.items():
-        function = click.option(flag, expose_value=False, callback=_remember, **details)(function)
-    return function
-
-
-def pass_app(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the global options, and the App that they describe as its first argument."""
-
-    @wraps(function)
-    def with_app(**arguments: object) -> None:
-        given = click.get_current_context().ensure_object(Invocation)
-        function(_TerminalApp.locate(given.config, given.data_dir, given.offline), **arguments)
-
-    return global_options(with_app)
-
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
 Splitter = Callable[[click.Context, click.Parameter, tuple[str, ...]], tuple[str, ...]]
 
 _COUNT = click.IntRange(1)
 
-
-def split_commas(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(part.strip() for each in given for part in each.split(",") if part.strip())
-
-
-def _tiers(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    if not given:
-        return ()
-    from runfare.config import values
-    from runfare.config.section import at
-
-    with at("--tier"):
-        return tuple(dict.fromkeys(map(values.tier, split_commas(ctx, option, given))))
-
-
-def split_counts(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[int, ...]:
-    return tuple(_COUNT(each, option, ctx) for each in split_commas(ctx, option, given))
-
-
-def list_option(
-    name: str, metavar: str, text: str, callback: Splitter = split_commas
-) -> Callable[[Callback], Callback]:
-    """The plural is the spelling of a workload's key, so both work."""
-    return click.option(
-        f"--{name}", f"--{name}s", f"{name}s", metavar=metavar, multiple=True, callback=callback, help=text
-    )
-
-
-provider_option = list_option("provider", "NAME", "Only these providers.")
-tier_option = list_option("tier", "TIER", f"Only these of {', '.join(TIERS)}.", _tiers)
-
-
+# A workload's keys as flags: metavar and help.
 _SINGLE = {
     "model": ("NAME", "A catalog name, a config.json, or a size: 1.5B."),
     "method": ("NAME", "full (default), lora or qlora."),
@@ -145,10 +62,92 @@ _SWITCHES = {
 }
 
 
+@dataclass
+class Invocation:
+    config: str | None = None
+    data_dir: str | None = None
+    offline: bool = False
+    debug: bool = False
+
+
+class _TerminalApp(App):
+    """Keeps the config's secrets out of the terminal from the moment that it is read."""
+
+    def load_settings(self) -> "Settings":
+        settings = super().load_settings()
+        terminal.hide(settings.secrets)
+        for warning in settings.warnings:
+            terminal.warn(warning)
+        return settings
+
+
+def _set_on_invocation(ctx: click.Context, option: click.Parameter, value: object) -> None:
+    if value and option.name:
+        setattr(ctx.ensure_object(Invocation), option.name, value)
+
+
+def global_options(function: Callback) -> Callback:
+    """The options that every command takes, before or after its name."""
+    options: dict[str, dict[str, Any]] = {
+        "--debug": {"is_flag": True, "help": "Show a traceback on failure."},
+        "--offline": {"is_flag": True, "help": "Contact nothing but loopback. [RUNFARE_OFFLINE=1]"},
+        "--data-dir": {"type": click.Path(), "help": "Where prices and the digest are kept. [RUNFARE_DATA_DIR]"},
+        "--config": {"type": click.Path(), "help": "The config file. [RUNFARE_CONFIG]"},
+    }
+    for flag, details in options.items():
+        function = click.option(flag, expose_value=False, callback=_set_on_invocation, **details)(function)
+    return function
+
+
+def pass_app(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the global options, and the App that they describe as its first argument."""
+
+    @wraps(function)
+    def with_app(**arguments: object) -> None:
+        given = click.get_current_context().ensure_object(Invocation)
+        function(_TerminalApp.locate(given.config, given.data_dir, given.offline), **arguments)
+
+    return global_options(with_app)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def split_commas(_ctx: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(part.strip() for each in given for part in each.split(",") if part.strip())
+
+
+def _tiers(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    if not given:
+        return ()
+    from runfare.config import values
+    from runfare.config.section import at
+
+    with at("--tier"):
+        return tuple(dict.fromkeys(map(values.tier, split_commas(ctx, option, given))))
+
+
+def split_counts(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(_COUNT(each, option, ctx) for each in split_commas(ctx, option, given))
+
+
+def list_option(
+    name: str, metavar: str, text: str, callback: Splitter = split_commas
+) -> Callable[[Callback], Callback]:
+    """The plural is the spelling of a workload's key, so both work."""
+    return click.option(
+        f"--{name}", f"--{name}s", f"{name}s", metavar=metavar, multiple=True, callback=callback, help=text
+    )
+
+
+provider_option = list_option("provider", "NAME", "Only these providers.")
+tier_option = list_option("tier", "TIER", f"Only these of {', '.join(TIERS)}.", _tiers)
+
+
 def workload_flags(function: Callback) -> Callback:
     options = [click.option(_flag(key), key, metavar=name, help=text) for key, (name, text) in _SINGLE.items()]
     options += [
-        click.option(*_in_either_number(key), key, metavar=name, help=text, multiple=True)
+        click.option(*_plural_and_singular(key), key, metavar=name, help=text, multiple=True)
         for key, (name, text) in _REPEATED.items()
     ]
     options += [
@@ -174,7 +173,7 @@ def _flag(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _in_either_number(key: str) -> list[str]:
+def _plural_and_singular(key: str) -> list[str]:
     return [_flag(key), _flag(key[:-1])] if key.endswith("s") else [_flag(key)]
 
 

@@ -51,11 +51,11 @@ def command(
     """
     now = utc_now()
     workloads = select_workloads(app.settings, names, workload_keys(flags))
-    answer, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
+    results, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
     warn_of_rejections(str(prices), skipped)
     if as_json:
-        terminal.print_json(results_json(answer, top))
-        for notice in answer.notices:
+        terminal.print_json(results_json(results, top))
+        for notice in results.notices:
             terminal.warn(notice)
     else:
-        print_results(answer, top=top or _TOP_IN_A_TABLE, details=explain)
+        print_results(results, top=top or _TOP_IN_A_TABLE, details=explain)

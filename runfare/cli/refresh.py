@@ -122,8 +122,8 @@ def _source_json(collection: Collection) -> dict[str, Any]:
 
 def _fail_if_nothing_worked(app: App, result: CycleResult) -> None:
     asked = [each for each in result.collections if each.outcome != "skipped"]
-    first_look = app.settings.path is None and result.answer.prices == "bundled"
-    if asked and not first_look and not any(each.outcome == "ok" for each in asked):
+    first_run = app.settings.path is None and result.answer.prices == "bundled"
+    if asked and not first_run and not any(each.outcome == "ok" for each in asked):
         raise RunfareError("every source failed, so no price was updated")
     if result.digest_path is None:
         raise RunfareError("prices and alerts are stored, but the digest is not")

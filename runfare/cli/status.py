@@ -34,14 +34,14 @@ def command(app: App, as_json: bool) -> None:
     if as_json:
         terminal.print_json(health)
     else:
-        _print_verdict(health)
+        _print_health(health)
         _print_sources(health)
         _print_store_and_outbox(health)
     if not health.healthy:
         sys.exit(1)
 
 
-def _print_verdict(health: "Health") -> None:
+def _print_health(health: "Health") -> None:
     terminal.say("Healthy" if health.healthy else "Unhealthy", bold=True)
     for label, lines in (("problem", health.problems), ("warning", health.warnings)):
         for line in lines:

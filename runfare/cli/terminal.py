@@ -19,7 +19,7 @@ def hide(secrets: Iterable[str]) -> None:
 
 
 def safe(message: str) -> str:
-    """A message for stderr or a log."""
+    """The message without secrets or control characters, for stderr or a log."""
     return "\n".join(map(printable, redact(message, _secrets).splitlines()))
 
 

@@ -1,4 +1,4 @@
-"""The daemon's main thread: it answers signals, and watches the config file and the clock."""
+"""The daemon's main thread: it handles signals, reloads an edited config, and notices jumps of the clock."""
 
 import logging
 import signal
@@ -11,15 +11,19 @@ from msgspec.structs import replace
 from runfare.app import App, utc_now
 from runfare.daemon.scheduler import Scheduler
 from runfare.daemon.web import WebServer
-from runfare.daemon.workers import Cycles
+from runfare.daemon.workers import CycleRunner
 from runfare.services.health import Health, check_health
 from runfare.util.errors import RunfareError
 
 log = logging.getLogger(__name__)
 
+TICK_SECONDS = 0.5
+STOP_WAIT_SECONDS = 25.0  # under the 30 s that Kubernetes allows
+CLOCK_JUMP = timedelta(minutes=1)
+
 
 class ConfigWatch:
-    """Make this before the settings are first read, so that no edit falls between the two."""
+    """Create this before the settings are first read, so that no edit falls between the two."""
 
     def __init__(self, app: App) -> None:
         self._app = app
@@ -27,7 +31,7 @@ class ConfigWatch:
         self.problem: str | None = None
 
     def is_edited(self) -> bool:
-        """True once two looks in a row agree: half of a file that is being saved may well be a valid config."""
+        """True once two reads in a row agree: half of a file that is being saved may well be a valid config."""
         content, before = self._content(), self._last_seen
         self._last_seen = content
         return content == before != self._tried
@@ -45,7 +49,7 @@ class ConfigWatch:
         return True
 
     def _content(self) -> bytes | None:
-        # Once there is a file it is the one for good: deleting it must not switch to the example workloads.
+        # The path is fixed once a file is found: deleting it must not switch to the example workloads.
         path = self._app.config_option = self._app.config_path
         try:
             return path.read_bytes() if path else None
@@ -53,17 +57,12 @@ class ConfigWatch:
             return None
 
 
-TICK_SECONDS = 0.5
-STOP_WAIT_SECONDS = 25.0  # under the 30 s that Kubernetes allows
-CLOCK_JUMP = timedelta(minutes=1)
-
-
 class Daemon:
     def __init__(self, app: App, listen: tuple[str, int] | None = None) -> None:
         self._app, self._listen_option = app, listen
         self._config = ConfigWatch(app)
-        self._cycles = Cycles(app)
-        self._timetable = Scheduler(app, self._cycles)
+        self._cycles = CycleRunner(app)
+        self._scheduler = Scheduler(app, self._cycles)
         self._web: WebServer | None = None
         self._address: tuple[str, int] | None = None
         self._signals: SimpleQueue[int] = SimpleQueue()  # the one queue that a signal handler may safely use
@@ -72,24 +71,24 @@ class Daemon:
         self._signals.put(number)
 
     def run(self) -> bool:
-        """Until SIGTERM or SIGINT. Returns whether every thread has ended; any other has nothing to lose."""
-        self._follow_address()
+        """Until SIGTERM or SIGINT. Returns whether every thread has ended; one that has not is safe to abandon."""
+        self._apply_address()
         settings = self._app.settings
         log.info("started; sources: %s; workloads: %d", ", ".join(settings.sources), len(settings.workloads))
-        self._timetable.start()
+        self._scheduler.start()
         try:
             self._watch()
         finally:
-            self._timetable.stop()
+            self._scheduler.stop()
             if not self._cycles.stop(STOP_WAIT_SECONDS):
                 log.warning("gave up waiting for a cycle; what it had committed is kept")
             if self._web:
                 self._web.close()
         log.info("stopped")
-        return not self._timetable.busy
+        return not self._scheduler.busy
 
     def health(self) -> Health:
-        """The judgement of `runfare status`, with what only this process knows."""
+        """The health that `runfare status` reports, plus this process's config and cycle failures."""
         health = check_health(self._app, utc_now())
         if problem := self._config.problem:
             health = replace(health, warnings=[problem, *health.warnings])
@@ -106,15 +105,15 @@ class Daemon:
                 return
             if abs(utc_now() - before) > CLOCK_JUMP:
                 log.info("the machine slept or its clock was set, so every source is collected now")
-                self._timetable.catch_up()
+                self._scheduler.catch_up()
             if (received or self._config.is_edited()) and self._config.reload():
-                self._timetable.follow_settings()
+                self._scheduler.apply_settings()
                 try:
-                    self._follow_address()
+                    self._apply_address()
                 except RunfareError as error:
                     log.error("%s", error)
 
-    def _follow_address(self) -> None:
+    def _apply_address(self) -> None:
         address = self._listen_option or self._app.settings.listen
         if address == self._address:
             return

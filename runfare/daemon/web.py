@@ -1,4 +1,4 @@
-"""The optional port: the files of the site folder and /healthz, and nothing else."""
+"""The optional HTTP server: the files of the site folder and /healthz, and nothing else."""
 
 import logging
 import socket
@@ -51,7 +51,7 @@ class WebServer(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def answer(self, path: str) -> tuple[HTTPStatus, str, bytes]:
+    def respond(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         if path == "/healthz":
             with self._checking:  # each check opens the snapshot
                 health = self._health()
@@ -82,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def do_GET(self) -> None:
-        status, content_type, body = self.server.answer(self.path.partition("?")[0])
+        status, content_type, body = self.server.respond(self.path.partition("?")[0])
         self.send_response(status)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))

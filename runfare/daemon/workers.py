@@ -1,4 +1,4 @@
-"""Running cycles side by side, so that none can end the daemon and stopping waits only for the one that is writing."""
+"""Running refresh cycles in threads. A failure never ends the daemon, and stopping waits only for a write."""
 
 import gc
 import logging
@@ -21,7 +21,7 @@ class _Stopping(Exception):
     pass
 
 
-class Cycles:
+class CycleRunner:
     def __init__(self, app: App) -> None:
         self._app = app
         self._writing = threading.Lock()
@@ -36,16 +36,16 @@ class Cycles:
             collections[collection.source] = collection
             _log_collection(collection)
 
-        def take_turn() -> None:
-            turn.enter_context(self._writing)
+        def lock_for_writing() -> None:
+            stack.enter_context(self._writing)
             if self._stopping:
                 raise _Stopping
 
-        with ExitStack() as turn:
+        with ExitStack() as stack:
             # Closed connections hold native memory in reference cycles, which Python alone would let pile up.
-            turn.callback(gc.collect)
+            stack.callback(gc.collect)
             try:
-                result = run_cycle(self._app, names, on_collected=collected, before_store=take_turn)
+                result = run_cycle(self._app, names, on_collected=collected, before_store=lock_for_writing)
             except _Stopping:
                 return False, collections
             except Exception as error:
@@ -69,9 +69,9 @@ class Cycles:
         return finished
 
     def _failed(self, error: Exception) -> None:
-        words = describe_error(error)
-        self.failure = redact(f"the last cycle failed: {words}", self._app.settings.secrets)
-        log.error("the cycle failed and will be tried again: %s", words, exc_info=log.isEnabledFor(logging.DEBUG))
+        message = describe_error(error)
+        self.failure = redact(f"the last cycle failed: {message}", self._app.settings.secrets)
+        log.error("the cycle failed and will be tried again: %s", message, exc_info=log.isEnabledFor(logging.DEBUG))
 
 
 def _log_collection(collection: Collection) -> None:

@@ -1,4 +1,4 @@
-"""Joins the alert rules to the store. It runs in the cycle's transaction, so an alert is committed with its prices."""
+"""Evaluating the alert rules, and storing their state and alerts, inside the refresh cycle's transaction."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -12,68 +12,68 @@ from runfare.recommender.alerts.observation import Observation, fingerprint
 from runfare.recommender.alerts.rules import AlertState, SourceAlertState, evaluate, evaluate_source
 from runfare.recommender.plan import Plan
 from runfare.report.result import Results
-from runfare.storage.alerts import StoredListings, add_alerts, add_recommendations, load_memories, save_memories
+from runfare.storage.alerts import StoredListings, add_alerts, add_recommendations, load_alert_states, save_alert_states
 from runfare.storage.database import Database
 from runfare.storage.sources import source_states
 
 States = Mapping[str, SourceState]
 
 
-def record_alerts(db: Database, settings: Settings, answer: Results, now: datetime) -> list[Alert]:
+def record_alerts(db: Database, settings: Settings, results: Results, now: datetime) -> list[Alert]:
     stored = source_states(db)
     states = {name: stored.get(name, SourceState(name=name)) for name in settings.sources}
-    remembered = load_memories(db, "source", SourceAlertState)
-    alerts = _source_alerts(db, settings, states, remembered, now)
-    if answer.prices == "live":
-        routes = {name: memory.route for name, memory in remembered.items() if memory.route}
+    previous = load_alert_states(db, "source", SourceAlertState)
+    alerts = _source_alerts(db, settings, states, previous, now)
+    if results.prices == "live":
+        routes = {name: alert_state.route for name, alert_state in previous.items() if alert_state.route}
         switched = frozenset(name for name, state in states.items() if routes.get(name, state.route) != state.route)
-        alerts += _workload_alerts(db, settings, states, switched, answer, now)
+        alerts += _workload_alerts(db, settings, states, switched, results, now)
     add_alerts(db, alerts)
     return alerts
 
 
 def _source_alerts(
-    db: Database, settings: Settings, states: States, remembered: Mapping[str, SourceAlertState], now: datetime
+    db: Database, settings: Settings, states: States, previous: Mapping[str, SourceAlertState], now: datetime
 ) -> list[Alert]:
-    memories, alerts = {}, []
+    updated, alerts = {}, []
     for name, state in states.items():
-        memories[name], raised = evaluate_source(
-            remembered.get(name, SourceAlertState()), state, settings.sources[name].max_age, now
+        updated[name], raised = evaluate_source(
+            previous.get(name, SourceAlertState()), state, settings.sources[name].max_age, now
         )
         alerts += raised
-    save_memories(db, "source", memories, now)
+    save_alert_states(db, "source", updated, now)
     return alerts
 
 
 def _workload_alerts(
-    db: Database, settings: Settings, states: States, switched: frozenset[str], answer: Results, now: datetime
+    db: Database, settings: Settings, states: States, switched: frozenset[str], results: Results, now: datetime
 ) -> list[Alert]:
-    remembered = load_memories(db, "workload", AlertState)
+    previous = load_alert_states(db, "workload", AlertState)
     listings = StoredListings(db, now)
     market_settings = _market_settings(settings)
-    unheard = {name for name, state in states.items() if state.last_ok is None and state.failures}
+    never_collected = {name for name, state in states.items() if state.last_ok is None and state.failures}
     rerouted = frozenset(name for name, state in states.items() if len(state.skus_by_route) > 1)
-    memories, new_best, alerts = {}, {}, []
-    for advice in answer.workloads:
-        name = advice.workload.name
-        look = Observation(
+    updated, new_best, alerts = {}, {}, []
+    for result in results.workloads:
+        name = result.workload.name
+        observation = Observation(
             at=now,
-            workload=advice.workload,
-            ranking=advice.ranking,
+            workload=result.workload,
+            ranking=result.ranking,
             listings=listings,
-            fingerprint=fingerprint(advice.workload, settings.alerts, market_settings),
-            stale_sources=frozenset(unheard.union(answer.stale_sources)),
+            fingerprint=fingerprint(result.workload, settings.alerts, market_settings),
+            stale_sources=frozenset(never_collected.union(results.stale_sources)),
             rerouted_sources=rerouted,
             switched_sources=switched,
         )
-        before = remembered.get(name)
-        memory, raised = evaluate(before, look, settings.alerts)
+        before = previous.get(name)
+        alert_state, raised = evaluate(before, observation, settings.alerts)
         alerts += raised
-        if memory:
-            memories[name] = memory
-            if before is None or not _same_advice(before.best, memory.best):
-                new_best[name] = memory.best
-    save_memories(db, "workload", memories, now)
+        if alert_state:
+            updated[name] = alert_state
+            if before is None or not _same_plan(before.best, alert_state.best):
+                new_best[name] = alert_state.best
+    save_alert_states(db, "workload", updated, now)
     add_recommendations(db, new_best, now)
     return alerts
 
@@ -85,7 +85,7 @@ def _market_settings(settings: Settings) -> object:
     return [discounts, settings.usd_rates, own_gpus, *settings.gpus.aliases.items()]
 
 
-def _same_advice(one: Plan | None, other: Plan | None) -> bool:
+def _same_plan(one: Plan | None, other: Plan | None) -> bool:
     if one is None or other is None:
         return one is other
     return same_setup(one, other) and one.total_usd == other.total_usd

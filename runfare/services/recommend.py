@@ -1,4 +1,4 @@
-"""From prices, wherever they are, to an Answer."""
+"""Ranking workloads on stored, bundled or file prices."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -21,6 +21,25 @@ if TYPE_CHECKING:
     from runfare.storage.database import Database
 
 
+class _CostHistory:
+    """Prices a run on each of the days before `until`."""
+
+    def __init__(self, db: "Database", until: datetime, look_back: timedelta) -> None:
+        from runfare.storage.trends import past_kinds
+
+        self._db, self._until, self._look_back = db, until, look_back
+        self._kinds = past_kinds(db, since=until - look_back, until=until)
+
+    def run_costs(self, planner: Planner, market: Market) -> list[DailyCost]:
+        from runfare.storage.trends import daily_run_costs
+
+        workload, until = planner.workload, self._until
+        # The rollup has no regions, and a year of spans is slow to read.
+        since = until - (STANDING_WINDOW if workload.regions else self._look_back)
+        shapes = planner.shapes(self._kinds, market, until)
+        return daily_run_costs(self._db, shapes, workload, discounts=market.discounts, since=since, until=until)
+
+
 def recommend_from(
     app: App, workloads: Sequence[Workload], now: datetime, *, prices: Path | None, at: datetime | None
 ) -> tuple[Results, list[Rejection]]:
@@ -41,9 +60,9 @@ def recommend_from(
         prices, source=source_name(settings, prices), gpus=settings.gpus, usd_rates=settings.usd_rates
     )
     market = market_of(settings, listing.offers)
-    advice = [_recommend(workload, market, now) for workload in workloads]
+    results = [_recommend(workload, market, now) for workload in workloads]
     return Results(
-        at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=advice
+        at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=results
     ), listing.rejected
 
 
@@ -63,9 +82,9 @@ def recommend_stored(
     offers = candidate_offers(db, at=at) if db else []
     if at and not offers:
         raise InputError(f"no prices are stored for {at:%Y-%m-%d %H:%M} UTC")
-    past = _Past(db, at or now, look_back) if db else None
+    history = _CostHistory(db, at or now, look_back) if db else None
     if db is None or not offers:
-        return _recommend_bundled(settings, workloads, now, past)
+        return _recommend_bundled(settings, workloads, now, history)
     states = {} if at else source_states(db)
     stale = settings.stale_sources(states, now)
     market = market_of(settings, offers, stale)
@@ -78,32 +97,15 @@ def recommend_stored(
         at=at or now,
         as_of=as_of,
         prices="live",
-        workloads=[_recommend(each, regional.get(each.regions, market), at or now, past) for each in workloads],
+        workloads=[_recommend(each, regional.get(each.regions, market), at or now, history) for each in workloads],
         stale_sources=tuple(sorted(stale & {offer.source for offer in offers})),
         notices=[f"Every price is stale: the newest is from {as_of:%Y-%m-%d %H:%M} UTC."] if market.all_stale else [],
     )
 
 
-class _Past:
-    """The days before `until`, on which runs can be priced."""
-
-    def __init__(self, db: "Database", until: datetime, look_back: timedelta) -> None:
-        from runfare.storage.trends import past_kinds
-
-        self._db, self._until, self._look_back = db, until, look_back
-        self._kinds = past_kinds(db, since=until - look_back, until=until)
-
-    def run_costs(self, planner: Planner, market: Market) -> list[DailyCost]:
-        from runfare.storage.trends import daily_run_costs
-
-        workload, until = planner.workload, self._until
-        # The rollup has no regions, and a year of spans is slow to read.
-        since = until - (STANDING_WINDOW if workload.regions else self._look_back)
-        shapes = planner.shapes(self._kinds, market, until)
-        return daily_run_costs(self._db, shapes, workload, discounts=market.discounts, since=since, until=until)
-
-
-def _recommend_bundled(settings: Settings, workloads: Sequence[Workload], now: datetime, past: _Past | None) -> Results:
+def _recommend_bundled(
+    settings: Settings, workloads: Sequence[Workload], now: datetime, history: _CostHistory | None
+) -> Results:
     from runfare.collector.bundled import bundled_prices
 
     offers, as_of = bundled_prices(settings.gpus)
@@ -112,14 +114,16 @@ def _recommend_bundled(settings: Settings, workloads: Sequence[Workload], now: d
         "Run `runfare refresh` with a network before you spend money."
     )
     market = market_of(settings, offers)
-    advice = [_recommend(workload, market, now, past) for workload in workloads]
-    return Results(at=now, as_of=as_of, prices="bundled", workloads=advice, notices=[notice])
+    results = [_recommend(workload, market, now, history) for workload in workloads]
+    return Results(at=now, as_of=as_of, prices="bundled", workloads=results, notices=[notice])
 
 
-def _recommend(workload: Workload, market: Market, now: datetime, past: _Past | None = None) -> WorkloadResult:
+def _recommend(
+    workload: Workload, market: Market, now: datetime, history: _CostHistory | None = None
+) -> WorkloadResult:
     planner = Planner(workload, market.gpus)
     ranking = planner.rank(market, now)
-    costs = past.run_costs(planner, market) if past and ranking.plans else []
+    costs = history.run_costs(planner, market) if history and ranking.plans else []
     insight = explain(planner, ranking, market, now, costs)
     return WorkloadResult(workload=workload, ranking=ranking, insight=insight, past_costs=costs)
 
@@ -131,7 +135,7 @@ def market_of(settings: Settings, offers: Sequence[Offer], stale: frozenset[str]
 
 
 def source_name(settings: Settings, path: Path) -> str:
-    """A configured file keeps its source's name, and so its discount; any other file takes on none."""
+    """A configured file keeps its source's name, and so its discount; any other file gets a name that no source has."""
     for source in settings.sources.values():
         if source.path and source.path.resolve() == path.resolve():
             return source.name

@@ -1,4 +1,4 @@
-"""One cycle: collect, store, rank, decide, publish, deliver. Cron and the daemon both run this."""
+"""One cycle: collect, store, rank, alert, publish, deliver. Cron and the daemon both run this."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -54,15 +54,15 @@ def run_cycle(
     with open_store(app.data_dir) as store:
         settings = app.settings  # the daemon may have read an edited config meanwhile
         collections = [collection for collection in collections if collection.source in settings.sources]
-        answer, alerts = _record_and_decide(store, settings, collections, utc_now())
-        digest_path = _write_digest(app, settings, answer, store.db, problems)
+        results, alerts = _record_and_rank(store, settings, collections, utc_now())
+        digest_path = _write_digest(app, settings, results, store.db, problems)
         store.publish()
         delivery = deliver_pending(store.db, settings, offline=app.offline, now=utc_now(), ignore_backoff=names is None)
         if delivery.attempted:
             store.publish()
     problems += [*delivery.problems, *filter(None, [send_heartbeat(app)])]
     return CycleResult(
-        answer=answer, collections=collections, alerts=alerts, problems=problems, digest_path=digest_path
+        answer=results, collections=collections, alerts=alerts, problems=problems, digest_path=digest_path
     )
 
 
@@ -93,26 +93,26 @@ def _known_offers(data_dir: Path, source: str) -> list[Offer]:
         return source_offers(db, source) if db else []
 
 
-def _record_and_decide(
+def _record_and_rank(
     store: Store, settings: Settings, collections: list[Collection], now: datetime
 ) -> tuple[Results, list[Alert]]:
-    """An alert is committed with the prices that caused it."""
+    """One transaction, so that an alert is committed with the prices that caused it."""
     recorded = False
     try:
         with store.db.transaction():
             _record(store.db, settings, collections, now)
             recorded = True
-            answer = recommend_stored(settings, store.db, list(settings.workloads.values()), now)
-            alerts = record_alerts(store.db, settings, answer, now)
+            results = recommend_stored(settings, store.db, list(settings.workloads.values()), now)
+            alerts = record_alerts(store.db, settings, results, now)
             queue_alerts(store.db, settings, alerts, now)
-            queue_due_digest(store.db, settings, answer, now)
+            queue_due_digest(store.db, settings, results, now)
     except Exception:
         if recorded:  # these prices cannot be collected again, so a fault in ranking must not lose them
             with store.db.transaction():
                 _record(store.db, settings, collections, now)
             store.publish()
         raise
-    return answer, alerts
+    return results, alerts
 
 
 def _record(db: Database, settings: Settings, collections: list[Collection], now: datetime) -> None:
@@ -125,9 +125,9 @@ def _record(db: Database, settings: Settings, collections: list[Collection], now
     expire_sources(db, {name: source.max_age for name, source in settings.sources.items()}, now)
 
 
-def _write_digest(app: App, settings: Settings, answer: Results, db: Database, problems: list[str]) -> Path | None:
+def _write_digest(app: App, settings: Settings, results: Results, db: Database, problems: list[str]) -> Path | None:
     try:
-        return write_site(app.site_dir, settings, answer, db)
+        return write_site(app.site_dir, settings, results, db)
     except Exception as error:  # whatever is wrong with the page, the alerts must still go out
         problems.append(f"the digest could not be written: {describe_error(error)}")
         return None

@@ -12,7 +12,7 @@ from runfare.notify.channels import config_hash
 from runfare.recommender.alerts.observation import fingerprint
 from runfare.recommender.alerts.rules import AlertState, SourceAlertState
 from runfare.services.alerts import _market_settings
-from runfare.storage.alerts import load_memories
+from runfare.storage.alerts import load_alert_states
 from runfare.storage.market import source_offers
 from runfare.storage.offer_rows import by_fingerprint
 from runfare.storage.store import open_store
@@ -47,7 +47,9 @@ def test_every_view_has_the_rows_it_had(hooks):
 def test_alert_state_is_decoded_whole(hooks, tmp_path):
     with open_store(tmp_path / "data") as store:
         stored = {name: json.loads(p) for name, p in store.db.rows("SELECT name, payload FROM internal.alert_memory")}
-        decoded = load_memories(store.db, "workload", AlertState) | load_memories(store.db, "source", SourceAlertState)
+        decoded = load_alert_states(store.db, "workload", AlertState) | load_alert_states(
+            store.db, "source", SourceAlertState
+        )
     found = json.loads(msgspec.json.encode(decoded))
     assert sorted(found) == ["broker", "modelled", "quotes", "timed"]
     assert narrowed(found, stored) == stored

@@ -11,7 +11,7 @@ from runfare.recommender.alerts.observation import fingerprint
 from runfare.recommender.alerts.rules import AlertState
 from runfare.services.alerts import record_alerts
 from runfare.services.recommend import recommend_stored
-from runfare.storage.alerts import load_memories, recent_alerts
+from runfare.storage.alerts import load_alert_states, recent_alerts
 from runfare.storage.prices import expire_sources
 from runfare.storage.store import open_empty
 from tests.support.alerts import WORKLOAD_TOML, run_at, told
@@ -108,7 +108,7 @@ def test_a_renamed_workload_begins_again_and_the_old_name_is_forgotten(site):
     site.configure(SOURCES + WORKLOAD_TOML.replace("job", "renamed"))
     assert site.cycle(1, a=[A]) == ["first config a 500"]
     assert site.cycle(8 * 24, a=[A]) == []
-    assert list(load_memories(site.db, "workload", AlertState)) == ["renamed"]
+    assert list(load_alert_states(site.db, "workload", AlertState)) == ["renamed"]
     assert [alert.workload for alert in recent_alerts(site.db, limit=5, workload="job")] == ["job"]
 
 
