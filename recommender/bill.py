@@ -39,7 +39,7 @@ def rented_hours(workload: Workload, train_hours: float, *, spot_instances: int)
     """Start-up, training, and on spot the work redone and the restarts after interruptions."""
     startup = workload.startup.total_seconds() / 3600
     rate = workload.interruptions_per_day / 24 * spot_instances
-    if rate == 0 or workload.kind == "inference":
+    if rate == 0 or not workload.kind_spec.loses_work_on_preemption:
         return startup + train_hours
     # Daly's expected time for random failures: an interval is redone until it completes without one.
     exposure = min(rate * min(workload.checkpoint_every.total_seconds() / 3600, train_hours), _HOPELESS)
@@ -57,8 +57,8 @@ def wait_usd(workload: Workload, hours: float) -> float:
 
 
 def _billed_hours(workload: Workload, offer: Offer, hours: float) -> float:
-    if workload.kind == "inference":
-        return hours  # a server runs on, so rounding and terms vanish from the cost of a token
+    if not workload.kind_spec.rounds_billing:
+        return hours
     seconds = hours * 3600
     unit = offer.billing_seconds or 1
     billed = max(math.ceil(seconds / unit - _FLOAT_NOISE) * unit, offer.minimum_seconds, unit) / 3600

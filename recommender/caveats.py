@@ -90,7 +90,7 @@ def _about_the_run(workload: Workload, winner: Plan, frontier: Sequence[Plan]) -
         safe = [plan for plan in frontier if not plan.may_miss_deadline]
         instead = f" {safe[-1].with_figures} leaves room." if safe else ""
         yield f"The run may take up to {duration(winner.hours_high)}, which would miss the deadline.{instead}"
-    if workload.kind == "inference":
+    if not workload.kind_spec.trains:
         if winner.basis != "measured":
             yield "The serving speed comes from a bandwidth model that no measurement backs. Measure before you commit."
     elif winner.hours > _LONG_RUN_HOURS:
@@ -114,7 +114,7 @@ def _fp8_dependence(plans: Sequence[Plan]) -> Iterator[str]:
 
 
 def assumptions(workload: Workload, winner: Plan | None, *, spot_suggested: bool = False) -> list[str]:
-    on_spot = workload.kind == "training" and (spot_suggested or "spot" in workload.tiers)
+    on_spot = workload.kind_spec.loses_work_on_preemption and (spot_suggested or "spot" in workload.tiers)
     return [_job(workload), *_time(workload, winner), *([_spot(workload)] if on_spot else []), *_bill(workload, winner)]
 
 
@@ -123,18 +123,18 @@ def _job(workload: Workload) -> str:
     if job is None:
         carried = "" if workload.measured_only else f", carried to other GPUs as a {workload.workload_class} workload"
         return f"Sized by your measurements{carried}."
-    if workload.kind == "inference":
+    if not workload.kind_spec.trains:
         busy = percent(workload.utilisation)
         return f"Serving {job.model.model} with {job.seq_len:,} tokens of context, busy {busy} of the time."
-    method = {"full": "Full training", "lora": "LoRA", "qlora": "QLoRA"}[job.method]
-    rank = "" if job.method == "full" else f" (rank {job.lora_rank})"
+    method = job.method_spec.label[0].upper() + job.method_spec.label[1:]
+    rank = f" (rank {job.lora_rank})" if job.method_spec.adapters else ""
     tokens = f" on {count(workload.tokens)} tokens" if workload.tokens else ""
     software = f"{job.optimizer} and {job.framework or 'a typical framework'}"
     return f"{method}{rank} of {job.model.model}{tokens}, in sequences of {job.seq_len:,}, with {software}."
 
 
 def _time(workload: Workload, winner: Plan | None) -> Iterator[str]:
-    if workload.kind == "inference":
+    if workload.kind_spec.continuous:
         return
     if winner and winner.basis == "modelled":
         yield "Speeds are for steady training on packed sequences; padding, evaluation and saving add to them."
@@ -158,7 +158,7 @@ def _spot(workload: Workload) -> str:
 
 
 def _bill(workload: Workload, winner: Plan | None) -> Iterator[str]:
-    if winner and winner.term_months and workload.kind == "training":
+    if winner and winner.term_months and workload.kind_spec.rounds_billing:
         paid = f"shared by {workload.runs_per_month:g} runs a month" if workload.spread_commitment else "paid in full"
         yield f"The commitment of {term(winner.term_months)} is {paid}."
     if winner and winner.nodes > 1:

@@ -12,10 +12,12 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Tier
 from runfare.recommender.bill import monthly_usd
 from runfare.recommender.caveats import assumptions
+from runfare.recommender.job import Runtime
 from runfare.recommender.market import Market
+from runfare.recommender.performance.setup import Hardware
 from runfare.recommender.plan import DailyCost, Plan, Ranking
 from runfare.recommender.ranking import Planner
-from runfare.recommender.runtime import Hardware, Runtime, RuntimeEstimator
+from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
 from runfare.util.units import HOURS_PER_MONTH
 
@@ -131,7 +133,6 @@ def _owned_runtime(estimator: RuntimeEstimator, gpus: Mapping[str, Gpu]) -> Runt
     )
 
 
-_MOST_FP8_GAIN = 2.0
 _CHEAPER_TIERS: tuple[Tier, ...] = ("spot", "reserved")
 
 
@@ -185,7 +186,7 @@ def _crossing(slower: Plan, faster: Plan) -> float:
 def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datetime) -> list[Saving]:
     workload, winner = planner.workload, plans[0]
     found = {}
-    usual_with_fp8 = workload.job and workload.job.method != "qlora"  # few trainers join 4-bit weights with FP8
+    usual_with_fp8 = workload.job and not workload.job.method_spec.quantised  # few trainers combine the two
     if not workload.fp8 and (usual_with_fp8 or any(m.precision == "fp8" for m in workload.measured)):
         variant = _with_fp8(workload, plans, market)
         best = planner.best_for(variant, market, now) if variant else []
@@ -203,9 +204,8 @@ def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datet
 def _with_fp8(workload: Workload, plans: Sequence[Plan], market: Market) -> Workload | None:
     """A GPU that FP8 could not bring level with the winner is not worth working out."""
     lowest = {plan.gpu: plan.total_usd for plan in reversed(plans)}
-    within_reach = (
-        math.inf if workload.measured or workload.kind == "inference" else _MOST_FP8_GAIN * plans[0].total_usd
-    )
+    gain = workload.kind_spec.max_fp8_gain
+    within_reach = math.inf if workload.measured or gain is None else gain * plans[0].total_usd
     capable = (name for name in workload.gpus or market.gpus if market.gpus[name].fp8_dense_tflops)
     hopeful = tuple(name for name in capable if lowest.get(name, 0) <= within_reach)
     return replace(workload, fp8=True, gpus=hopeful) if hopeful else None

@@ -4,9 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from runfare.catalog.gpu import Precision
 from runfare.catalog.model import Model
+from runfare.recommender.methods import METHODS, Method, MethodSpec
 
-Method = Literal["full", "lora", "qlora"]
+Basis = Literal["measured", "calibrated", "modelled"]
 Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "sgd"]
 
 
@@ -19,6 +21,10 @@ class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
     framework: str | None = None
     optimizer: Optimizer = "adamw"
     lora_rank: int = 16
+
+    @property
+    def method_spec(self) -> MethodSpec:
+        return METHODS[self.method]
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -45,3 +51,14 @@ class TooBig(Struct, frozen=True, kw_only=True):
     """Even the leanest setup does not fit."""
 
     needed_gb: float  # on one GPU, with headroom
+
+
+class Runtime(Struct, frozen=True, kw_only=True):
+    hours: float
+    low_hours: float
+    high_hours: float
+    basis: Basis
+    precision: Precision
+    memory_gb: float | None = None
+    launch: Launch | None = None
+    warning: str | None = None  # for a person who is about to rent it

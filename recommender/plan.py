@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from runfare.catalog.gpu import Precision
 from runfare.catalog.offer import Tier
-from runfare.recommender.job import Launch
+from runfare.recommender.job import Basis, Launch
+from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindName, KindSpec
 from runfare.util.formatting import duration, term, usd
 
-Basis = Literal["measured", "calibrated", "modelled"]
 # In the order in which an offer meets them, so a later one means that it came nearer to winning.
 Obstacle = Literal[
     "filter",
@@ -56,7 +56,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     hours_low: float
     hours_high: float
     billed_hours: float
-    kind: Literal["training", "inference"] = "training"
+    kind: KindName = DEFAULT_KIND
     launch: Launch | None = None
     usd_per_million_tokens: float | None = None
     usd_per_billion_tokens: float | None = None
@@ -70,6 +70,10 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     stale: bool = False
     second_hand: bool = False
     url: str | None = None
+
+    @property
+    def kind_spec(self) -> KindSpec:
+        return KINDS[self.kind]
 
     @property
     def pick(self) -> tuple[str, str, str]:
@@ -87,7 +91,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def with_figures(self) -> str:
         """For the middle of a sentence."""
-        if self.kind == "inference":
+        if self.kind_spec.priced_per_token:
             return f"{self.name}, at {usd(self.usd_per_million_tokens or 0)} per million tokens,"
         return f"{self.name}, at {usd(self.invoice_usd)} and {duration(self.hours)},"
 

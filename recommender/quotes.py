@@ -117,7 +117,7 @@ def make_plan(offer_filter: OfferFilter, quote: Quote, close_call: bool = False)
 
 def _usd_per_month(workload: Workload, quote: Quote) -> float | None:
     runs, run = workload.runs_per_month, quote.costing.run
-    if workload.kind == "inference":
+    if workload.kind_spec.continuous:
         return quote.invoice_usd * HOURS_PER_MONTH / run.hours  # a server that is always on
     if runs is None or quote.entry.offer.term_months is None:
         return runs and runs * quote.invoice_usd

@@ -85,9 +85,8 @@ def _step(key: str, plan: Plan, market: Market) -> str:
 
 def _beyond_constraints(loose: Workload, best_for: BestFor) -> str:
     job = loose.job
-    if job and loose.kind == "training":
-        lighter = {"full": ("lora", "qlora"), "lora": ("qlora",), "qlora": ()}[job.method]
-        for method in lighter if loose.tokens else ():
+    if job and loose.kind_spec.trains:
+        for method in job.method_spec.lighter if loose.tokens else ():
             if plans := best_for(replace(loose, job=replace(job, method=method), measured=())):
                 return f'Nothing that can be rented now holds this job. With method = "{method}", {plans[0].name} does.'
     return "No looser constraint helps: every offer is too small, unmeasured, sold out or unusable."

@@ -4,9 +4,10 @@ from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
 from runfare.recommender.bill import rented_hours
-from runfare.recommender.job import TooBig
+from runfare.recommender.job import Runtime, TooBig
+from runfare.recommender.performance.setup import Hardware
 from runfare.recommender.plan import Obstacle
-from runfare.recommender.runtime import Hardware, Runtime, RuntimeEstimator
+from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
 
 _EVERY_COUNT_UP_TO = 16  # instances; larger clusters are tried at the usual sizes only

@@ -8,6 +8,7 @@ from msgspec import Struct
 from runfare.catalog.gpu import Precision
 from runfare.catalog.offer import Tier
 from runfare.recommender.job import Job
+from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindName, KindSpec
 
 
 class Measurement(Struct, frozen=True, kw_only=True):
@@ -32,7 +33,7 @@ class Ownership(Struct, frozen=True, kw_only=True):
 
 class Workload(Struct, frozen=True, kw_only=True):
     name: str
-    kind: Literal["training", "inference"] = "training"
+    kind: KindName = DEFAULT_KIND
     job: Job | None = None  # None when measurements alone size it
     tokens: float | None = None  # over all epochs
     workload_class: str | None = None  # carries a measurement to other GPUs when there is no job
@@ -63,6 +64,10 @@ class Workload(Struct, frozen=True, kw_only=True):
 
     notify: tuple[str, ...] | None = None  # channel names; None means all
     notes: tuple[str, ...] = ()  # what was given and is not used, to be shown as warnings
+
+    @property
+    def kind_spec(self) -> KindSpec:
+        return KINDS[self.kind]
 
     def hours_allowed(self, now: datetime) -> float | None:
         if self.deadline is None:

@@ -77,7 +77,7 @@ def _state_bytes(job: Job, software: Software, gpus: int, layout: Layout) -> tup
     """Weights, gradients, optimizer state and gathered layers."""
     work, sharding = work_of(job), layout.sharding
     weights = work.weight_bytes
-    if job.method == "qlora" and software.kind == "eager":
+    if job.method_spec.quantised and software.kind == "eager":
         weights += work.embedding_params * HALF  # PEFT widens what it does not quantise to 32 bits
     whole = work.held_share(layout.expert) / layout.slices
     shard, gathered = layout.copies / gpus, 0.0

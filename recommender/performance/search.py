@@ -13,7 +13,7 @@ from runfare.recommender.performance.frameworks import framework_class
 from runfare.recommender.performance.hardware import has_fabric
 from runfare.recommender.performance.memory import Memory, memory_of, with_headroom
 from runfare.recommender.performance.ranges import speed_range
-from runfare.recommender.performance.setup import Cluster, Layout, Recompute, Setup
+from runfare.recommender.performance.setup import Cluster, Hardware, Layout, Recompute, Setup
 from runfare.recommender.performance.speed import Scenario, StepTime, peak_speed, scenario_of, step_time, step_tokens
 
 # Tokens in one optimizer step, as people train. A larger batch would hide communication, but change what is learnt.
@@ -56,7 +56,7 @@ def power_of_two(limit: float) -> int:
 
 def _sequences_per_step(job: Job, gpus: int, layout: Layout) -> int:
     pre_training = framework_class(job.framework) == "tuned" or job.model.params_b < PRE_TRAINED_BELOW_B
-    usual = PRE_TRAINING_BATCH if pre_training and job.method == "full" else FINE_TUNING_BATCH
+    usual = PRE_TRAINING_BATCH if pre_training and not job.method_spec.adapters else FINE_TUNING_BATCH
     replicas = gpus / layout.replica_gpus
     tokens = min(max(usual / replicas, REPLICA_BATCH * layout.replica_gpus), LARGEST_BATCH / replicas)
     to_fill_pipeline = 4 * layout.pipeline if layout.pipeline > 1 else 1
@@ -90,6 +90,31 @@ class Estimate(Struct, frozen=True, gc=False):
     @property
     def memory_gb(self) -> float:
         return self.memory.total(self.setup.micro_batch)
+
+
+class TrainingModel:
+    """The `JobModel` of a training workload."""
+
+    fitted = True
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def fit(self, hardware: Hardware, precision: Precision) -> Fit | TooBig:
+        gpu, per_node, nodes = hardware.gpu, hardware.gpus_per_node, hardware.nodes
+        return best_fit(
+            self.job, gpu, vram_gb=hardware.vram_gb, gpus_per_node=per_node, nodes=nodes, precision=precision
+        )
+
+    def unchecked_speed(self, hardware: Hardware, precision: Precision) -> float:
+        if isinstance(fit := self.fit(hardware, precision), Fit):
+            return fit.tokens_per_s
+        return unchecked_speed(
+            self.job, hardware.gpu, gpus_per_node=hardware.gpus_per_node, nodes=hardware.nodes, precision=precision
+        )
+
+    def peak_speed(self, hardware: Hardware, precision: Precision) -> float:
+        return peak_tokens_per_s(self.job, hardware.gpu, hardware.count, precision)
 
 
 def best_fit(
@@ -134,8 +159,8 @@ def usual_layouts(scenario: Scenario) -> tuple[Layout, ...]:
     """These do not depend on the card's memory, so that more memory can only add to the setups that fit."""
     job, cluster = scenario.job, scenario.cluster
     layouts = data_parallel_layouts(scenario)
-    large = job.method == "full" and job.model.params_b >= LARGE_MODEL_B
-    long = job.seq_len >= LONG_SEQUENCE and job.method != "qlora"  # trainers do not split 4-bit weights
+    large = not job.method_spec.adapters and job.model.params_b >= LARGE_MODEL_B
+    long = job.seq_len >= LONG_SEQUENCE and not job.method_spec.quantised  # trainers do not split 4-bit weights
     if long or (large and cluster.nodes > 1 and has_fabric(cluster.gpu)):
         divisible = math.gcd(cluster.gpus_per_node, job.model.heads, job.model.kv_heads)
         layouts += tuple(Layout("fsdp", tensor) for tensor in (2, 4, 8) if divisible % tensor == 0)
@@ -143,7 +168,7 @@ def usual_layouts(scenario: Scenario) -> tuple[Layout, ...]:
 
 
 def data_parallel_layouts(scenario: Scenario) -> tuple[Layout, ...]:
-    return _ONE_GPU if scenario.gpus == 1 else _FULL_TRAINING if scenario.job.method == "full" else _ADAPTERS
+    return _ONE_GPU if scenario.gpus == 1 else _ADAPTERS if scenario.job.method_spec.adapters else _FULL_TRAINING
 
 
 def fastest(

@@ -5,6 +5,8 @@ from runfare.catalog.tables import fitted_constants
 from runfare.recommender.job import Fit, Job, Launch, TooBig
 from runfare.recommender.performance.hardware import fp8_speedup, has_fabric, links_of, matmul_flops
 from runfare.recommender.performance.memory import GB, with_headroom
+from runfare.recommender.performance.setup import Hardware
+from runfare.recommender.performance.speed import peak_speed
 from runfare.recommender.performance.work import HALF, work_of
 
 # Assumptions, none of them fitted.
@@ -14,6 +16,35 @@ LAYER_SECONDS = 50e-6  # launching a layer's kernels, and its share of schedulin
 FABRIC_LATENCY_SECONDS = 15e-6  # of one small all-reduce
 PCIE_LATENCY_SECONDS = 60e-6
 SPREAD = 2.0
+
+_TRAINING_OVER_SERVING_FLOPS = 3
+
+
+class ServingModel:
+    """The `JobModel` of an inference workload. It covers one server."""
+
+    fitted = False
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def fit(self, hardware: Hardware, precision: Precision) -> Fit | TooBig | None:
+        if hardware.nodes > 1:
+            return None
+        return serving_fit(
+            self.job, hardware.gpu, vram_gb=hardware.vram_gb, gpu_count=hardware.count, precision=precision
+        )
+
+    def unchecked_speed(self, hardware: Hardware, precision: Precision) -> float:
+        vram_gb = hardware.vram_gb
+        while True:
+            fit = serving_fit(self.job, hardware.gpu, vram_gb=vram_gb, gpu_count=hardware.count, precision=precision)
+            if isinstance(fit, Fit):
+                return fit.tokens_per_s
+            vram_gb = 1.25 * max(vram_gb, fit.needed_gb)
+
+    def peak_speed(self, hardware: Hardware, precision: Precision) -> float:
+        return hardware.count * peak_speed(self.job, hardware.gpu, precision) * _TRAINING_OVER_SERVING_FLOPS
 
 
 def serving_fit(job: Job, gpu: Gpu, *, vram_gb: float, gpu_count: int, precision: Precision) -> Fit | TooBig:

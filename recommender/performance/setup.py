@@ -20,6 +20,32 @@ Recompute = Literal["none", "selective", "full"]
 RECOMPUTED: dict[Recompute, float] = {"none": 0.0, "selective": 0.5, "full": 1.0}
 
 
+class Hardware(Struct, frozen=True):
+    gpu: Gpu
+    vram_gb: float
+    instance_gpus: int
+    instances: int
+
+    @classmethod
+    def usual(cls, gpu: Gpu, count: int) -> "Hardware":
+        """So many GPUs in as few servers as hold them."""
+        return cls(gpu, gpu.vram_gb, count, 1)
+
+    @property
+    def count(self) -> int:
+        return self.instance_gpus * self.instances
+
+    @property
+    def gpus_per_node(self) -> int:
+        """A cluster sold as one instance is still made of servers."""
+        is_cluster = self.instance_gpus > GPUS_PER_SERVER and self.instance_gpus % GPUS_PER_SERVER == 0
+        return GPUS_PER_SERVER if is_cluster else self.instance_gpus
+
+    @property
+    def nodes(self) -> int:
+        return self.count // self.gpus_per_node
+
+
 class Cluster(Struct, frozen=True, gc=False):
     gpu: Gpu
     size: int  # GPUs in all

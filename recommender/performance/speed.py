@@ -142,7 +142,7 @@ class StepTime(Struct, frozen=True, gc=False):
 def peak_speed(job: Job, gpu: Gpu, precision: Precision) -> float:
     """One GPU's tokens a second at the dense peak: 6 FLOPs for each active parameter, or 4 with a frozen base."""
     tflops = gpu.peak_tflops(precision) or gpu.half_tflops
-    return tflops * 1e12 / ((6 if job.method == "full" else 4) * job.model.active_params_b * 1e9)
+    return tflops * 1e12 / (2 * job.method_spec.matmul_passes * job.model.active_params_b * 1e9)
 
 
 def step_tokens(scenario: Scenario, setup: Setup) -> float:
@@ -198,11 +198,11 @@ def _bytes_moved(scenario: Scenario, layout: Layout, tokens: float, again: float
     job, work, constants, traffic = scenario.job, scenario.work, scenario.constants, scenario.software.traffic
     trips = traffic * (1 + constants.fp8_cast_traffic) if scenario.cluster.precision == "fp8" else traffic
     weight_bytes = HALF * (2 + again)
-    if job.method == "full":
-        weight_bytes += 2 * HALF
-    else:
+    if job.method_spec.adapters:
         trips += constants.adapter_traffic
-    if job.method == "qlora":
+    else:
+        weight_bytes += 2 * HALF
+    if job.method_spec.quantised:
         weight_bytes += constants.dequantise_bytes * traffic * (2 + again)
     activations = tokens * HALF * (work.width * trips * (3 + again) + job.model.vocab * traffic)
     return activations + work.layer_params * work.held_share(layout.expert) / layout.slices * weight_bytes
@@ -213,7 +213,7 @@ def _launch_seconds(scenario: Scenario, layout: Layout, again: float) -> float:
     model = scenario.job.model
     seconds = model.layers / layout.pipeline * scenario.software.layer_launch_s * (3 + again) / 3
     seconds *= math.pow(1 + EXPERT_LAUNCHES * model.experts / layout.expert, scenario.software.eager_share)
-    return seconds if scenario.job.method == "full" else seconds * (1 + scenario.constants.adapter_launches)
+    return seconds * (1 + scenario.constants.adapter_launches) if scenario.job.method_spec.adapters else seconds
 
 
 def _optimizer_seconds(scenario: Scenario, layout: Layout) -> float:

@@ -7,7 +7,6 @@ from msgspec import Struct
 from runfare.recommender.job import Job, Optimizer
 
 HALF = 2  # bytes in a 16-bit number
-NF4 = 0.53  # bytes in a 4-bit weight, with its share of the scales
 
 # Bytes for each trained parameter, beside its 16-bit weight and gradient.
 OPTIMIZER_BYTES: dict[Optimizer, float] = {
@@ -43,7 +42,7 @@ class Work(Struct, frozen=True, kw_only=True):
 
 @lru_cache(maxsize=1024)
 def work_of(job: Job) -> Work:
-    model, full = job.model, job.method == "full"
+    model, method = job.model, job.method_spec
     params = model.params_b * 1e9
     head = model.vocab * model.hidden
     embeddings = head if model.tied_embeddings else 2 * head
@@ -54,20 +53,21 @@ def work_of(job: Job) -> Work:
     # A mixture of experts also copies each token to its experts and back.
     mlp = max(model.active_experts, 1) * mlp_matrices * model.ffn + 2 * model.active_experts * model.hidden
     # An adapter on every linear layer has `rank` parameters for each of that layer's inputs and outputs.
-    adapters = job.lora_rank * model.layers * (outside_mlp + mlp_matrices * (model.hidden + model.ffn))
-    trained = params if full else adapters
-    base_bytes = layer_params * (NF4 if job.method == "qlora" else HALF) + embeddings * HALF
+    rank = job.lora_rank if method.adapters else 0
+    adapters = rank * model.layers * (outside_mlp + mlp_matrices * (model.hidden + model.ffn))
+    trained = adapters if method.adapters else params
+    base_bytes = layer_params * method.base_bytes + embeddings * HALF
     return Work(
-        layer_flops=2 * (model.active_params_b * 1e9 - embeddings + (0 if full else adapters)),
+        layer_flops=2 * (model.active_params_b * 1e9 - embeddings + adapters),
         head_flops=2 * head,
         attention_flops=2 * model.layers * job.seq_len * model.heads * model.head_dim,  # causal: half of the square
-        matmul_passes=3 if full else 2,
+        matmul_passes=method.matmul_passes,
         width=model.layers * (outside_mlp + mlp),
         layer_params=layer_params,
         expert_params=min(model.layers * model.experts * mlp_matrices * model.hidden * model.ffn, layer_params),
         embedding_params=embeddings,
         trained_params=trained,
-        weight_bytes=base_bytes + (0 if full else adapters * HALF),
+        weight_bytes=base_bytes + adapters * HALF,
         gradient_bytes=trained * HALF,
         optimizer_bytes=trained * OPTIMIZER_BYTES[job.optimizer],
     )

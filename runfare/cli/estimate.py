@@ -10,7 +10,8 @@ from runfare.catalog.gpu import Precision
 from runfare.catalog.labels import GpuCatalog
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
-from runfare.recommender.job import Method, Optimizer
+from runfare.recommender.job import Optimizer
+from runfare.recommender.methods import Method
 from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
 from runfare.services.estimate import COLUMNS, launch_request, recorded_request
 from runfare.util import formatting

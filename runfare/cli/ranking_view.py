@@ -72,7 +72,7 @@ def _print_plans(result: WorkloadResult, winner: Plan, results: Results, top: in
     terminal.say(wording.confidence(winner) + bundled, wrap=True)
     terminal.say()
     plans = result.ranking.plans[:top]
-    _print_table(plans, serving=result.workload.kind == "inference")
+    _print_table(plans)
     used = {mark for plan in plans for mark in _marks(plan)}
     legend = [f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in used]
     if winner.wait_usd:
@@ -81,9 +81,9 @@ def _print_plans(result: WorkloadResult, winner: Plan, results: Results, top: in
         terminal.say("   ".join(legend), wrap=True)
 
 
-def _print_table(plans: Sequence[Plan], *, serving: bool) -> None:
+def _print_table(plans: Sequence[Plan]) -> None:
     figures = {"$/GPU-h": [usd(plan.usd_per_gpu_hour) for plan in plans]}
-    if serving:
+    if plans[0].kind_spec.priced_per_token:
         figures["Tokens/s"] = [f"{plan.tokens_per_s or 0:,.0f}" for plan in plans]
         figures["$/M tokens"] = [usd(plan.usd_per_million_tokens or 0) for plan in plans]
     else:
@@ -130,7 +130,7 @@ def _print_reasons(result: WorkloadResult, details: bool) -> None:
 def _print_details(result: WorkloadResult) -> None:
     if frontier := result.insight.frontier:
         _heading("Cost against time: no other plan is both cheaper and sooner")
-        _print_table(frontier, serving=result.workload.kind == "inference")
+        _print_table(frontier)
     _heading("Assumptions")
     _bullets(result.insight.assumptions)
     if result.ranking.rejected:

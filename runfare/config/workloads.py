@@ -16,7 +16,9 @@ from runfare.catalog.models import find_model
 from runfare.config import values
 from runfare.config.section import Keys, at, canonical, read_section
 from runfare.config.settings import Settings
-from runfare.recommender.job import Job, Method, Optimizer
+from runfare.recommender.job import Job, Optimizer
+from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindSpec
+from runfare.recommender.methods import METHODS
 from runfare.recommender.performance.classes import class_names
 from runfare.recommender.workload import Measurement, Ownership, Workload
 from runfare.util.errors import InputError
@@ -95,19 +97,9 @@ def _hours(given: dict[str, Any], tokens: float | None, first: Measurement | Non
     return tokens / speeds["tokens_per_s"] / 3600
 
 
-_TOKENS_SERVED = 1e6  # so that a serving workload's dollars read as dollars per million tokens
 _JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank")
-_TRAINING_KEYS = (
-    "method",
-    "optimizer",
-    "lora_rank",
-    "epochs",
-    "deadline",
-    "wait_usd_per_day",
-    "startup",
-    "runs_per_month",
-    "spread_commitment",
-)
+_TRAINING_KEYS = ("method", "optimizer", "lora_rank", "epochs")
+_FINITE_RUN_KEYS = ("deadline", "wait_usd_per_day", "startup", "runs_per_month", "spread_commitment")
 _FIELD_NAMES = {"class": "workload_class", "gpu_count": "gpu_counts"}
 
 
@@ -145,9 +137,9 @@ def _untouched(value: object) -> object:
 
 
 KEYS: Keys = {
-    "kind": values.one_of("training", "inference"),
+    "kind": values.one_of(*KINDS),
     "model": values.text,
-    "method": values.one_of(*get_args(Method)),
+    "method": values.one_of(*METHODS),
     "tokens": values.positive(values.count),
     "epochs": values.positive(values.number),
     "seq_len": values.whole,
@@ -190,13 +182,13 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
     def read(self, name: str, raw: object, where: str) -> Workload:
         given = read_section(where, raw, KEYS)
         prefix = f"{where}." if where else ""
-        if given.get("kind") == "inference":
-            given = _for_serving(given)
+        kind = KINDS[given.get("kind", DEFAULT_KIND)]
+        given = _without_unused_keys(given, kind)
         with at(f"{prefix}model"):
             job = self._job(given)
         with at(where or name):
-            _check_sizing(given, job)
-            tokens = _tokens(given)
+            _check_sizing(given, job, kind)
+            tokens = _tokens(given, kind)
         with at(f"{prefix}gpus"):
             given["gpus"] = tuple(gpu for each in given.get("gpus", ()) for gpu in self.gpus.family(each))
         with at(f"{prefix}notify"):
@@ -244,17 +236,19 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
         return moment if moment.tzinfo else moment.replace(tzinfo=self.zone)
 
 
-def _for_serving(given: dict[str, Any]) -> dict[str, Any]:
-    """A server runs on, so nothing about one run's start or end may bear on the cost of a token."""
-    unused = [key for key in _TRAINING_KEYS if given.get(key)]
-    notes = (f"Not used for inference: {', '.join(unused)}.",) if unused else ()
-    kept = {key: value for key, value in given.items() if key not in _TRAINING_KEYS}
-    return kept | {"startup": timedelta(), "notes": notes}
+def _without_unused_keys(given: dict[str, Any], kind: KindSpec) -> dict[str, Any]:
+    """Drop the keys that do not apply to this kind of workload, and note those that were set."""
+    unused = (() if kind.trains else _TRAINING_KEYS) + (_FINITE_RUN_KEYS if kind.continuous else ())
+    kept = {key: value for key, value in given.items() if key not in unused}
+    if named := [key for key in unused if given.get(key)]:
+        kept["notes"] = (f"Not used for {given['kind']}: {', '.join(named)}.",)
+    if kind.continuous:
+        kept["startup"] = timedelta()
+    return kept
 
 
-def _tokens(given: dict[str, Any]) -> float | None:
-    default = _TOKENS_SERVED if given.get("kind") == "inference" else None
-    tokens, epochs = given.pop("tokens", default), given.pop("epochs", 1)
+def _tokens(given: dict[str, Any], kind: KindSpec) -> float | None:
+    tokens, epochs = given.pop("tokens", kind.default_tokens), given.pop("epochs", 1)
     if tokens is None and epochs != 1:
         raise InputError("epochs needs tokens; measured hours are those of the whole run")
     if tokens is not None and tokens * epochs < 1:
@@ -262,8 +256,8 @@ def _tokens(given: dict[str, Any]) -> float | None:
     return None if tokens is None else float(tokens * epochs)
 
 
-def _check_sizing(given: dict[str, Any], job: Job | None) -> None:
-    measured, serving = given.get("measured"), given.get("kind") == "inference"
+def _check_sizing(given: dict[str, Any], job: Job | None, kind: KindSpec) -> None:
+    measured = given.get("measured")
     if job and "class" in given:
         raise InputError("class is for jobs that are not language models; give either model or class")
     if not measured and (given.get("measured_only") or "class" in given):
@@ -271,11 +265,11 @@ def _check_sizing(given: dict[str, Any], job: Job | None) -> None:
     if job is None and not given.get("measured_only") and "class" not in given:
         hint = f"; or measured_only = true; or a class ({', '.join(class_names())})" if measured else " and tokens"
         raise InputError(f"needs a model{hint}")
-    if job and not measured and not serving and "tokens" not in given:
+    if job and not measured and kind.default_tokens is None and "tokens" not in given:
         raise InputError("needs tokens, such as 500M")
     if given.get("spread_commitment") and "runs_per_month" not in given:
         raise InputError("spread_commitment needs runs_per_month")
-    if "utilisation" in given and not serving:
+    if "utilisation" in given and not kind.continuous:
         raise InputError('utilisation is for kind = "inference"')
 
 

@@ -66,7 +66,7 @@ def _table(plans: list[Plan], workload: Workload) -> list[list[str]]:
         "Plan": [plan.name for plan in plans],
         "Stock": ["stale price" if plan.stale else stock(plan.available) for plan in plans],
     }
-    if workload.kind == "inference":
+    if workload.kind_spec.priced_per_token:
         columns["Per million tokens"] = [usd(plan.usd_per_million_tokens or 0) for plan in plans]
     else:
         columns["Time"] = [duration(plan.hours) for plan in plans]

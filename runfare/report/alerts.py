@@ -43,7 +43,7 @@ def plan_flags(plan: Plan) -> list[str]:
 
 def compared_usd(plan: Plan) -> float:
     """The figure whose moves are reported."""
-    return (plan.kind == "inference" and plan.usd_per_million_tokens) or plan.total_usd
+    return (plan.kind_spec.priced_per_token and plan.usd_per_million_tokens) or plan.total_usd
 
 
 def cost_move(before_usd: float, after_usd: float) -> str:
@@ -55,14 +55,18 @@ def cost_move(before_usd: float, after_usd: float) -> str:
 
 
 def _cost(plan: Plan) -> str:
-    unit = " per million tokens" if plan.kind == "inference" else " with waiting" if plan.wait_usd >= 0.005 else ""
+    unit = (
+        " per million tokens" if plan.kind_spec.priced_per_token else " with waiting" if plan.wait_usd >= 0.005 else ""
+    )
     return usd(compared_usd(plan)) + unit
 
 
 def _figures(plan: Plan) -> str:
     waiting = f" + {usd(plan.wait_usd)} of waiting" if plan.wait_usd >= 0.005 else ""
     offer = [plan.name, plan.region, f"{usd(plan.usd_per_gpu_hour)}/GPU-hour", *plan_flags(plan)]
-    figures = _cost(plan) if plan.kind == "inference" else f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)}"
+    figures = (
+        _cost(plan) if plan.kind_spec.priced_per_token else f"{usd(plan.invoice_usd)}{waiting}, {duration(plan.hours)}"
+    )
     return f"{figures} · {', '.join(filter(None, offer))}"
 
 
@@ -75,7 +79,7 @@ def _news(alert: Alert) -> str:
     if alert.kind == "winner":
         return f"switch to {plan.name} for {cost}{move}"
     if alert.kind == "cost":
-        return f"{'serving' if plan.kind == 'inference' else 'the run'} now costs {cost}{move}"
+        return f"{plan.kind_spec.subject} now costs {cost}{move}"
     if alert.kind == "budget":
         budget = "budget" if alert.budget_usd is None else f"the {usd(alert.budget_usd)} budget"
         return f"the invoice of {usd(plan.invoice_usd)} is {'back within' if alert.recovered else 'over'} {budget}"

@@ -5,7 +5,8 @@ from msgspec.structs import asdict
 
 from runfare.catalog.gpu import Precision
 from runfare.catalog.tables import fitted_constants
-from runfare.recommender.job import Method, Optimizer
+from runfare.recommender.job import Optimizer
+from runfare.recommender.methods import METHODS, Method
 from runfare.recommender.performance.estimate import EstimateRequest, estimate_request
 from runfare.recommender.performance.frameworks import FrameworkClass, framework_class
 from runfare.recommender.performance.memory import with_headroom
@@ -15,7 +16,6 @@ from runfare.recommender.performance.setup import Recompute
 from runfare.recommender.performance.speed import Scenario, peak_speed, step_tokens
 from runfare.util import formatting
 
-_METHODS = {"full": "full training", "lora": "LoRA", "qlora": "QLoRA"}
 _CHECKPOINTING = {"none": "no checkpointing", "selective": "selective checkpointing", "full": "checkpointing"}
 _PARTS = {
     "matmul": "Matrix multiplications",
@@ -111,7 +111,7 @@ def summary(report: Report) -> list[str]:
     hardware = f"{gpus} × {report.gpu}" + (f" in {report.nodes} nodes" if report.nodes > 1 else "")
     verdict = f"about {count(report.tokens_per_s)} tokens/s" if report.fits else "does not fit"
     lines = [
-        f"{report.model} {_METHODS[report.method]} on {hardware}: {verdict}",
+        f"{report.model} {METHODS[report.method].label} on {hardware}: {verdict}",
         f"Speed{'' if report.fits else ', if it fitted'}: {count(report.tokens_per_s_per_gpu)} tokens/s a GPU "
         f"(80% range {count(report.low)} to {count(report.high)}), "
         f"{formatting.percent(report.share_of_peak)} of {report.precision.upper()} peak",
@@ -187,9 +187,8 @@ def _remedies(request: EstimateRequest, estimate: Estimate) -> list[str]:
         "checkpointing": setup.recompute != "full",
         "fsdp": request.cluster.size > 1 and setup.layout.sharding != "fsdp",
         "shorter sequences": estimate.memory_gb > 2 * estimate.memory.total(0),
-        "adamw-8bit": job.method == "full" and job.optimizer != "adamw-8bit",
-        "LoRA": job.method == "full",
-        "QLoRA": job.method == "lora",
+        "adamw-8bit": not job.method_spec.adapters and job.optimizer != "adamw-8bit",
+        **{METHODS[method].label: True for method in job.method_spec.lighter[:1]},
         "more GPUs": True,
     }
     return [remedy for remedy, applies in helps.items() if applies]

@@ -16,13 +16,13 @@ def headline(result: WorkloadResult) -> str:
     winner = result.ranking.winner
     if winner is None:
         return "No plan is feasible."
-    if result.workload.kind == "inference":
+    if result.workload.kind_spec.priced_per_token:
         return f"Rent {winner.name}: {usd(winner.usd_per_million_tokens or 0)} per million tokens."
     return f"Rent {winner.name}: {usd(winner.invoice_usd)}, done in {duration(winner.hours)}."
 
 
 def confidence(plan: Plan) -> str:
-    if plan.kind == "inference":
+    if plan.kind_spec.priced_per_token:
         per_million = (plan.usd_per_million_tokens or 0) / plan.total_usd
         likely = (
             f"{usd(plan.total_low_usd * per_million)} to {usd(plan.total_high_usd * per_million)} per million tokens"
@@ -43,7 +43,7 @@ def confidence(plan: Plan) -> str:
 def launch_line(plan: Plan) -> str:
     parts = [f"{plan.nodes} instances of {plan.gpu_count // plan.nodes}"] if plan.nodes > 1 else []
     parts.append(plan.precision.upper())
-    if plan.launch and plan.kind == "inference":
+    if plan.launch and not plan.kind_spec.trains:
         split, requests = plan.launch.tensor_parallel, f"{plan.launch.micro_batch} requests at once"
         parts += [f"tensor parallel {split}"] if split > 1 else []
         parts.append(f"{plan.gpu_count // split} replicas with {requests} each" if plan.gpu_count > split else requests)
@@ -79,7 +79,7 @@ def _is_tie(winner: Plan, margin: Margin) -> bool:
 
 def _amount(winner: Plan, total_usd: float) -> str:
     """A sum for the whole run, in the unit that the workload is judged by."""
-    if winner.kind == "training":
+    if not winner.kind_spec.priced_per_token:
         return usd(total_usd)
     return f"{usd(total_usd / winner.total_usd * (winner.usd_per_million_tokens or 0))} per million tokens"
 
@@ -107,7 +107,7 @@ def break_even(margin: Margin) -> str:
 
 
 def _waiting(workload: Workload, switches: list[WaitSwitch]) -> Iterator[str]:
-    if workload.kind == "inference" or len(switches) < 2:
+    if workload.kind_spec.continuous or len(switches) < 2:
         return
     here = max(index for index, each in enumerate(switches) if each.from_usd_per_day <= workload.wait_usd_per_day)
     if here + 1 < len(switches):
@@ -163,7 +163,7 @@ def _owning(workload: Workload, owning: Owning | None) -> Iterator[str]:
 def _unit_costs(plan: Plan) -> str:
     discount = f" after your {percent(plan.discount)} discount" if plan.discount else ""
     costs = [f"{usd(plan.usd_per_gpu_hour)} a GPU-hour{discount}"]
-    if plan.usd_per_billion_tokens and plan.kind == "training":
+    if plan.usd_per_billion_tokens and not plan.kind_spec.priced_per_token:
         costs.append(f"{usd(plan.usd_per_billion_tokens)} per billion tokens")
     costs += [f"{usd(plan.usd_per_tflop_hour * 1000)} per 1,000 TFLOP-hours"] if plan.usd_per_tflop_hour else []
     costs += [f"{usd(plan.usd_per_month)} a month"] if plan.usd_per_month else []

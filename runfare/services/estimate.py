@@ -13,7 +13,8 @@ from runfare.catalog.model import Model
 from runfare.catalog.models import Outline, described_model, find_model
 from runfare.collector.files.cells import is_blank
 from runfare.config import values
-from runfare.recommender.job import Job, Method, Optimizer
+from runfare.recommender.job import Job, Optimizer
+from runfare.recommender.methods import METHODS
 from runfare.recommender.performance.estimate import EstimateRequest
 from runfare.recommender.performance.frameworks import framework_class
 from runfare.recommender.performance.search import LAUNCHABLE
@@ -47,7 +48,7 @@ COLUMNS: dict[str, values.Reader[Any]] = {
     "active_params_b": _billions,
     "layers": values.whole,
     "hidden": values.whole,
-    "method": values.one_of(*get_args(Method)),
+    "method": values.one_of(*METHODS),
     "seq_len": values.whole,
     "framework": values.text,
     "optimizer": values.one_of(*get_args(Optimizer)),
@@ -106,7 +107,7 @@ def _read(column: str, cell: str) -> Any:
 
 def _likely_recomputes(job: Job, parallelism: Parallelism) -> tuple[Recompute, ...]:
     """What a run that does not state its checkpointing most likely used; the fastest that fits is taken."""
-    if job.method != "full" and parallelism.split.replica_gpus == 1:
+    if job.method_spec.adapters and parallelism.split.replica_gpus == 1:
         return ("full",)  # fine-tuning recipes turn it on, unless they split the model to make room
     return ("none", "selective", "full") if framework_class(job.framework) == "tuned" else ("selective", "full")
 

@@ -104,7 +104,7 @@ def history_chart(
 
 
 def _history_unit(workload: Workload) -> str:
-    if workload.kind == "inference" and workload.tokens:
+    if workload.kind_spec.priced_per_token and workload.tokens:
         return f"Cost of {count(workload.tokens)} tokens"
     return "Invoice plus waiting" if workload.wait_usd_per_day else "Cost of the run"
 

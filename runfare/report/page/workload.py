@@ -148,7 +148,7 @@ class Waiting(NamedTuple):
 
 def waiting(result: WorkloadResult) -> Waiting | None:
     every, configured = result.insight.wait_switches, result.workload.wait_usd_per_day
-    if not every or result.workload.kind == "inference":
+    if not every or result.workload.kind_spec.continuous:
         return None
     starts = [switch.from_usd_per_day for switch in every]
     horizon = max(_HIGH_WAIT_USD_PER_DAY, 20 * configured, every[0].plan.invoice_usd)
@@ -179,7 +179,7 @@ class Section:
 
     @property
     def serving(self) -> bool:
-        return self.result.workload.kind == "inference"
+        return self.result.workload.kind_spec.priced_per_token
 
     @property
     def waits(self) -> bool:

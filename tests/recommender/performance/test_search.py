@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.tables import built_in_models
-from runfare.recommender.job import Fit, Job, Method, Optimizer, TooBig
+from runfare.recommender.job import Fit, Job, Optimizer, TooBig
+from runfare.recommender.methods import Method
 from runfare.recommender.performance.memory import with_headroom
 from runfare.recommender.performance.search import best_fit, peak_tokens_per_s, unchecked_speed
 from tests.support.estimates import GPUS, estimate, job

@@ -1,0 +1,123 @@
+"""Some hardware, and what the model says of a job on it."""
+
+import math
+from collections.abc import Mapping
+
+from runfare.catalog.gpu import Gpu, Precision
+from runfare.recommender.job import Fit, Runtime, TooBig
+from runfare.recommender.kinds import JobModel
+from runfare.recommender.performance.classes import class_speed
+from runfare.recommender.performance.ranges import class_spread, ratio_spread
+from runfare.recommender.performance.setup import Hardware
+from runfare.recommender.workload import Measurement, Workload
+
+SAME_CARD_VRAM = 0.9  # providers round and under-report; further below the datasheet it is another card
+
+# Allowances, not measurements: the published runs say little about these.
+_SPREAD_PER_DOUBLING = 1.03  # of the GPU count, away from the one measured
+_SPREAD_OF_A_NETWORK = 1.10  # between one server and several
+_ATTAINABLE_SHARE_OF_PEAK = 0.9
+
+_CAPPED = "Scaled from your measurement, {gpu} would outrun its hardware, so it is held to an optimistic ceiling."
+_UNCHECKED = "The memory model says that this does not fit {gpu}. It is ranked because you ran it in no more memory."
+
+
+class Calibration:
+    def __init__(self, workload: Workload, gpus: Mapping[str, Gpu]) -> None:
+        self._workload, self._gpus = workload, gpus
+        self._work: dict[Measurement, float] = {}
+
+    def hardware_of(self, measurement: Measurement) -> Hardware:
+        return Hardware.usual(self._gpus[measurement.gpu], measurement.gpu_count)
+
+    def by_model(
+        self, model: JobModel, fit: Fit | TooBig, hardware: Hardware, precision: Precision
+    ) -> Runtime | TooBig:
+        if isinstance(fit, TooBig) and not self._known_to_fit(hardware, precision):
+            return fit
+        found = fit if isinstance(fit, Fit) else None
+        anchor = self._nearest(hardware, precision)
+        if anchor not in self._work:
+            self._work[anchor] = anchor.hours * model.unchecked_speed(
+                self.hardware_of(anchor), self.precision_of(anchor)
+            )
+        modelled = found.tokens_per_s if found else model.unchecked_speed(hardware, precision)
+        scaled = self._work[anchor] / modelled
+        least = (self._workload.tokens or 0) / max(_ceiling(model, found, hardware, precision), modelled) / 3600
+        hours, spread = max(scaled, least), self._spread(model, found, anchor, hardware)
+        warning = _UNCHECKED if found is None else _CAPPED if scaled < least else None
+        return Runtime(
+            hours=hours,
+            low_hours=max(hours / spread, least),
+            high_hours=hours * spread,
+            basis="calibrated",
+            precision=precision,
+            memory_gb=found.memory_gb if found else None,
+            launch=found.launch if found else None,
+            warning=warning and warning.format(gpu=f"{hardware.count} × {hardware.gpu.gpu}"),
+        )
+
+    def by_class(self, name: str, hardware: Hardware, precision: Precision) -> Runtime | TooBig:
+        if self._workload.memory_gb is None:
+            smallest_known_to_fit = min(self._gpus[m.gpu].vram_gb for m in self._workload.measured)
+            if hardware.vram_gb < SAME_CARD_VRAM * smallest_known_to_fit:
+                return TooBig(needed_gb=smallest_known_to_fit)
+        anchor = self._nearest(hardware, precision)
+        measured, here = (
+            class_speed(name, each.gpu, gpus_per_node=each.gpus_per_node, nodes=each.nodes)
+            for each in (self.hardware_of(anchor), hardware)
+        )
+        hours = anchor.hours * measured / here
+        spread = class_spread(name) * _scaling_spread(self.hardware_of(anchor), hardware)
+        return Runtime(
+            hours=hours,
+            low_hours=hours / spread,
+            high_hours=hours * spread,
+            basis="calibrated",
+            precision=precision,
+            memory_gb=self._workload.memory_gb or None,
+        )
+
+    def precision_of(self, measurement: Measurement) -> Precision:
+        return self._gpus[measurement.gpu].usable_precision(measurement.precision)
+
+    def _known_to_fit(self, hardware: Hardware, precision: Precision) -> bool:
+        """The user's run outranks the memory model: as many GPUs with as much memory will hold it too."""
+        return any(
+            each.gpu_count <= hardware.count
+            and self._gpus[each.gpu].vram_gb <= hardware.vram_gb
+            and (each.precision != "fp8" or precision == "fp8")
+            for each in self._workload.measured
+        )
+
+    def _spread(self, model: JobModel, fit: Fit | None, anchor: Measurement, hardware: Hardware) -> float:
+        """The error common to all GPUs cancels; on the measured GPU, so does the card's own."""
+        uncalibrated = fit.tokens_per_s / fit.low if fit else math.inf
+        between_cards = uncalibrated if fit and not model.fitted else ratio_spread()
+        card = math.sqrt(between_cards) if anchor.gpu == hardware.gpu.gpu else between_cards
+        return min(card * _scaling_spread(self.hardware_of(anchor), hardware), uncalibrated)
+
+    def _nearest(self, hardware: Hardware, precision: Precision) -> Measurement:
+        def distance(measurement: Measurement) -> tuple[bool, bool, float]:
+            other = self._gpus[measurement.gpu]
+            ratios = (
+                other.half_tflops / hardware.gpu.half_tflops,
+                other.mem_bw_gbs / hardware.gpu.mem_bw_gbs,
+                measurement.gpu_count / hardware.count,
+            )
+            other_precision = (measurement.precision == "fp8") != (precision == "fp8")
+            return (other != hardware.gpu, other_precision, sum(abs(math.log(ratio)) for ratio in ratios))
+
+        return min(self._workload.measured, key=distance)
+
+
+def _scaling_spread(measured: Hardware, other: Hardware) -> float:
+    network = _SPREAD_OF_A_NETWORK if (measured.nodes > 1) != (other.nodes > 1) else 1.0
+    return network * math.pow(_SPREAD_PER_DOUBLING, abs(math.log2(other.count / measured.count)))
+
+
+def _ceiling(model: JobModel, fit: Fit | None, hardware: Hardware, precision: Precision) -> float:
+    """Tokens a second that no software could beat. Checkpointing repeats the forward pass."""
+    passes = model.job.method_spec.matmul_passes
+    useful = passes / (passes + 1) if fit and fit.launch.checkpointing else 1.0
+    return model.peak_speed(hardware, precision) * useful * _ATTAINABLE_SHARE_OF_PEAK

@@ -1,0 +1,28 @@
+"""The training methods. Other modules ask what a method does, and never compare its name."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Method = Literal["full", "lora", "qlora"]
+
+NF4 = 0.53  # bytes in a 4-bit weight, with its share of the scales
+
+
+class MethodSpec(Struct, frozen=True, kw_only=True):
+    label: str  # as written in the middle of a sentence
+    adapters: bool  # trains low-rank adapters on a frozen base
+    base_bytes: float  # for one weight of the base model's layers
+    matmul_passes: int  # forward, input gradients and, unless the base is frozen, weight gradients
+    lighter: tuple[Method, ...]  # methods that need less memory, closest first
+
+    @property
+    def quantised(self) -> bool:
+        return self.base_bytes < 2
+
+
+METHODS: dict[Method, MethodSpec] = {
+    "full": MethodSpec(label="full training", adapters=False, base_bytes=2, matmul_passes=3, lighter=("lora", "qlora")),
+    "lora": MethodSpec(label="LoRA", adapters=True, base_bytes=2, matmul_passes=2, lighter=("qlora",)),
+    "qlora": MethodSpec(label="QLoRA", adapters=True, base_bytes=NF4, matmul_passes=2, lighter=()),
+}
