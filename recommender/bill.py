@@ -1,4 +1,4 @@
-"""From hours of training to hours rented, hours billed and dollars."""
+"""Billing: from hours of training to hours rented, hours billed and dollars."""
 
 import math
 
@@ -9,11 +9,11 @@ from runfare.recommender.workload import Workload
 from runfare.util.units import HOURS_PER_MONTH
 
 _FLOAT_NOISE = 1e-9  # so that exactly ten hours is not rounded up to ten hours and a minute
-_HOPELESS = 50.0  # interruptions in one checkpoint interval; beyond this the exponential overflows to no purpose
+_MAX_EXPOSURE = 50.0  # interruptions in one checkpoint interval; a cap, so that the exponential cannot overflow
 
 
 class Bill(Struct, frozen=True):
-    """What so many hours come to on one set of terms, given the price of an instance."""
+    """The bill for a run on one set of terms, as a function of the instance's price."""
 
     instance_hours: float  # billed
     disk_usd: float
@@ -42,13 +42,13 @@ def rented_hours(workload: Workload, train_hours: float, *, spot_instances: int)
     if rate == 0 or not workload.kind_spec.loses_work_on_preemption:
         return startup + train_hours
     # Daly's expected time for random failures: an interval is redone until it completes without one.
-    exposure = min(rate * min(workload.checkpoint_every.total_seconds() / 3600, train_hours), _HOPELESS)
+    exposure = min(rate * min(workload.checkpoint_every.total_seconds() / 3600, train_hours), _MAX_EXPOSURE)
     retries = math.expm1(exposure) / exposure if exposure else 1.0
-    return startup + train_hours * retries * math.exp(min(rate * startup, _HOPELESS))
+    return startup + train_hours * retries * math.exp(min(rate * startup, _MAX_EXPOSURE))
 
 
 def monthly_usd(runs: float, invoice_usd: float, hours: float, usd_per_hour: float, disk_usd: float) -> float:
-    """A month of runs. One commitment serves run after run, so it costs no more than holding the machines."""
+    """The cost of a month of runs. They share a commitment, so it is at most the cost of holding the machines."""
     return min(runs * invoice_usd, max(HOURS_PER_MONTH, runs * hours) * usd_per_hour + runs * disk_usd)
 
 

@@ -1,4 +1,4 @@
-"""Some hardware, and what the model says of a job on it."""
+"""Scaling the user's measurements to hardware that was not measured."""
 
 import math
 from collections.abc import Mapping
@@ -23,6 +23,8 @@ _UNCHECKED = "The memory model says that this does not fit {gpu}. It is ranked b
 
 
 class Calibration:
+    """Scales the nearest measurement by the speed ratio that the model or the workload class gives."""
+
     def __init__(self, workload: Workload, gpus: Mapping[str, Gpu]) -> None:
         self._workload, self._gpus = workload, gpus
         self._work: dict[Measurement, float] = {}
@@ -82,7 +84,7 @@ class Calibration:
         return self._gpus[measurement.gpu].usable_precision(measurement.precision)
 
     def _known_to_fit(self, hardware: Hardware, precision: Precision) -> bool:
-        """The user's run outranks the memory model: as many GPUs with as much memory will hold it too."""
+        """A measured run overrides the memory model: the job fits on at least as many GPUs with as much memory."""
         return any(
             each.gpu_count <= hardware.count
             and self._gpus[each.gpu].vram_gb <= hardware.vram_gb
@@ -91,7 +93,7 @@ class Calibration:
         )
 
     def _spread(self, model: JobModel, fit: Fit | None, anchor: Measurement, hardware: Hardware) -> float:
-        """The error common to all GPUs cancels; on the measured GPU, so does the card's own."""
+        """The range factor. Error shared by all GPUs cancels, and on the measured GPU so does that card's error."""
         uncalibrated = fit.tokens_per_s / fit.low if fit else math.inf
         between_cards = uncalibrated if fit and not model.fitted else ratio_spread()
         card = math.sqrt(between_cards) if anchor.gpu == hardware.gpu.gpu else between_cards
@@ -117,7 +119,7 @@ def _scaling_spread(measured: Hardware, other: Hardware) -> float:
 
 
 def _ceiling(model: JobModel, fit: Fit | None, hardware: Hardware, precision: Precision) -> float:
-    """Tokens a second that no software could beat. Checkpointing repeats the forward pass."""
+    """An upper bound on tokens a second. Checkpointing repeats the forward pass."""
     passes = model.job.method_spec.matmul_passes
     useful = passes / (passes + 1) if fit and fit.launch.checkpointing else 1.0
     return model.peak_speed(hardware, precision) * useful * _ATTAINABLE_SHARE_OF_PEAK

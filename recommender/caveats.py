@@ -1,4 +1,4 @@
-"""What a person should know before spending money on the winner."""
+"""The warnings and assumptions that are shown with a ranking."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,9 +21,9 @@ def warnings_for(
     workload = estimator.workload
     found = [*workload.notes, *_impossible_measurements(estimator), *_unknown_names(workload, market)]
     if plans:
-        found += _about_the_offer(plans[0], market)
-        found += _about_the_bill(workload, plans[0])
-        found += _about_the_run(workload, plans[0], frontier)
+        found += _offer_warnings(plans[0], market)
+        found += _bill_warnings(workload, plans[0])
+        found += _run_warnings(workload, plans[0], frontier)
         found += _fp8_dependence(plans)
     return found
 
@@ -54,7 +54,7 @@ def _unknown_names(workload: Workload, market: Market) -> Iterator[str]:
         yield f"The framework {framework!r} is not known, so it is taken as typical, with a wide range."
 
 
-def _about_the_offer(winner: Plan, market: Market) -> Iterator[str]:
+def _offer_warnings(winner: Plan, market: Market) -> Iterator[str]:
     gpu = market.gpus[winner.gpu]
     if winner.stale:
         yield "Every price is stale: no source has answered within its max_age. Check the price before you rent."
@@ -71,7 +71,7 @@ def _about_the_offer(winner: Plan, market: Market) -> Iterator[str]:
         yield f"The price of {winner.name} comes from a third party's catalog, not from the provider."
 
 
-def _about_the_bill(workload: Workload, winner: Plan) -> Iterator[str]:
+def _bill_warnings(workload: Workload, winner: Plan) -> Iterator[str]:
     if winner.term_months and winner.commitment_usd:
         yield f"The winner commits you for {term(winner.term_months)}, to {usd(winner.commitment_usd)} in all."
         machines = (workload.runs_per_month or 0) * winner.hours / HOURS_PER_MONTH
@@ -85,7 +85,7 @@ def _about_the_bill(workload: Workload, winner: Plan) -> Iterator[str]:
         yield f"The invoice of {usd(winner.invoice_usd)} is over the budget of {usd(workload.budget_usd)}."
 
 
-def _about_the_run(workload: Workload, winner: Plan, frontier: Sequence[Plan]) -> Iterator[str]:
+def _run_warnings(workload: Workload, winner: Plan, frontier: Sequence[Plan]) -> Iterator[str]:
     if winner.may_miss_deadline:
         safe = [plan for plan in frontier if not plan.may_miss_deadline]
         instead = f" {safe[-1].with_figures} leaves room." if safe else ""

@@ -1,4 +1,4 @@
-"""What stands between an offer and a workload."""
+"""Which offers a workload can use, and why the others are rejected."""
 
 import math
 import re
@@ -22,30 +22,6 @@ _EUROPE = re.compile(
     r"\b(austria|belgium|bulgaria|czech|denmark|estonia|finland|france|germany|greece|hungary|iceland|ireland|italy|"
     r"latvia|lithuania|luxembourg|netherlands|norway|poland|portugal|romania|spain|sweden|switzerland|united kingdom)"
 )
-
-
-def in_regions(region: str | None, wanted: Iterable[str]) -> bool:
-    """An unknown region matches nothing, since people filter by region to keep data in one place."""
-    return region is not None and any(_matches(region, name) for name in wanted)
-
-
-@lru_cache(maxsize=65_536)
-def _matches(region: str, name: str) -> bool:
-    words, sought = _words(region), _words(name)
-    country = region.rpartition(",")[2].strip().casefold() if "," in region else ""
-    if sought in ("us", "usa"):
-        return bool(_US.search(words))
-    if sought in ("eu", "europe"):
-        return country in _EUROPEAN_CODES.split() if len(country) == 2 else bool(_EUROPE.search(words))
-    if len(sought) <= 2:  # a code counts only where a country stands: CA in US-CA-2 is no Canada
-        return sought in (words.partition(" ")[0], country) and bool(sought)
-    return f" {sought} " in f" {words} " or (sought == "finland" and words.startswith("fin "))  # Verda's FIN-01
-
-
-def _words(text: str) -> str:
-    return " ".join(re.findall(r"[^\W\d_]+|\d+", text.casefold()))
-
-
 RunCache = dict[tuple[str | None, float | None, int, int, int, bool], list[Run] | Blocked]
 
 _PROGRESS = {obstacle: step for step, obstacle in enumerate(get_args(Obstacle))}
@@ -80,12 +56,12 @@ class OfferFilter:
         return [entry for entry in entries if self._wanted_seller(entry.offer)]
 
     def rejections(self, by_product: Iterable[list[Offer]]) -> list[Rejected]:
-        """For shelves that gave no plan; nearest misses first."""
+        """The reasons for products that gave no plan, nearest misses first."""
         found = [_rejected(offers[0], self._nearest_miss(offers)) for offers in by_product]
         return sorted(found, key=lambda each: -_PROGRESS[each.obstacle])
 
     def runs_on(self, offer: Offer) -> list[Run] | Blocked:
-        """The same for every offer of a entries."""
+        """The feasible runs, which are the same for all offers with the same hardware and terms."""
         if offer.max_disk_gb is not None and offer.max_disk_gb < self.workload.disk_gb:
             return Blocked("disk", f"the host has only {offer.max_disk_gb:,.0f} GB of disk to let")
         spot = offer.tier == "spot"
@@ -134,7 +110,7 @@ class OfferFilter:
         return None if offer.tier in self.workload.tiers else _EXCLUDED_TIER
 
     def _nearest_miss(self, offers: list[Offer]) -> Blocked:
-        """What stopped the offer that got furthest; of equals, the largest instance."""
+        """The obstacle of the offer that passed the most checks; on a tie, that of the largest instance."""
         if not self._wanted_provider(offers[0].provider):
             return _EXCLUDED_PROVIDER
         if unwanted := self.unwanted_product(offers[0]):
@@ -162,3 +138,25 @@ def _rejected(offer: Offer, blocked: Blocked) -> Rejected:
         obstacle=blocked.obstacle,
         reason=blocked.reason,
     )
+
+
+def in_regions(region: str | None, wanted: Iterable[str]) -> bool:
+    """An unknown region matches nothing, since people filter by region to keep data in one place."""
+    return region is not None and any(_matches(region, name) for name in wanted)
+
+
+@lru_cache(maxsize=65_536)
+def _matches(region: str, name: str) -> bool:
+    words, sought = _words(region), _words(name)
+    country = region.rpartition(",")[2].strip().casefold() if "," in region else ""
+    if sought in ("us", "usa"):
+        return bool(_US.search(words))
+    if sought in ("eu", "europe"):
+        return country in _EUROPEAN_CODES.split() if len(country) == 2 else bool(_EUROPE.search(words))
+    if len(sought) <= 2:  # a code counts only where a country stands: CA in US-CA-2 is not Canada
+        return sought in (words.partition(" ")[0], country) and bool(sought)
+    return f" {sought} " in f" {words} " or (sought == "finland" and words.startswith("fin "))  # Verda's FIN-01
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"[^\W\d_]+|\d+", text.casefold()))

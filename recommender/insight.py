@@ -1,4 +1,4 @@
-"""The answers around the winner, as values."""
+"""Analysis of a ranking: the winner's margin, sensitivity, possible savings, price history, and rent or own."""
 
 import math
 import statistics
@@ -22,6 +22,7 @@ from runfare.recommender.workload import Workload
 from runfare.util.units import HOURS_PER_MONTH
 
 STANDING_WINDOW = timedelta(days=30)
+_CHEAPER_TIERS: tuple[Tier, ...] = ("spot", "reserved")
 
 
 class Margin(Struct, frozen=True, kw_only=True):
@@ -47,7 +48,7 @@ class Saving(Struct, frozen=True, kw_only=True):
 
     option: str
     plan: Plan
-    saving_usd: float  # against the winner; negative when it is dearer
+    saving_usd: float  # against the winner; negative when it costs more
 
 
 class Owning(Struct, frozen=True, kw_only=True):
@@ -83,6 +84,94 @@ class Insight(Struct, frozen=True, kw_only=True):
     owning: Owning | None = None
     standing: Standing | None = None
     assumptions: list[str] = []
+
+
+def explain(planner: Planner, ranking: Ranking, market: Market, now: datetime, past: Sequence[DailyCost]) -> Insight:
+    winner = ranking.winner
+    if winner is None:
+        return Insight(assumptions=assumptions(planner.workload, None))
+    savings = _savings(planner, ranking.plans, market, now)
+    return Insight(
+        margin=_margin(ranking.plans),
+        frontier=ranking.frontier,
+        wait_switches=_wait_switches(ranking.frontier),
+        savings=savings,
+        fallback=ranking.fallback,
+        owning=compare_owning(planner.estimator, winner, market.gpus, now),
+        standing=_standing(winner, past, now),
+        assumptions=assumptions(planner.workload, winner, spot_suggested=any(s.option == "spot" for s in savings)),
+    )
+
+
+def _margin(plans: Sequence[Plan]) -> Margin | None:
+    if len(plans) < 2:
+        return None
+    winner = plans[0]
+    runner_up = next((plan for plan in plans if plan.gpu != winner.gpu), plans[1])
+    takeover = runner_up.price_for_total(winner.total_usd)
+    return Margin(
+        runner_up=runner_up,
+        price_ratio=winner.usd_per_gpu_hour * winner.gpu_count / (runner_up.usd_per_gpu_hour * runner_up.gpu_count),
+        speed_ratio=runner_up.train_hours / winner.train_hours,
+        saving_usd=runner_up.total_usd - winner.total_usd,
+        runner_up_wins_below_usd_per_gpu_hour=takeover if takeover > 0 else None,
+        winner_loses_above_usd_per_gpu_hour=winner.price_for_total(runner_up.total_usd),
+    )
+
+
+def _wait_switches(frontier: Sequence[Plan]) -> list[WaitSwitch]:
+    """Each plan's total is a straight line in the cost of waiting; this finds their lower envelope."""
+    switches: list[WaitSwitch] = []
+    for plan in reversed(frontier):
+        while switches and _crossing(switches[-1].plan, plan) <= switches[-1].from_usd_per_day:
+            switches.pop()
+        switches.append(WaitSwitch(from_usd_per_day=_crossing(switches[-1].plan, plan) if switches else 0.0, plan=plan))
+    return switches
+
+
+def _crossing(slower: Plan, faster: Plan) -> float:
+    return (faster.invoice_usd - slower.invoice_usd) / (slower.hours - faster.hours) * 24
+
+
+def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datetime) -> list[Saving]:
+    workload, winner = planner.workload, plans[0]
+    found = {}
+    usual_with_fp8 = workload.job and not workload.job.method_spec.quantised  # few trainers combine the two
+    if not workload.fp8 and (usual_with_fp8 or any(m.precision == "fp8" for m in workload.measured)):
+        variant = _with_fp8(workload, plans, market)
+        best = planner.best_for(variant, market, now) if variant else []
+        found["fp8"] = [plan for plan in best if plan.precision == "fp8"]
+    for tier in _CHEAPER_TIERS:
+        if tier not in workload.tiers:
+            found[tier] = planner.best_for(replace(workload, tiers=(tier,)), market, now)
+    return [
+        Saving(option=option, plan=best[0], saving_usd=winner.total_usd - best[0].total_usd)
+        for option, best in found.items()
+        if best
+    ]
+
+
+def _with_fp8(workload: Workload, plans: Sequence[Plan], market: Market) -> Workload | None:
+    """The workload with FP8 on, limited to the GPUs that could then match the winner."""
+    lowest = {plan.gpu: plan.total_usd for plan in reversed(plans)}
+    gain = workload.kind_spec.max_fp8_gain
+    within_reach = math.inf if workload.measured or gain is None else gain * plans[0].total_usd
+    capable = (name for name in workload.gpus or market.gpus if market.gpus[name].fp8_dense_tflops)
+    promising = tuple(name for name in capable if lowest.get(name, 0) <= within_reach)
+    return replace(workload, fp8=True, gpus=promising) if promising else None
+
+
+def _standing(winner: Plan, past: Sequence[DailyCost], now: datetime) -> Standing | None:
+    costs = [cost.total_usd for cost in past if (now - STANDING_WINDOW).date() <= cost.day < now.date()]
+    if not costs:
+        return None
+    return Standing(
+        days=len(costs),
+        low_usd=min(costs),
+        median_usd=statistics.median(costs),
+        high_usd=max(costs),
+        cheaper_days=sum(cost < winner.total_usd * 0.995 for cost in costs),
+    )
 
 
 def compare_owning(estimator: RuntimeEstimator, rented: Plan, gpus: Mapping[str, Gpu], now: datetime) -> Owning | None:
@@ -130,95 +219,4 @@ def _owned_runtime(estimator: RuntimeEstimator, gpus: Mapping[str, Gpu]) -> Runt
         (runtime for runtime in runtimes if isinstance(runtime, Runtime)),
         key=lambda runtime: runtime.hours,
         default=None,
-    )
-
-
-_CHEAPER_TIERS: tuple[Tier, ...] = ("spot", "reserved")
-
-
-def explain(planner: Planner, ranking: Ranking, market: Market, now: datetime, past: Sequence[DailyCost]) -> Insight:
-    winner = ranking.winner
-    if winner is None:
-        return Insight(assumptions=assumptions(planner.workload, None))
-    savings = _savings(planner, ranking.plans, market, now)
-    return Insight(
-        margin=_margin(ranking.plans),
-        frontier=ranking.frontier,
-        wait_switches=_wait_switches(ranking.frontier),
-        savings=savings,
-        fallback=ranking.fallback,
-        owning=compare_owning(planner.estimator, winner, market.gpus, now),
-        standing=_standing(winner, past, now),
-        assumptions=assumptions(planner.workload, winner, spot_suggested=any(s.option == "spot" for s in savings)),
-    )
-
-
-def _margin(plans: Sequence[Plan]) -> Margin | None:
-    if len(plans) < 2:
-        return None
-    winner = plans[0]
-    runner_up = next((plan for plan in plans if plan.gpu != winner.gpu), plans[1])
-    takeover = runner_up.price_for_total(winner.total_usd)
-    return Margin(
-        runner_up=runner_up,
-        price_ratio=winner.usd_per_gpu_hour * winner.gpu_count / (runner_up.usd_per_gpu_hour * runner_up.gpu_count),
-        speed_ratio=runner_up.train_hours / winner.train_hours,
-        saving_usd=runner_up.total_usd - winner.total_usd,
-        runner_up_wins_below_usd_per_gpu_hour=takeover if takeover > 0 else None,
-        winner_loses_above_usd_per_gpu_hour=winner.price_for_total(runner_up.total_usd),
-    )
-
-
-def _wait_switches(frontier: Sequence[Plan]) -> list[WaitSwitch]:
-    """Each plan's total is a straight line in the cost of waiting; this walks the lowest of those lines."""
-    switches: list[WaitSwitch] = []
-    for plan in reversed(frontier):
-        while switches and _crossing(switches[-1].plan, plan) <= switches[-1].from_usd_per_day:
-            switches.pop()
-        switches.append(WaitSwitch(from_usd_per_day=_crossing(switches[-1].plan, plan) if switches else 0.0, plan=plan))
-    return switches
-
-
-def _crossing(slower: Plan, faster: Plan) -> float:
-    return (faster.invoice_usd - slower.invoice_usd) / (slower.hours - faster.hours) * 24
-
-
-def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datetime) -> list[Saving]:
-    workload, winner = planner.workload, plans[0]
-    found = {}
-    usual_with_fp8 = workload.job and not workload.job.method_spec.quantised  # few trainers combine the two
-    if not workload.fp8 and (usual_with_fp8 or any(m.precision == "fp8" for m in workload.measured)):
-        variant = _with_fp8(workload, plans, market)
-        best = planner.best_for(variant, market, now) if variant else []
-        found["fp8"] = [plan for plan in best if plan.precision == "fp8"]
-    for tier in _CHEAPER_TIERS:
-        if tier not in workload.tiers:
-            found[tier] = planner.best_for(replace(workload, tiers=(tier,)), market, now)
-    return [
-        Saving(option=option, plan=best[0], saving_usd=winner.total_usd - best[0].total_usd)
-        for option, best in found.items()
-        if best
-    ]
-
-
-def _with_fp8(workload: Workload, plans: Sequence[Plan], market: Market) -> Workload | None:
-    """A GPU that FP8 could not bring level with the winner is not worth working out."""
-    lowest = {plan.gpu: plan.total_usd for plan in reversed(plans)}
-    gain = workload.kind_spec.max_fp8_gain
-    within_reach = math.inf if workload.measured or gain is None else gain * plans[0].total_usd
-    capable = (name for name in workload.gpus or market.gpus if market.gpus[name].fp8_dense_tflops)
-    hopeful = tuple(name for name in capable if lowest.get(name, 0) <= within_reach)
-    return replace(workload, fp8=True, gpus=hopeful) if hopeful else None
-
-
-def _standing(winner: Plan, past: Sequence[DailyCost], now: datetime) -> Standing | None:
-    costs = [cost.total_usd for cost in past if (now - STANDING_WINDOW).date() <= cost.day < now.date()]
-    if not costs:
-        return None
-    return Standing(
-        days=len(costs),
-        low_usd=min(costs),
-        median_usd=statistics.median(costs),
-        high_usd=max(costs),
-        cheaper_days=sum(cost < winner.total_usd * 0.995 for cost in costs),
     )

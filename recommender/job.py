@@ -1,4 +1,4 @@
-"""What is trained, and one way of running it."""
+"""A language-model job, and the estimates made for it."""
 
 from typing import Literal
 
@@ -13,7 +13,7 @@ Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "sgd"]
 
 
 class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
-    """Everything about a language-model job that bears on speed and memory, hardware aside."""
+    """The settings of a job that affect speed and memory, apart from the hardware."""
 
     model: Model
     method: Method = "full"
@@ -28,7 +28,7 @@ class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """The settings that a person passes to their trainer."""
+    """The settings to pass to the trainer."""
 
     sharding: str  # none, ddp, zero, fsdp, ...
     micro_batch: int
@@ -48,12 +48,14 @@ class Fit(Struct, frozen=True, kw_only=True):
 
 
 class TooBig(Struct, frozen=True, kw_only=True):
-    """Even the leanest setup does not fit."""
+    """No setup fits in memory."""
 
     needed_gb: float  # on one GPU, with headroom
 
 
 class Runtime(Struct, frozen=True, kw_only=True):
+    """Estimated runtime of a workload on given hardware, without start-up or interruptions."""
+
     hours: float
     low_hours: float
     high_hours: float
@@ -61,4 +63,4 @@ class Runtime(Struct, frozen=True, kw_only=True):
     precision: Precision
     memory_gb: float | None = None
     launch: Launch | None = None
-    warning: str | None = None  # for a person who is about to rent it
+    warning: str | None = None  # shown if this plan wins

@@ -1,4 +1,4 @@
-"""The ways to finish a run, priced and ranked."""
+"""Priced plans, rejected offers and the ranking that holds them."""
 
 from datetime import date
 from typing import Literal
@@ -11,7 +11,7 @@ from runfare.recommender.job import Basis, Launch
 from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindName, KindSpec
 from runfare.util.formatting import duration, term, usd
 
-# In the order in which an offer meets them, so a later one means that it came nearer to winning.
+# In the order of the checks, so an offer that fails a later one is a nearer miss.
 Obstacle = Literal[
     "filter",
     "unrecognised",
@@ -66,7 +66,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     discount: float = 0.0
     over_budget: bool = False
     may_miss_deadline: bool = False  # hours_high is past it
-    close_call: bool = False  # nearer to the winner than the model can tell apart
+    close_call: bool = False  # within the model's error of the winner
     stale: bool = False
     second_hand: bool = False
     url: str | None = None
@@ -90,7 +90,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def with_figures(self) -> str:
-        """For the middle of a sentence."""
+        """The name with cost and time, for the middle of a sentence."""
         if self.kind_spec.priced_per_token:
             return f"{self.name}, at {usd(self.usd_per_million_tokens or 0)} per million tokens,"
         return f"{self.name}, at {usd(self.invoice_usd)} and {duration(self.hours)},"
@@ -101,7 +101,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Rejected(Struct, frozen=True, kw_only=True, gc=False):
-    """A provider, GPU and tier with no feasible plan, and what stopped the offer that came nearest."""
+    """A provider, GPU and tier with no feasible plan, and the reason for its nearest miss."""
 
     provider: str
     gpu: str | None
@@ -112,7 +112,7 @@ class Rejected(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class RunShape(Struct, frozen=True, gc=False):
-    """What the run takes on one kind of instance, whoever sells it. With this, past prices give past run costs."""
+    """The billed hours and fixed costs of a run on one kind of instance, for costing it at past prices."""
 
     kind_id: int
     gpu_hours: float  # billed

@@ -1,4 +1,4 @@
-"""One run on one offer, priced."""
+"""Pricing every feasible run on every offer, and turning the best quotes into plans."""
 
 import math
 from collections import defaultdict
@@ -29,7 +29,7 @@ class Costing:
         self._range: tuple[Bill, Bill] | None = None
 
     def range(self) -> tuple[Bill, Bill]:
-        """Worked out on demand, since most costings never give a plan."""
+        """The low and high bills, computed on demand since most costings never become a plan."""
         if self._range is None:
             self._range = (self._bill_for(self.run.hours_low), self._bill_for(self.run.hours_high))
         return self._range
@@ -39,7 +39,7 @@ class Costing:
 
 
 class Quote(Struct, frozen=True, gc=False):
-    """Just enough to compare, since several are made for each one that becomes a Plan."""
+    """One run on one offer, priced. It is kept small, since few quotes become a Plan."""
 
     total_usd: float
     entry: Entry
@@ -51,7 +51,7 @@ class Quote(Struct, frozen=True, gc=False):
 
     @property
     def order(self) -> tuple[float, bool, float, int, str, str]:
-        """Of equal totals, confirmed stock comes first, then speed; the rest only keeps the order steady."""
+        """Of equal totals, confirmed stock comes first, then speed; the rest makes the order deterministic."""
         offer, hours = self.entry.offer, self.costing.run.hours
         total = (self.total_usd + TIE_USD / 2) // TIE_USD
         return (total, offer.available is not True, hours, self.entry.product, offer.sku, offer.region or "")
@@ -126,6 +126,8 @@ def _usd_per_month(workload: Workload, quote: Quote) -> float | None:
 
 
 class QuoteSet:
+    """One workload's quotes over a market."""
+
     def __init__(self, offer_filter: OfferFilter) -> None:
         self.offer_filter = offer_filter
         self._costed: list[tuple[Costing, list[Entry]]] = []
@@ -136,7 +138,7 @@ class QuoteSet:
 
     @cached_property
     def cheapest(self) -> list[Quote]:
-        """For each run and tier, whoever sells it."""
+        """The cheapest quote for each run and tier, across providers."""
         found: dict[tuple[Run, str], Quote] = {}
         for costing, entries in self._costed:
             key = (costing.run, entries[0].offer.tier)
@@ -150,7 +152,7 @@ class QuoteSet:
 
     @cached_property
     def best(self) -> list[Quote]:
-        """For each provider, GPU, tier and precision."""
+        """The cheapest quote for each provider, GPU, tier and precision."""
         by_precision: dict[str, dict[int, Quote]] = defaultdict(dict)
         for costing, entries in self._costed:
             found, bill = by_precision[costing.run.runtime.precision], costing.bill

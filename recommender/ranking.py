@@ -1,4 +1,4 @@
-"""A workload's plans over a market, best first."""
+"""Ranking a workload's plans over a market."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,7 @@ __all__ = ["Market", "Planner"]
 
 
 class Planner:
-    """Ranks one workload over any number of markets. Speeds do not depend on prices, so it works each out once."""
+    """Ranks one workload over any number of markets. Speeds do not depend on prices, so they are cached."""
 
     def __init__(self, workload: Workload, gpus: Mapping[str, Gpu]) -> None:
         self.workload = workload
@@ -91,6 +91,6 @@ def _could_swap(winner: Quote, other: Quote) -> bool:
     """Whether an ordinary error in the ratio of their speeds would swap two plans whose totals are near."""
     ours, theirs = winner.costing.run, other.costing.run
     if ours.hardware.gpu == theirs.hardware.gpu and ours.runtime.precision == theirs.runtime.precision:
-        return False  # the same card errs the same way
+        return False  # the error is the same on the same card
     both_measured = ours.runtime.basis == theirs.runtime.basis == "measured"
     return not both_measured or other.total_usd <= winner.total_usd * MEASURED_SPREAD

@@ -34,7 +34,7 @@ def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list
         return ["There are no prices to rank."]
     tight = [key for key, loosest in _LOOSEST.items() if getattr(workload, key) != loosest]
     if workload.job is None and workload.workload_class is None and "measured_only" in tight:
-        tight.remove("measured_only")  # measurements are all that sizes it
+        tight.remove("measured_only")  # it has no model or class to fall back on
     if workload.memory_gb is None and workload.workload_class is None:
         tight.remove("memory_gb")
 

@@ -37,6 +37,7 @@ class Blocked(Struct, frozen=True):
 
 
 def possible_runs(workload: Workload, estimator: RuntimeEstimator, kind: InstanceKind) -> list[Run] | Blocked:
+    """One run for each instance count and precision that works, or the reason that none does."""
     counts = _instance_counts(workload, kind)
     if not counts:
         return Blocked("gpu_count", _wrong_size(workload, kind))

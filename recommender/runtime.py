@@ -1,4 +1,4 @@
-"""Some hardware, and what the model says of a job on it."""
+"""How long a workload takes on given hardware: measured, calibrated or modelled."""
 
 from collections.abc import Mapping
 
@@ -8,10 +8,12 @@ from runfare.recommender.job import Fit, Runtime, TooBig
 from runfare.recommender.performance.setup import Hardware
 from runfare.recommender.workload import Measurement, Workload
 
-MEASURED_SPREAD = 1.05  # an allowance for another host than the one measured
+MEASURED_SPREAD = 1.05  # allows for a different host from the one measured
 
 
 class RuntimeEstimator:
+    """Estimates and caches one workload's runtimes. A measurement takes precedence over the model."""
+
     def __init__(self, workload: Workload, gpus: Mapping[str, Gpu]) -> None:
         self.workload = workload
         self._model = workload.kind_spec.model(workload.job) if workload.job else None
@@ -19,7 +21,7 @@ class RuntimeEstimator:
         self._runtimes: dict[tuple[Hardware, bool], Runtime | TooBig | None] = {}
 
     def runtime(self, hardware: Hardware, *, fp8: bool) -> Runtime | TooBig | None:
-        """None when nothing says how fast this hardware is."""
+        """None when neither a measurement nor the model covers this hardware."""
         key = (hardware, fp8)
         if key in self._runtimes:
             return self._runtimes[key]

@@ -1,4 +1,4 @@
-"""A job, with what its owner will accept."""
+"""A workload: a job with its measurements, constraints and cost settings."""
 
 from datetime import datetime, timedelta
 from typing import Literal
@@ -34,9 +34,9 @@ class Ownership(Struct, frozen=True, kw_only=True):
 class Workload(Struct, frozen=True, kw_only=True):
     name: str
     kind: KindName = DEFAULT_KIND
-    job: Job | None = None  # None when measurements alone size it
+    job: Job | None = None  # None when only measurements describe it
     tokens: float | None = None  # over all epochs
-    workload_class: str | None = None  # carries a measurement to other GPUs when there is no job
+    workload_class: str | None = None  # scales a measurement to other GPUs when there is no job
     memory_gb: float | None = None  # that one GPU must have
     fp8: bool = False
     measured: tuple[Measurement, ...] = ()
@@ -63,7 +63,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     own: Ownership | None = None
 
     notify: tuple[str, ...] | None = None  # channel names; None means all
-    notes: tuple[str, ...] = ()  # what was given and is not used, to be shown as warnings
+    notes: tuple[str, ...] = ()  # warnings about settings that are not used
 
     @property
     def kind_spec(self) -> KindSpec:

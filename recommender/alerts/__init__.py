@@ -1,1 +1,1 @@
-"""When a change is worth a message."""
+"""Deciding which changes raise an alert."""

@@ -1,4 +1,4 @@
-"""An alert, and the settings that decide when there is one."""
+"""An alert, and the settings of the alert rules."""
 
 from datetime import datetime, timedelta
 from typing import Literal
@@ -18,7 +18,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     cause: Cause
     plan: Plan | None
     previous: Plan | None  # as last announced
-    staying: Plan | None = None  # the previous pick as it stands now, if another has won and it can still be rented
+    staying: Plan | None = None  # the previous pick at current prices, if another has won and it can still be rented
     fallback: Plan | None = None
     recovered: bool = False  # back under budget, feasible again, or the source is back
     past_deadline: bool = False  # the previous plan would no longer finish by the deadline
@@ -31,5 +31,5 @@ class AlertRules(Struct, frozen=True, kw_only=True):
     margin: float = 0.03
     cost_change: float = 0.05
     damping: bool = True
-    quiet_spell: timedelta = timedelta(hours=72)  # a change after this long without one is never held back
-    patience: float = 0.15  # loss x hours to put up with, for each recent change
+    quiet_spell: timedelta = timedelta(hours=72)  # a change after this long without one is never damped
+    patience: float = 0.15  # loss x hours tolerated for each recent change

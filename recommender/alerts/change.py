@@ -1,4 +1,4 @@
-"""Whether a ranking differs enough from an earlier plan to be news."""
+"""Whether a ranking differs enough from an earlier plan to report, and the cause of the change."""
 
 from typing import Literal
 
@@ -9,6 +9,9 @@ from runfare.recommender.alerts.observation import Observation, Stock, offer_key
 from runfare.recommender.plan import Plan
 
 ROUNDING = 1e-9  # a move of exactly the threshold counts, however the floats round
+
+# "route": the stock only seems to have changed, because another route now serves the source. It raises no alert.
+Reason = Cause | Literal["route"]
 
 
 class Change(Struct, frozen=True):
@@ -42,10 +45,6 @@ def same_setup(one: Plan, other: Plan) -> bool:
     return (offer_key(one), one.nodes, one.precision) == (offer_key(other), other.nodes, other.precision)
 
 
-# "route": only what runfare can see of the stock changed, because another route serves the source. It is never told.
-Reason = Cause | Literal["route"]
-
-
 def own_reason(change: Change, observation: Observation, rules: AlertRules) -> Reason | None:
     """What happened to the previous plan, if that explains the change. Otherwise a better offer arrived."""
     previous, plan = change.previous, change.plan
@@ -68,7 +67,7 @@ def own_reason(change: Change, observation: Observation, rules: AlertRules) -> R
 
 
 def arrival_reason(plan: Plan, observation: Observation, were_stale: frozenset[str]) -> Reason:
-    """Why an offer wins that did not at the last observation."""
+    """Why an offer wins that did not in the previous observation."""
     if plan.source in were_stale:
         return "stale"
     before = observation.listings.before(plan)
@@ -81,7 +80,7 @@ def arrival_reason(plan: Plan, observation: Observation, were_stale: frozenset[s
 
 
 def why_nothing_fits(observation: Observation) -> Cause:
-    """For a workload that has never had a plan."""
+    """The cause to report for a workload that has never had a plan."""
     obstacles = {rejected.obstacle for rejected in observation.ranking.rejected}
     return "stock" if "stock" in obstacles else "stale" if "stale" in obstacles else "config"
 

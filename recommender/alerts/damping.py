@@ -1,9 +1,8 @@
-"""Holding back news of a winner that keeps changing, as routers damp a flapping route.
+"""Suppressing alerts about a winner that keeps changing, as in BGP route flap damping.
 
-Each change of the best offer adds a penalty, which decays.
-Each recent winner has a lead: the loss x hours that it would have
-saved against the announced pick, less what it would have cost while it was dearer or sold out. A change is told once
-its lead reaches patience x penalty, so an offer that is cheap but seldom in stock never gets there.
+Each change of the best offer adds a penalty, which decays. Each recent winner has a lead: the loss x hours that it
+would have saved against the announced pick, less what it would have cost while it was more expensive or sold out.
+A change is announced once its lead reaches patience x penalty, so an offer that is cheap but seldom in stock never is.
 """
 
 from datetime import datetime, timedelta
@@ -17,9 +16,9 @@ from runfare.recommender.alerts.observation import Observation
 from runfare.recommender.plan import Plan
 
 HALF_LIFE = timedelta(hours=72)
-SOLD_OUT_LOSS = 0.2  # a pick that cannot be rented counts as this much dearer than the best
-LONGEST_SOLD_OUT = timedelta(hours=5)  # however hot, nobody is left with such a pick for longer
-REMEMBERED = timedelta(days=14)  # a pick that has not won for this long is a newcomer, not a flapper
+SOLD_OUT_LOSS = 0.2  # a pick that cannot be rented counts as this much more expensive than the best
+LONGEST_SOLD_OUT = timedelta(hours=5)  # longest delay before alerting on a sold-out pick
+REMEMBERED = timedelta(days=14)  # a pick that has not won for this long counts as new
 _HOUR = timedelta(hours=1)
 
 Pick = tuple[str, str, str]
@@ -34,6 +33,8 @@ class Lead(Struct, frozen=True):
 
 
 class Candidate(Struct, frozen=True):
+    """A pick that has won recently."""
+
     pick: Pick
     won_at: datetime
     lowest_usd: float  # of its totals since it first won
@@ -53,7 +54,7 @@ class Damper(Struct, frozen=True, kw_only=True):
     penalty: float = field(default=0.0, name="heat")  # stored JSON keeps its released keys
     changed_at: datetime | None = None
     candidates: tuple[Candidate, ...] = field(default=(), name="rivals")
-    other_lead: Lead = Lead()  # of a change that brings no candidate: another cost, or nothing feasible
+    other_lead: Lead = Lead()  # of a change with no new winner: a new cost, or nothing feasible
     sold_out_since: datetime | None = None  # of the announced pick
 
     def is_quiet(self, now: datetime, rules: AlertRules) -> bool:
@@ -63,7 +64,7 @@ class Damper(Struct, frozen=True, kw_only=True):
         return next((candidate for candidate in self.candidates if candidate.pick == plan.pick), None)
 
     def is_new_low(self, plan: Plan, by: float) -> bool:
-        """True too for a pick that has not won lately."""
+        """True too for a pick that has not won recently."""
         candidate = self.candidate(plan)
         return candidate is None or (
             plan.total_usd < candidate.lowest_usd and differs(candidate.lowest_usd, plan.total_usd, by=by)
@@ -87,7 +88,7 @@ class Damper(Struct, frozen=True, kw_only=True):
     def advanced(
         self, observation: Observation, announced: Plan | None, leader: Plan | None, change: Change | None
     ) -> "Damper":
-        """Brought up to this observation. `change` is how the observation differs from the announced plan."""
+        """The state as of this observation. `change` is how it differs from the announced plan."""
         elapsed = max(observation.at - self.seen_at, timedelta(0))  # clocks are sometimes set back
         hours = elapsed / _HOUR
         candidates = {
@@ -114,7 +115,7 @@ class Damper(Struct, frozen=True, kw_only=True):
         return (candidate.lead if candidate else self.other_lead).total >= rules.patience * self.penalty
 
     def settled(self, observation: Observation, announced: Plan | None) -> "Damper":
-        """After an announcement, leads count afresh, against the new pick."""
+        """Reset the leads after an announcement, to count against the new pick."""
         candidates = tuple(replace(candidate, lead=Lead()) for candidate in self.candidates)
         return replace(self, candidates=candidates, other_lead=Lead(), sold_out_since=None).advanced(
             observation, announced, announced, None

@@ -1,4 +1,4 @@
-"""What the rules are shown of one workload at one moment."""
+"""Input to the alert rules: one workload's ranking at one moment, and a fingerprint of its settings."""
 
 import hashlib
 from datetime import datetime
@@ -23,12 +23,12 @@ UNLISTED = Stock(available=False, listed=False)
 
 
 class Listings(Protocol):
-    """The offer behind a plan. A ranking cannot tell one that sold out from one that became dear; this can."""
+    """Looks up a plan's offer, since a ranking does not show whether it sold out or its price rose."""
 
     def now(self, plan: Plan) -> Stock: ...
 
     def before(self, plan: Plan) -> Stock | None:
-        """As it stood until its last change of price or stock; None if it is new."""
+        """The stock before the offer's last change of price or stock; None if it is new."""
 
 
 class Observation(Struct, frozen=True, kw_only=True):
@@ -39,7 +39,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     fingerprint: str = ""
     stale_sources: frozenset[str] = frozenset()  # with those that have never answered
     rerouted_sources: frozenset[str] = frozenset()  # served by more than one route so far
-    switched_sources: frozenset[str] = frozenset()  # served by another route than at the last look
+    switched_sources: frozenset[str] = frozenset()  # served by another route than in the previous observation
 
     def plan_for(self, pick: tuple[str, str, str]) -> Plan | None:
         """The best plan that can be rented from that provider, on that GPU and tier."""
@@ -59,14 +59,14 @@ def offer_key(plan: Plan) -> OfferKey:
 
 
 def fingerprint(workload: Workload, rules: AlertRules, market_settings: object) -> str:
-    """Changes with any setting that can move the winner."""
+    """A hash of every setting that can change the winner."""
     ranked = replace(workload, name="", budget_usd=None, own=None, notify=None)
     settings = [_without_defaults(ranked), market_settings, rules.margin, rules.cost_change]
     return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:16]
 
 
 def _without_defaults(value: object) -> object:
-    """So that a release which adds a setting does not look like an edit."""
+    """Leave out defaults and use stored names, so that adding or renaming a field keeps the hash."""
     if isinstance(value, Struct):
         given = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))
         return {field.encode_name: _without_defaults(item) for field, item in given if item != field.default}

@@ -1,4 +1,4 @@
-"""The ranking and the alert rules, run over a price history."""
+"""Backtesting: the ranking and the alert rules run over a price history, and the quality of the announced picks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -19,34 +19,15 @@ from runfare.recommender.workload import Workload
 
 class Sample(Struct, frozen=True):
     at: datetime
-    dearer: float | None  # the announced pick against the best; None when it cannot be rented, or none is announced
+    dearer: (
+        float | None
+    )  # the announced pick's excess over the best; None when it cannot be rented, or none is announced
     sold_out: bool
 
 
 class Quality(Struct, frozen=True):
     dearer_share: float  # mean, over the times when the announced pick could be rented
     sold_out_share: float  # of all times
-
-
-def per_snapshot(samples: Sequence[Sample]) -> Quality:
-    return _quality([(sample, 1.0) for sample in samples])
-
-
-def time_weighted(samples: Sequence[Sample]) -> Quality:
-    """Each snapshot holds until the next."""
-    return _quality([(sample, (later.at - sample.at).total_seconds()) for sample, later in pairwise(samples)])
-
-
-def _quality(weighted: Sequence[tuple[Sample, float]]) -> Quality:
-    return Quality(
-        dearer_share=_mean([(sample.dearer, weight) for sample, weight in weighted if sample.dearer is not None]),
-        sold_out_share=_mean([(float(sample.sold_out), weight) for sample, weight in weighted]),
-    )
-
-
-def _mean(weighted: Sequence[tuple[float, float]]) -> float:
-    total = sum(weight for _, weight in weighted)
-    return sum(value * weight for value, weight in weighted) / total if total else 0.0
 
 
 class Replay(Struct, frozen=True, kw_only=True):
@@ -75,7 +56,7 @@ def replay(
 
 
 class ReplayedListings:
-    """Answers the rules' questions about offers, as the store does for live prices."""
+    """`Listings` over replayed snapshots; for live prices the store provides them."""
 
     def __init__(self) -> None:
         self._now: dict[OfferKey, Offer] = {}
@@ -131,3 +112,24 @@ class _WorkloadReplay:
 
 def _pick(plan: Plan | None) -> tuple[str, str, str] | None:
     return plan.pick if plan else None
+
+
+def per_snapshot(samples: Sequence[Sample]) -> Quality:
+    return _quality([(sample, 1.0) for sample in samples])
+
+
+def time_weighted(samples: Sequence[Sample]) -> Quality:
+    """Each snapshot holds until the next."""
+    return _quality([(sample, (later.at - sample.at).total_seconds()) for sample, later in pairwise(samples)])
+
+
+def _quality(weighted: Sequence[tuple[Sample, float]]) -> Quality:
+    return Quality(
+        dearer_share=_mean([(sample.dearer, weight) for sample, weight in weighted if sample.dearer is not None]),
+        sold_out_share=_mean([(float(sample.sold_out), weight) for sample, weight in weighted]),
+    )
+
+
+def _mean(weighted: Sequence[tuple[float, float]]) -> float:
+    total = sum(weight for _, weight in weighted)
+    return sum(value * weight for value, weight in weighted) / total if total else 0.0

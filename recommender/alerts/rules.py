@@ -1,7 +1,7 @@
-"""The rules for one workload: what is remembered and a new observation give the new state and the alerts.
+"""The alert rules for a workload, its budget and a source: old state and new input give new state and alerts.
 
-Two plans are followed. `announced` is what people were last told. `leader` is what they would have been told without
-damping: its changes are what heats the damper, and their causes are read while the evidence is fresh.
+A workload's state tracks two plans. `announced` is the last one reported. `leader` is what would have been reported
+without damping: each of its changes adds a penalty, and its cause is recorded at once, while the data still shows it.
 """
 
 from datetime import datetime, timedelta
@@ -33,28 +33,11 @@ class BudgetState(Struct, frozen=True):
     told_at: datetime | None = None
 
 
-def check_budget(
-    state: BudgetState, budget_usd: float | None, best: Plan, now: datetime, rules: AlertRules
-) -> tuple[BudgetState, bool]:
-    """The new state, and whether there is a crossing to tell."""
-    if budget_usd is None:
-        return BudgetState(), False
-    told_at = state.told_at if budget_usd == state.budget_usd else None
-    over, invoice_usd = best.over_budget, best.invoice_usd
-    # An invoice that hovers at the budget would otherwise cross it at every cycle.
-    near_budget = (
-        told_at and now - told_at < rules.quiet_spell and not differs(budget_usd, invoice_usd, by=rules.margin)
-    )
-    if over == state.over or (over and near_budget and rules.damping):
-        return BudgetState(budget_usd, state.over, told_at), False
-    return BudgetState(budget_usd, over, now), True
-
-
 class AlertState(Struct, frozen=True, kw_only=True):
     """Stored as JSON, so a field added later needs a default."""
 
     fingerprint: str
-    announced: Plan | None  # None when told that nothing is feasible
+    announced: Plan | None  # None after reporting that nothing is feasible
     leader: Plan | None
     best: Plan | None  # at the last observation
     reason: Reason = "config"  # for the leader's last change
@@ -63,15 +46,21 @@ class AlertState(Struct, frozen=True, kw_only=True):
     stale_sources: frozenset[str] = frozenset()
 
 
+class SourceAlertState(Struct, frozen=True):
+    down: bool = False  # as last announced
+    first_failure: datetime | None = None  # of a source that has never answered
+    route: str | None = None
+
+
 def evaluate(
     before: AlertState | None, observation: Observation, rules: AlertRules
 ) -> tuple[AlertState | None, list[Alert]]:
     best = observation.ranking.winner
-    if best and best.stale:  # every source is down, which has its own alert; old prices are no news
+    if best and best.stale:  # every source is down, which has its own alert; old prices raise none
         return before, []
     state, alerts = _update(before, observation, rules) if before else _first_state(observation)
-    stock_news_held = state.reason in ("stock", "route") and find_change(state.announced, observation, rules)
-    if best and (not stock_news_held or state.budget.budget_usd != observation.workload.budget_usd):
+    stock_change_damped = state.reason in ("stock", "route") and find_change(state.announced, observation, rules)
+    if best and (not stock_change_damped or state.budget.budget_usd != observation.workload.budget_usd):
         budget, crossed = check_budget(state.budget, observation.workload.budget_usd, best, observation.at, rules)
         state = replace(state, budget=budget)
         if crossed and (reason := _budget_reason(before, best, observation, rules, alerts)) != "route":
@@ -109,8 +98,8 @@ def _update(before: AlertState, observation: Observation, rules: AlertRules) -> 
     cause = reason if own is None or own == "route" else own
     if cause == "route":
         return state, []
-    told_at_once = not _can_flap(change, cause) or _bypasses_damping(change, before, observation, rules)
-    if not (told_at_once or damper.lets_through(change, rules)):
+    immediate = not _can_flap(change, cause) or _bypasses_damping(change, before, observation, rules)
+    if not (immediate or damper.lets_through(change, rules)):
         return state, []
     state = replace(state, announced=change.plan, leader=change.plan, damper=damper.settled(observation, change.plan))
     alert = _alert(observation, change.kind, cause, change.plan, change.previous)
@@ -125,11 +114,11 @@ def _leader_reason(before: AlertState, moved: Change, observation: Observation, 
 
 
 def _is_reconfigured(before: AlertState, observation: Observation) -> bool:
-    """By an edit, or by a release whose estimate differs."""
+    """Whether the settings were edited, or a new release changed the estimate."""
     last = before.best
     kept = last and observation.plan_for(last.pick)
-    estimated_anew = last and kept and same_setup(last, kept) and last.train_hours != kept.train_hours
-    return before.fingerprint != observation.fingerprint or bool(estimated_anew)
+    estimate_changed = last and kept and same_setup(last, kept) and last.train_hours != kept.train_hours
+    return before.fingerprint != observation.fingerprint or bool(estimate_changed)
 
 
 def _can_flap(change: Change, reason: Reason) -> bool:
@@ -138,7 +127,7 @@ def _can_flap(change: Change, reason: Reason) -> bool:
 
 
 def _bypasses_damping(change: Change, before: AlertState, observation: Observation, rules: AlertRules) -> bool:
-    """News that no amount of heat holds back."""
+    """Whether the change is reported whatever the penalty."""
     damper = before.damper
     back_in_budget = before.budget.over and change.plan and not change.plan.over_budget
     if not rules.damping or change.is_recovery or back_in_budget or damper.is_quiet(observation.at, rules):
@@ -147,7 +136,7 @@ def _bypasses_damping(change: Change, before: AlertState, observation: Observati
 
 
 def _is_unprecedented(change: Change, damper: Damper, observation: Observation, rules: AlertRules) -> bool:
-    """A flap is a return to something seen before."""
+    """Whether the change is to a state not seen recently, and so is not a flap."""
     previous, plan = change.previous, change.plan
     if previous is None or change.kind == "cost":
         return False
@@ -159,15 +148,15 @@ def _is_unprecedented(change: Change, damper: Damper, observation: Observation, 
 
 
 def _budget_reason(
-    before: AlertState | None, best: Plan, observation: Observation, rules: AlertRules, told: list[Alert]
+    before: AlertState | None, best: Plan, observation: Observation, rules: AlertRules, raised: list[Alert]
 ) -> Reason:
     if before is None or before.budget.budget_usd != observation.workload.budget_usd:
         return "config"
-    if told:
-        return told[0].cause
+    if raised:
+        return raised[0].cause
     if before.best == best and not _is_reconfigured(
         before, observation
-    ):  # it has hovered over the budget for long enough
+    ):  # it has been just over budget for long enough
         return "price"
     change = Change("cost" if before.best and before.best.pick == best.pick else "winner", before.best, best)
     return _leader_reason(before, change, observation, replace(rules, margin=0))
@@ -189,23 +178,34 @@ def _alert(observation: Observation, kind: Kind, cause: Cause, plan: Plan | None
     )
 
 
-class SourceAlertState(Struct, frozen=True):
-    down: bool = False  # as last announced
-    first_failure: datetime | None = None  # of a source that has never answered
-    route: str | None = None
+def check_budget(
+    state: BudgetState, budget_usd: float | None, best: Plan, now: datetime, rules: AlertRules
+) -> tuple[BudgetState, bool]:
+    """The new state, and whether to report that the budget was crossed."""
+    if budget_usd is None:
+        return BudgetState(), False
+    told_at = state.told_at if budget_usd == state.budget_usd else None
+    over, invoice_usd = best.over_budget, best.invoice_usd
+    # An invoice that hovers at the budget would otherwise cross it at every cycle.
+    near_budget = (
+        told_at and now - told_at < rules.quiet_spell and not differs(budget_usd, invoice_usd, by=rules.margin)
+    )
+    if over == state.over or (over and near_budget and rules.damping):
+        return BudgetState(budget_usd, state.over, told_at), False
+    return BudgetState(budget_usd, over, now), True
 
 
 def evaluate_source(
     state: SourceAlertState, source: SourceState, max_age: timedelta, now: datetime
 ) -> tuple[SourceAlertState, list[Alert]]:
-    """A source that nobody has asked (offline, or the machine slept) is neither down nor back."""
+    """A source that was not polled (offline, or the machine slept) keeps its state."""
     first_failure = None if source.last_ok else state.first_failure or source.last_attempt
     silent_since = source.last_ok or first_failure
     if silent_since is None:
         return state, []
     too_long = now - silent_since > max_age
-    asked_in_vain = source.failures or source.is_outdated(max_age)
-    down = (state.down or too_long) if asked_in_vain else (state.down and too_long)
+    failing = source.failures or source.is_outdated(max_age)
+    down = (state.down or too_long) if failing else (state.down and too_long)
     alert = Alert(
         at=now,
         workload=None,

@@ -1,4 +1,4 @@
-"""The estimate for a setup that someone has described in part. What they leave out is searched."""
+"""Estimating a partly specified setup. The settings left out are searched."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,8 +28,8 @@ def estimate_request(request: EstimateRequest, constants: Constants) -> tuple[Sc
     _check_split(scenario, request.parallelism.split)
     layouts = _layouts(scenario, request.parallelism)
 
-    def search(**where_state_lives: bool) -> Estimate:
-        placed = tuple(replace(layout, **where_state_lives) for layout in layouts)
+    def search(**placement: bool) -> Estimate:
+        placed = tuple(replace(layout, **placement) for layout in layouts)
         vram_gb = scenario.cluster.gpu.vram_gb
         return fastest(scenario, placed, request.recomputes, vram_gb, request.micro_batch, request.accumulation)
 

@@ -1,4 +1,4 @@
-"""Training software, sorted by how it drives the GPU."""
+"""Classes of training framework, by how efficiently they use the GPU."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The rates that a GPU holds for hours."""
+"""Sustained rates of a GPU: arithmetic, memory bandwidth and links."""
 
 import math
 from functools import lru_cache
@@ -9,11 +9,38 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.tables import Constants, built_in_gpus
 
 _SAME_SILICON = {"Turing": "Volta"}  # made on one process, so a FLOP costs them the same energy
+# The share of a link's rated speed that a collective reaches.
+FABRIC_SHARE = 0.75  # NVLink and Infinity Fabric
+PCIE_SHARE = 0.4  # GPUs share PCIe switches and the link between CPU sockets
+HOST_STAGED_SHARE = 0.2  # GeForce cards have no peer-to-peer transfers, so each byte goes through host memory
+COPY_SHARE = 0.8  # a plain transfer, to the host or over the network
+
+# A machine with a fabric has a network card for each GPU, as fast as its PCIe generation feeds. Others have one.
+FABRIC_NIC_GBS = {3: 12.5, 4: 25.0}
+NEWEST_NIC_GBS = 50.0
+SHARED_NIC_GBS = 12.5
+RACK_GPUS = 72  # joined by NVLink in a GB200 or GB300 rack
+MESH_GPUS = 8  # AMD wires each pair directly, so a smaller group uses only some of the links
+
+PCIE_LANE_GBS = {3: 1.0, 4: 2.0}
+NEWEST_PCIE_LANE_GBS = 4.0
+HOST_MEMORY_GBS = 80.0  # shared by the GPUs of one machine
+STRAGGLING_PER_DOUBLING = 0.015  # MosaicML's published runs lose about this much each time that the nodes double
+
+
+class Links(Struct, frozen=True, gc=False):
+    """Bytes a second for one GPU."""
+
+    local: float  # within one machine
+    ring: float  # a collective over all GPUs, which is as fast as its slowest hop
+    remote: float  # to a GPU in another machine
+    host: float
+    straggling: float  # time added by waiting for the slowest machine
 
 
 @lru_cache(maxsize=512)
 def matmul_flops(gpu: Gpu, constants: Constants) -> float:
-    """16-bit FLOPs a second. A card with many TFLOPS for each watt cannot keep up its best burst."""
+    """16-bit FLOPs a second. A card with many TFLOPS for each watt cannot sustain its burst rate."""
     burst = gpu.measured_matmul_tflops or _likely_burst_tflops(gpu, constants.power_exponent)
     derating = math.pow(_tflops_per_watt(gpu), -constants.power_exponent)
     return min(burst * constants.matmul_efficiency * derating, gpu.half_tflops) * 1e12
@@ -44,7 +71,7 @@ def _tflops_per_watt(gpu: Gpu) -> float:
 
 
 def _likely_burst_tflops(gpu: Gpu, power_exponent: float) -> float:
-    """For a card that nobody measured: scaled from the middle one of its vendor's measured cards."""
+    """For an unmeasured card: scaled from the median of its vendor's measured cards."""
     measured = [(card, card.measured_matmul_tflops) for card in built_in_gpus().values() if card.measured_matmul_tflops]
     shares = sorted(
         tflops / card.half_tflops * math.pow(_tflops_per_watt(card) / _tflops_per_watt(gpu), power_exponent)
@@ -63,35 +90,6 @@ def _silicon(gpu: Gpu) -> tuple[str, bool]:
     """The generation, and whether this is its compute die or its graphics die, which has far more FP32 units."""
     compute_die = gpu.half_tflops > 6 * (gpu.fp32_tflops or math.inf)
     return _SAME_SILICON.get(gpu.architecture, gpu.architecture), compute_die
-
-
-# The share of a link's rated speed that a collective reaches.
-FABRIC_SHARE = 0.75  # NVLink and Infinity Fabric
-PCIE_SHARE = 0.4  # GPUs share PCIe switches and the link between CPU sockets
-HOST_STAGED_SHARE = 0.2  # GeForce cards have no peer-to-peer transfers, so each byte goes through host memory
-COPY_SHARE = 0.8  # a plain transfer, to the host or over the network
-
-# A machine with a fabric has a network card for each GPU, as fast as its PCIe generation feeds. Others have one.
-FABRIC_NIC_GBS = {3: 12.5, 4: 25.0}
-NEWEST_NIC_GBS = 50.0
-SHARED_NIC_GBS = 12.5
-RACK_GPUS = 72  # joined by NVLink in a GB200 or GB300 rack
-MESH_GPUS = 8  # AMD wires each pair directly, so a smaller group uses only some of the links
-
-PCIE_LANE_GBS = {3: 1.0, 4: 2.0}
-NEWEST_PCIE_LANE_GBS = 4.0
-HOST_MEMORY_GBS = 80.0  # shared by the GPUs of one machine
-STRAGGLING_PER_DOUBLING = 0.015  # MosaicML's published runs lose about this much each time that the nodes double
-
-
-class Links(Struct, frozen=True, gc=False):
-    """Bytes a second for one GPU."""
-
-    local: float  # within one machine
-    ring: float  # a collective over all GPUs, which is as fast as its slowest hop
-    remote: float  # to a GPU in another machine
-    host: float
-    straggling: float  # time added by waiting for the slowest machine
 
 
 def has_fabric(gpu: Gpu) -> bool:

@@ -1,4 +1,4 @@
-"""Peak memory on one GPU, in the binary gigabytes that cards are sold by."""
+"""Peak memory on one GPU, in binary gigabytes, the unit of GPU datasheets."""
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ class Memory(Struct, frozen=True, gc=False):
     weights: float
     gradients: float
     optimizer: float
-    gathered: float  # layers made whole from their shards while they run
+    gathered: float  # layers gathered from their shards while they run
     activations: float  # kept for the backward pass; this and the next are for one sequence
     transient: float  # the logits and their loss, or the running layer if that takes more
     runtime: float

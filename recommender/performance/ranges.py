@@ -1,4 +1,4 @@
-"""How far the model was off on sources that its fit left out."""
+"""Error ranges for the estimates, from the model's errors on sources held out of its fit."""
 
 import math
 
@@ -30,10 +30,10 @@ def ratio_spread() -> float:
 
 
 def close_call_spread() -> float:
-    """The factor that bounds half of them, as their tail is about exponential. A smaller gap is a coin toss."""
+    """The factor that bounds half of those errors, whose tail is about exponential. A smaller gap is a close call."""
     return math.pow(ratio_spread(), math.log(1 - 0.5) / math.log(1 - 0.8))
 
 
 def class_spread(name: str) -> float:
-    """The factor that bounds 80% of them for a workload class."""
+    """The factor that bounds 80% of the speed-ratio errors for a workload class."""
     return workload_classes()[name].spread

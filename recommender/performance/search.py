@@ -1,4 +1,4 @@
-"""The fastest way to launch a job on some hardware."""
+"""The training model: a search of layouts, micro-batches and checkpointing for the fastest setup that fits."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from runfare.recommender.performance.ranges import speed_range
 from runfare.recommender.performance.setup import Cluster, Hardware, Layout, Recompute, Setup
 from runfare.recommender.performance.speed import Scenario, StepTime, peak_speed, scenario_of, step_time, step_tokens
 
-# Tokens in one optimizer step, as people train. A larger batch would hide communication, but change what is learnt.
+# Usual tokens in one optimizer step. A larger batch would hide communication, but change what is learnt.
 FINE_TUNING_BATCH = 2**17
 PRE_TRAINING_BATCH = 2**19
 PRE_TRAINED_BELOW_B = 1  # full training of a smaller model is taken to be pre-training
@@ -25,51 +25,6 @@ REPLICA_BATCH = 2**14  # on many GPUs the batch grows, up to the largest, so tha
 # Beyond this many tokens a micro-batch gains little speed and risks memory. Small models need more to fill a GPU.
 MICRO_BATCH_TOKENS = 2**14
 MICRO_BATCH_FULL_AT_B = 0.5
-
-
-class Choices(Struct, frozen=True, gc=False):
-    layout: Layout
-    sequences: int  # in one step, for one replica: a power of two, so that every micro-batch tried divides it
-    largest_micro_batch: int
-    memories: tuple[tuple[Recompute, Memory], ...]
-
-    def setup(self, recompute: Recompute, micro_batch: int, accumulation: int | None) -> Setup:
-        return Setup(self.layout, recompute, micro_batch, accumulation or math.ceil(self.sequences / micro_batch))
-
-
-@lru_cache(maxsize=4096)
-def choices_of(
-    job: Job, gpus: int, layouts: tuple[Layout, ...], recomputes: tuple[Recompute, ...], constants: Constants
-) -> tuple[Choices, ...]:
-    def choices(layout: Layout) -> Choices:
-        sequences = _sequences_per_step(job, gpus, layout)
-        memories = tuple((recompute, memory_of(job, gpus, layout, recompute, constants)) for recompute in recomputes)
-        return Choices(layout, sequences, min(sequences, _largest_micro_batch(job, layout)), memories)
-
-    return tuple(map(choices, layouts))
-
-
-def power_of_two(limit: float) -> int:
-    """The largest that does not exceed the limit, or 0."""
-    return 1 << int(limit).bit_length() - 1 if limit >= 1 else 0
-
-
-def _sequences_per_step(job: Job, gpus: int, layout: Layout) -> int:
-    pre_training = framework_class(job.framework) == "tuned" or job.model.params_b < PRE_TRAINED_BELOW_B
-    usual = PRE_TRAINING_BATCH if pre_training and not job.method_spec.adapters else FINE_TUNING_BATCH
-    replicas = gpus / layout.replica_gpus
-    tokens = min(max(usual / replicas, REPLICA_BATCH * layout.replica_gpus), LARGEST_BATCH / replicas)
-    to_fill_pipeline = 4 * layout.pipeline if layout.pipeline > 1 else 1
-    return power_of_two(max(tokens / job.seq_len, to_fill_pipeline))
-
-
-def _largest_micro_batch(job: Job, layout: Layout) -> int:
-    if layout.pipeline > 1:
-        return 1  # a pipeline is idle less with many small micro-batches
-    tokens = MICRO_BATCH_TOKENS * max(MICRO_BATCH_FULL_AT_B / job.model.params_b, 1)
-    return power_of_two(max(tokens * layout.replica_gpus / job.seq_len, 1))
-
-
 # Tensor parallelism is harder to launch, so it is tried only for long sequences, or large models on several nodes.
 LONG_SEQUENCE, LARGE_MODEL_B = 2**14, 60
 
@@ -78,6 +33,18 @@ LAUNCHABLE: tuple[Recompute, ...] = ("none", "full")
 _ONE_GPU = (Layout("ddp"),)
 _ADAPTERS = (Layout("ddp"), Layout("fsdp"))  # their own state is too small to be worth sharding
 _FULL_TRAINING = (Layout("zero1"), Layout("zero2"), Layout("fsdp"))  # ZeRO-1 sends and holds less than DDP
+
+
+class Choices(Struct, frozen=True, gc=False):
+    """The batch limits and memory use of one layout."""
+
+    layout: Layout
+    sequences: int  # in one step, for one replica: a power of two, so that every micro-batch tried divides it
+    largest_micro_batch: int
+    memories: tuple[tuple[Recompute, Memory], ...]
+
+    def setup(self, recompute: Recompute, micro_batch: int, accumulation: int | None) -> Setup:
+        return Setup(self.layout, recompute, micro_batch, accumulation or math.ceil(self.sequences / micro_batch))
 
 
 class Estimate(Struct, frozen=True, gc=False):
@@ -136,7 +103,7 @@ def best_fit(
 
 
 def unchecked_speed(job: Job, gpu: Gpu, *, gpus_per_node: int, nodes: int, precision: Precision) -> float:
-    """Tokens a second of the whole run: of the best setup, or of the leanest one if none fits."""
+    """Tokens a second of the whole run: of the best setup, or of the smallest one if none fits."""
     scenario = scenario_of(job, Cluster(gpu, gpus_per_node * nodes, nodes, precision), fitted_constants())
     return fastest(scenario, usual_layouts(scenario), LAUNCHABLE, gpu.vram_gb).tokens_per_s_per_gpu * scenario.gpus
 
@@ -222,3 +189,36 @@ def _least_gb(choices: Choices, micro_batch: int) -> float:
 def _estimate(scenario: Scenario, setup: Setup, memory: Memory, *, fits: bool) -> Estimate:
     step = step_time(scenario, setup)
     return Estimate(setup, step, memory, step_tokens(scenario, setup) / step.total, fits)
+
+
+@lru_cache(maxsize=4096)
+def choices_of(
+    job: Job, gpus: int, layouts: tuple[Layout, ...], recomputes: tuple[Recompute, ...], constants: Constants
+) -> tuple[Choices, ...]:
+    def choices(layout: Layout) -> Choices:
+        sequences = _sequences_per_step(job, gpus, layout)
+        memories = tuple((recompute, memory_of(job, gpus, layout, recompute, constants)) for recompute in recomputes)
+        return Choices(layout, sequences, min(sequences, _largest_micro_batch(job, layout)), memories)
+
+    return tuple(map(choices, layouts))
+
+
+def power_of_two(limit: float) -> int:
+    """The largest that does not exceed the limit, or 0."""
+    return 1 << int(limit).bit_length() - 1 if limit >= 1 else 0
+
+
+def _sequences_per_step(job: Job, gpus: int, layout: Layout) -> int:
+    pre_training = framework_class(job.framework) == "tuned" or job.model.params_b < PRE_TRAINED_BELOW_B
+    usual = PRE_TRAINING_BATCH if pre_training and not job.method_spec.adapters else FINE_TUNING_BATCH
+    replicas = gpus / layout.replica_gpus
+    tokens = min(max(usual / replicas, REPLICA_BATCH * layout.replica_gpus), LARGEST_BATCH / replicas)
+    to_fill_pipeline = 4 * layout.pipeline if layout.pipeline > 1 else 1
+    return power_of_two(max(tokens / job.seq_len, to_fill_pipeline))
+
+
+def _largest_micro_batch(job: Job, layout: Layout) -> int:
+    if layout.pipeline > 1:
+        return 1  # a pipeline is idle less with many small micro-batches
+    tokens = MICRO_BATCH_TOKENS * max(MICRO_BATCH_FULL_AT_B / job.model.params_b, 1)
+    return power_of_two(max(tokens * layout.replica_gpus / job.seq_len, 1))

@@ -1,4 +1,4 @@
-"""The hardware that a job runs on, and how the job is laid out on it."""
+"""The hardware that a job runs on, how the job is laid out on it, and parsing of layouts such as "fsdp+tp8"."""
 
 import math
 import re
@@ -18,9 +18,26 @@ Recompute = Literal["none", "selective", "full"]
 
 # The share of each layer that is run again in the backward pass, and so is not kept.
 RECOMPUTED: dict[Recompute, float] = {"none": 0.0, "selective": 0.5, "full": 1.0}
+# Of several in one text, the last in this table counts.
+_SHARDINGS: dict[str, tuple[Sharding, ...]] = {
+    "none": ("ddp",),
+    "ddp": ("ddp",),
+    "zero0": ("ddp",),
+    "zero": ("zero1", "zero2", "fsdp"),
+    "zero1": ("zero1",),
+    "zero2": ("zero2",),
+    "zero3": ("fsdp",),
+    "fsdp": ("fsdp",),
+    "hsdp": ("fsdp",),
+}
+_DEGREE = re.compile(r"(tp|pp|cp|sp|ep)([1-9]\d{0,5})")
+# The model assumes these anyway: data, sequence and expert-tensor parallelism, and interleaved pipeline stages.
+_IMPLIED = re.compile(r"(dp|vpp?|etp)\d*|sp|deepspeed")
 
 
 class Hardware(Struct, frozen=True):
+    """Rented instances of one kind."""
+
     gpu: Gpu
     vram_gb: float
     instance_gpus: int
@@ -28,7 +45,7 @@ class Hardware(Struct, frozen=True):
 
     @classmethod
     def usual(cls, gpu: Gpu, count: int) -> "Hardware":
-        """So many GPUs in as few servers as hold them."""
+        """This many GPUs, rented as one instance."""
         return cls(gpu, gpu.vram_gb, count, 1)
 
     @property
@@ -54,7 +71,7 @@ class Cluster(Struct, frozen=True, gc=False):
 
     @property
     def gpus_per_node(self) -> int:
-        """In the fullest one."""
+        """In the fullest node."""
         return math.ceil(self.size / self.nodes)
 
 
@@ -72,7 +89,7 @@ class Layout(Struct, frozen=True, gc=False, cache_hash=True):
 
     @property
     def slices(self) -> int:
-        """Parts that one copy of the weights is cut into."""
+        """The number of parts that one copy of the weights is split into."""
         return self.tensor * self.pipeline
 
     @property
@@ -86,23 +103,6 @@ class Setup(Struct, frozen=True, gc=False):
     recompute: Recompute
     micro_batch: int
     accumulation: int
-
-
-# Of several in one text, the last in this table counts.
-_SHARDINGS: dict[str, tuple[Sharding, ...]] = {
-    "none": ("ddp",),
-    "ddp": ("ddp",),
-    "zero0": ("ddp",),
-    "zero": ("zero1", "zero2", "fsdp"),
-    "zero1": ("zero1",),
-    "zero2": ("zero2",),
-    "zero3": ("fsdp",),
-    "fsdp": ("fsdp",),
-    "hsdp": ("fsdp",),
-}
-_DEGREE = re.compile(r"(tp|pp|cp|sp|ep)([1-9]\d{0,5})")
-# The model assumes these anyway: data, sequence and expert-tensor parallelism, and interleaved pipeline stages.
-_IMPLIED = re.compile(r"(dp|vpp?|etp)\d*|sp|deepspeed")
 
 
 class Parallelism(Struct, frozen=True):

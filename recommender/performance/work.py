@@ -1,4 +1,4 @@
-"""What a job asks of any GPU, counted from the model's architecture. Nothing here is fitted."""
+"""A job's FLOPs, parameters and bytes, counted from the model's architecture. Nothing here is fitted."""
 
 from functools import lru_cache
 

@@ -1,4 +1,4 @@
-"""An Answer in the terminal: the winner first, then a table that fits 80 columns."""
+"""Results in the terminal: the winner first, then a table that fits 80 columns."""
 
 from collections import Counter
 from collections.abc import Sequence

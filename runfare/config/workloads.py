@@ -1,4 +1,4 @@
-"""`[workloads.NAME]`, and the same keys given as flags or to the Python API."""
+"""Reads workloads from `[workloads.NAME]`, flags or the Python API, and selects those that a command ranks."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,6 +25,10 @@ from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean
 
 _SPEEDS = ("tokens_per_s", "hours", "speedup")
+_JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank")
+_TRAINING_KEYS = ("method", "optimizer", "lora_rank", "epochs")
+_FINITE_RUN_KEYS = ("deadline", "wait_usd_per_day", "startup", "runs_per_month", "spread_commitment")
+_FIELD_NAMES = {"class": "workload_class", "gpu_count": "gpu_counts"}
 
 MEASURED_KEYS: Keys = {
     "gpu": values.text,
@@ -46,63 +50,6 @@ OWN_KEYS: Keys = {
 }
 
 
-def read_measurements(where: str, raw: object, tokens: float | None, gpus: GpuCatalog) -> tuple[Measurement, ...]:
-    found: dict[tuple[str, int, bool], Measurement] = {}
-    for number, entry in enumerate(raw if isinstance(raw, list) else [raw], start=1):
-        place = f"{where}[{number}]"
-        given = read_section(place, entry, MEASURED_KEYS)
-        with at(place):
-            hours = _hours(given, tokens, next(iter(found.values()), None))
-            measurement = Measurement(gpu=_gpu(given, gpus), hours=hours, **given)
-            if measurement.precision == "fp8" and gpus.by_id[measurement.gpu].fp8_dense_tflops is None:
-                raise InputError(f"{measurement.gpu} has no FP8")
-            setup = (measurement.gpu, measurement.gpu_count, measurement.precision == "fp8")
-            if setup in found:
-                raise InputError(f"{measurement.gpu_count} × {measurement.gpu} is measured twice; keep one")
-            found[setup] = measurement
-    return tuple(found.values())
-
-
-def read_ownership(where: str, raw: object, gpus: GpuCatalog) -> Ownership:
-    given = read_section(where, raw, OWN_KEYS)
-    with at(where):
-        gpu = _gpu(given, gpus)
-        if "price_usd" not in given:
-            raise InputError("needs price_usd")
-        if given.get("resale_usd", 0) > given["price_usd"]:
-            raise InputError("resale_usd is above price_usd")
-        if "watts" not in given and gpus.by_id[gpu].tdp_w is None:
-            raise InputError(f"needs watts, since the catalog has no rated power for {gpu}")
-    return Ownership(gpu=gpu, **given)
-
-
-def _gpu(given: dict[str, Any], gpus: GpuCatalog) -> str:
-    if "gpu" not in given:
-        raise InputError("needs gpu")
-    return gpus.require(given.pop("gpu")).gpu
-
-
-def _hours(given: dict[str, Any], tokens: float | None, first: Measurement | None) -> float:
-    speeds: dict[str, float] = {key: given.pop(key) for key in _SPEEDS if key in given}
-    if len(speeds) != 1:
-        raise InputError(f"needs exactly one of {', '.join(_SPEEDS)}")
-    if "hours" in speeds:
-        return speeds["hours"]
-    if "speedup" in speeds:
-        if first is None:
-            raise InputError("speedup is against the first entry, which needs tokens_per_s or hours")
-        return first.hours / speeds["speedup"]
-    if tokens is None:
-        raise InputError("tokens_per_s needs the workload's tokens")
-    return tokens / speeds["tokens_per_s"] / 3600
-
-
-_JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank")
-_TRAINING_KEYS = ("method", "optimizer", "lora_rank", "epochs")
-_FINITE_RUN_KEYS = ("deadline", "wait_usd_per_day", "startup", "runs_per_month", "spread_commitment")
-_FIELD_NAMES = {"class": "workload_class", "gpu_count": "gpu_counts"}
-
-
 def _deadline(value: object) -> timedelta | date:
     if isinstance(value, date | timedelta):
         return value
@@ -122,7 +69,7 @@ def _deadline(value: object) -> timedelta | date:
         ) from None
 
 
-def _folded(value: object) -> str:
+def _casefolded(value: object) -> str:
     return values.text(value).casefold()
 
 
@@ -132,7 +79,7 @@ def _tiers(value: object) -> tuple[str, ...]:
     return tiers
 
 
-def _untouched(value: object) -> object:
+def _raw(value: object) -> object:
     return value
 
 
@@ -143,19 +90,19 @@ KEYS: Keys = {
     "tokens": values.positive(values.count),
     "epochs": values.positive(values.number),
     "seq_len": values.whole,
-    "framework": _folded,
+    "framework": _casefolded,
     "optimizer": values.one_of(*get_args(Optimizer)),
     "lora_rank": values.whole,
     "fp8": values.boolean,
     "class": lambda value: values.one_of(*class_names())(value),
     "memory_gb": values.positive(values.number),
-    "measured": _untouched,
+    "measured": _raw,
     "measured_only": values.boolean,
     "gpu_count": values.list_of(values.whole),
     "tiers": _tiers,
     "stock": values.one_of("not-sold-out", "confirmed"),
-    "providers": values.list_of(_folded),
-    "exclude_providers": values.list_of(_folded),
+    "providers": values.list_of(_casefolded),
+    "exclude_providers": values.list_of(_casefolded),
     "gpus": values.list_of(values.text),
     "regions": values.list_of(values.text),
     "deadline": _deadline,
@@ -168,7 +115,7 @@ KEYS: Keys = {
     "interruptions_per_day": values.number,
     "checkpoint_every": values.positive(values.duration),
     "utilisation": values.positive(values.share),
-    "own": _untouched,
+    "own": _raw,
     "notify": values.list_of(values.text),
 }
 
@@ -271,6 +218,57 @@ def _check_sizing(given: dict[str, Any], job: Job | None, kind: KindSpec) -> Non
         raise InputError("spread_commitment needs runs_per_month")
     if "utilisation" in given and not kind.continuous:
         raise InputError('utilisation is for kind = "inference"')
+
+
+def read_measurements(where: str, raw: object, tokens: float | None, gpus: GpuCatalog) -> tuple[Measurement, ...]:
+    found: dict[tuple[str, int, bool], Measurement] = {}
+    for number, entry in enumerate(raw if isinstance(raw, list) else [raw], start=1):
+        place = f"{where}[{number}]"
+        given = read_section(place, entry, MEASURED_KEYS)
+        with at(place):
+            hours = _hours(given, tokens, next(iter(found.values()), None))
+            measurement = Measurement(gpu=_gpu(given, gpus), hours=hours, **given)
+            if measurement.precision == "fp8" and gpus.by_id[measurement.gpu].fp8_dense_tflops is None:
+                raise InputError(f"{measurement.gpu} has no FP8")
+            setup = (measurement.gpu, measurement.gpu_count, measurement.precision == "fp8")
+            if setup in found:
+                raise InputError(f"{measurement.gpu_count} × {measurement.gpu} is measured twice; keep one")
+            found[setup] = measurement
+    return tuple(found.values())
+
+
+def read_ownership(where: str, raw: object, gpus: GpuCatalog) -> Ownership:
+    given = read_section(where, raw, OWN_KEYS)
+    with at(where):
+        gpu = _gpu(given, gpus)
+        if "price_usd" not in given:
+            raise InputError("needs price_usd")
+        if given.get("resale_usd", 0) > given["price_usd"]:
+            raise InputError("resale_usd is above price_usd")
+        if "watts" not in given and gpus.by_id[gpu].tdp_w is None:
+            raise InputError(f"needs watts, since the catalog has no rated power for {gpu}")
+    return Ownership(gpu=gpu, **given)
+
+
+def _gpu(given: dict[str, Any], gpus: GpuCatalog) -> str:
+    if "gpu" not in given:
+        raise InputError("needs gpu")
+    return gpus.require(given.pop("gpu")).gpu
+
+
+def _hours(given: dict[str, Any], tokens: float | None, first: Measurement | None) -> float:
+    speeds: dict[str, float] = {key: given.pop(key) for key in _SPEEDS if key in given}
+    if len(speeds) != 1:
+        raise InputError(f"needs exactly one of {', '.join(_SPEEDS)}")
+    if "hours" in speeds:
+        return speeds["hours"]
+    if "speedup" in speeds:
+        if first is None:
+            raise InputError("speedup is against the first entry, which needs tokens_per_s or hours")
+        return first.hours / speeds["speedup"]
+    if tokens is None:
+        raise InputError("tokens_per_s needs the workload's tokens")
+    return tokens / speeds["tokens_per_s"] / 3600
 
 
 def select_workloads(settings: Settings, names: Sequence[str], keys: Mapping[str, Any]) -> list[Workload]:

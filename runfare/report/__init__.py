@@ -1,1 +1,1 @@
-"""The answer, put into words, JSON and pages."""
+"""Results as text, JSON and pages."""

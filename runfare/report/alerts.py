@@ -1,4 +1,4 @@
-"""An alert in words, for Slack, mail, the terminal, the page and the feed. All of it is plain text, not yet escaped."""
+"""Alerts as plain text, which each output escapes itself, and as an Atom feed."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -16,11 +16,11 @@ def alert_title(alert: Alert) -> str:
     """What changed, on one line."""
     if alert.kind == "source":
         return printable(f"Price source {alert.source} is {'back' if alert.recovered else 'down'}")
-    return printable(f"{alert.workload}: {_news(alert)}")
+    return printable(f"{alert.workload}: {_change_text(alert)}")
 
 
 def alert_lines(alert: Alert) -> list[str]:
-    """Why, then dollars and hours after and before, then the fallback."""
+    """The cause, the new and previous plans, and the fallback."""
     if alert.kind == "source":
         lines = _source_lines(alert)
     else:
@@ -36,13 +36,13 @@ def alert_link(alert: Alert) -> str | None:
 
 
 def plan_flags(plan: Plan) -> list[str]:
-    """Whatever should make a reader pause before renting."""
+    """Short warnings to show beside a plan."""
     flags = {"stock unknown": plan.available is None, "stale price": plan.stale, "over budget": plan.over_budget}
     return [flag for flag, applies in flags.items() if applies]
 
 
 def compared_usd(plan: Plan) -> float:
-    """The figure whose moves are reported."""
+    """The cost that alerts and digests compare."""
     return (plan.kind_spec.priced_per_token and plan.usd_per_million_tokens) or plan.total_usd
 
 
@@ -70,7 +70,7 @@ def _figures(plan: Plan) -> str:
     return f"{figures} · {', '.join(filter(None, offer))}"
 
 
-def _news(alert: Alert) -> str:
+def _change_text(alert: Alert) -> str:
     plan = alert.plan
     if plan is None:
         return "no plan is feasible"
@@ -159,7 +159,7 @@ def _describe(element: Element, identity: str, title: str, updated: datetime, pa
 
 
 def _urn(*parts: str | None) -> str:
-    """The same each time that the feed is written, so that a reader shows an alert once."""
+    """A stable id, so that a feed reader shows an alert once."""
     return uuid5(NAMESPACE_URL, ascii(("runfare", *parts))).urn
 
 

@@ -1,4 +1,4 @@
-"""One moment's answer for a set of workloads: what every command, page and message shows."""
+"""The results for a set of workloads at one moment, which commands, pages and messages show."""
 
 from datetime import datetime
 from typing import Literal

@@ -67,7 +67,7 @@ def _replace(path: Path, content: bytes) -> None:
 
 
 def _remove_abandoned_drafts(site_dir: Path) -> None:
-    """A killed process leaves its draft behind; a recent one may be another process's work in hand."""
+    """A killed process leaves its draft behind; a recent one may belong to a running process."""
     for draft in site_dir.glob(f"{_DRAFT}*"):
         with suppress(FileNotFoundError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:

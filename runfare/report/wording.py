@@ -1,4 +1,4 @@
-"""The sentences that the terminal, the page and the mail share."""
+"""Sentences about a ranking, shared by the terminal, the page and mail."""
 
 from collections.abc import Iterator
 
@@ -78,7 +78,7 @@ def _is_tie(winner: Plan, margin: Margin) -> bool:
 
 
 def _amount(winner: Plan, total_usd: float) -> str:
-    """A sum for the whole run, in the unit that the workload is judged by."""
+    """An amount for the whole run, in the workload's display unit."""
     if not winner.kind_spec.priced_per_token:
         return usd(total_usd)
     return f"{usd(total_usd / winner.total_usd * (winner.usd_per_million_tokens or 0))} per million tokens"

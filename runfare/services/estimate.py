@@ -1,4 +1,4 @@
-"""From the flags of `runfare estimate`, or a row of its batch file, to a request for the model."""
+"""Builds an `EstimateRequest` from the flags of `runfare estimate` or a row of its batch file."""
 
 import math
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ COLUMNS: dict[str, values.Reader[Any]] = {
 
 
 def recorded_request(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> EstimateRequest:
-    """About a run as someone recorded it. A missing or blank cell takes its default, or is left to the search."""
+    """The request for a recorded run. A missing or blank cell takes its default, or is left to the search."""
     given = {column: _read(column, cell) for column, cell in cells.items() if column in COLUMNS and _stated(cell)}
     settings = {key: given[key] for key in ("method", "seq_len", "framework", "optimizer", "lora_rank") if key in given}
     parallelism = given.get("parallelism", Parallelism())
@@ -88,7 +88,7 @@ def recorded_request(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -
 
 
 def launch_request(cells: Mapping[str, str], gpus: GpuCatalog) -> EstimateRequest:
-    """About a run yet to be launched, so that checkpointing, if left out, is searched as well."""
+    """The request for a run not yet launched: checkpointing, if left out, is searched too."""
     request = recorded_request(cells, gpus, Path())
     return request if cells.get("activation_checkpointing") else replace(request, recomputes=LAUNCHABLE)
 
