@@ -1,11 +1,10 @@
-"""Replies kept for conditional requests, so that an unchanged price list is not downloaded again."""
+"""A source's files on disk: replies cached for conditional requests, its last failed reply, and success times."""
 
 import json
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +12,10 @@ from urllib.parse import quote
 from uuid import uuid4
 
 from runfare.collector.documents import MIB
+from runfare.net import http_date
+
+MAX_BYTES = 16 * MIB
+MAX_ENTRIES = 128
 
 
 class SourceFolder:
@@ -22,7 +25,7 @@ class SourceFolder:
         self.cache = self._path / "cache"
 
     def keep_failed_reply(self, route: str, body: bytes) -> Path | None:
-        """Where it was kept, relative to the data folder."""
+        """Returns the file's path, relative to the data folder."""
         path = self._path / f"failed-{quote(route, safe='')}.txt"
         return path.relative_to(self._data_dir) if try_writing(path, body) else None
 
@@ -38,21 +41,17 @@ class SourceFolder:
 
 
 def try_writing(path: Path, content: bytes) -> bool:
-    """Whole or not at all, since two runs may share a data folder."""
-    draft = path.with_name(f".{uuid4().hex}.tmp")
+    """Writes atomically, since two runs may share a data folder."""
+    temporary = path.with_name(f".{uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content)
-        draft.replace(path)
+        temporary.write_bytes(content)
+        temporary.replace(path)
     except OSError:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
         return False
     return True
-
-
-MAX_BYTES = 16 * MIB
-MAX_ENTRIES = 128
 
 
 class Cached(NamedTuple):
@@ -83,7 +82,7 @@ class ReplyCache:
                 self._trim()
 
     def forget_used(self) -> None:
-        """Otherwise a server would go on confirming a body that reached us damaged."""
+        """Drop the entries that this route used, or a 304 would keep confirming a damaged body."""
         for path in self._used:
             with suppress(OSError):
                 path.unlink()
@@ -112,11 +111,3 @@ def _conditions(headers: Mapping[str, str]) -> dict[str, str]:
     if modified and sent and (sent - modified).total_seconds() >= 2:
         return {"If-Modified-Since": headers["last-modified"]}
     return {}
-
-
-def http_date(value: object) -> datetime | None:
-    try:
-        moment = parsedate_to_datetime(str(value))
-    except (ValueError, OverflowError):
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

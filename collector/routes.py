@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import cache
 
+from runfare import net
 from runfare.catalog.collection import Collection, Listing, Outcome
 from runfare.catalog.offer import Offer
 from runfare.collector.cache import ReplyCache, SourceFolder
-from runfare.collector.fetch import HttpFetcher
-from runfare.collector.http_network import EventLoop, Network
+from runfare.collector.fetch import HttpFetcher, Network
 from runfare.collector.parsing import guarded
 from runfare.collector.sanitize import sanitize_listing, without_secrets
 from runfare.collector.source import Context, HttpError, OfflineError, Route, Source, SourceError, Supplement
@@ -24,61 +24,62 @@ from runfare.collector.validation import (
 )
 
 STOCK_MEMORY = timedelta(days=7)
-_SHARE_OF_TIME = 2 / 3  # for a route with others behind it, so that one that hangs leaves them some
+_SHARE_OF_TIME = 2 / 3  # of the time left, so that a route that hangs leaves some for its fallbacks
 _STOCK = "stock"
 
 
-def collect_provider(source: Source, job: SourceTask) -> Collection:
-    with asyncio.Runner(loop_factory=EventLoop) as runner:
-        return runner.run(_RouteRunner(source, job).collect())
+def collect_provider(source: Source, task: SourceTask) -> Collection:
+    return net.run(_RouteRunner(source, task).collect())
 
 
 class _RouteRunner:
-    def __init__(self, source: Source, job: SourceTask) -> None:
+    def __init__(self, source: Source, task: SourceTask) -> None:
         self._source = source
-        self._job = job
-        self._folder = SourceFolder(job.data_dir, job.settings.name)
-        self._network = Network(offline=job.offline, timeout_s=job.settings.timeout.total_seconds())
-        self._known = cache(job.known)
+        self._task = task
+        self._folder = SourceFolder(task.data_dir, task.settings.name)
+        self._network = Network(offline=task.offline, timeout_s=task.settings.timeout.total_seconds())
+        self._known = cache(task.known)
         self._problems: list[str] = []
         self._retry_after: timedelta | None = None
 
     async def collect(self) -> Collection:
         try:
-            return await self._first_that_serves()
+            return await self._try_routes()
         finally:
             await self._network.close()
 
-    async def _first_that_serves(self) -> Collection:
-        usable = [route for route in self._source.routes if self._job.settings.api_key or not route.needs_key]
+    async def _try_routes(self) -> Collection:
+        usable = [route for route in self._source.routes if self._task.settings.api_key or not route.needs_key]
         if not usable:
-            return self._job.ended("failed", "it needs an api_key")
-        routes = [route for route in usable if route is usable[0] or self._may_stand_in(route)]
+            return self._task.ended("failed", "it needs an api_key")
+        routes = [route for route in usable if route is usable[0] or self._may_fall_back(route)]
         asked = False
         for route in routes:
             try:
                 listing = await self._read(route.name, route.fetch, 1 if route is routes[-1] else _SHARE_OF_TIME)
             except SourceError as error:
                 asked |= not isinstance(error, OfflineError)
-                self._note(route.name, error)
+                self._record_error(route.name, error)
             else:
-                return await self._judged(route, listing)
-        return self._ended("failed") if asked else self._job.skipped()
+                return await self._validated(route, listing)
+        return self._ended("failed") if asked else self._task.skipped()
 
-    def _may_stand_in(self, route: Route) -> bool:
-        state = self._job.state
-        nothing_fresh = state.last_ok is None or state.is_stale(self._job.at, self._job.settings.max_age)
+    def _may_fall_back(self, route: Route) -> bool:
+        state = self._task.state
+        nothing_fresh = state.last_ok is None or state.is_stale(self._task.at, self._task.settings.max_age)
         return not route.poorer or nothing_fresh or state.route == route.name
 
     async def _read(self, name: str, fetch: Callable[[Context], Awaitable[Listing]], share: float) -> Listing:
-        job, seconds = self._job, self._job.seconds_left() * share
+        task, seconds = self._task, self._task.seconds_left() * share
         deadline = time.monotonic() + seconds
         replies = ReplyCache(self._folder.cache)
-        http = HttpFetcher(self._network, job.settings, replies, deadline)
-        context = Context(http=http, settings=job.settings, gpus=job.gpus, now=job.at, known=self._known)
+        http = HttpFetcher(self._network, task.settings, replies, deadline)
+        context = Context(http=http, settings=task.settings, gpus=task.gpus, now=task.at, known=self._known)
         try:
             with guarded():
-                listing = sanitize_listing(await _in_time(fetch(context), seconds), job.settings.name, job.secrets)
+                listing = sanitize_listing(
+                    await _with_timeout(fetch(context), seconds), task.settings.name, task.secrets
+                )
                 require_offers(listing)
         except SourceError as error:
             if http.last_body and not isinstance(error, OfflineError):
@@ -88,34 +89,34 @@ class _RouteRunner:
         return listing
 
     def _keep_reply(self, name: str, body: bytes, error: SourceError) -> None:
-        if path := self._folder.keep_failed_reply(name, without_secrets(body, self._job.secrets)):
+        if path := self._folder.keep_failed_reply(name, without_secrets(body, self._task.secrets)):
             error.args = (f"{error} (last reply kept in {path.as_posix()})",)
 
-    async def _judged(self, route: Route, listing: Listing) -> Collection:
+    async def _validated(self, route: Route, listing: Listing) -> Collection:
         if route.supplement:
-            await self._add(route.supplement, listing)
-        offers = one_per_key(self._as_last_confirmed(listing.offers) if route.poorer else listing.offers)
-        if doubt := shrink_reason(offers, route.name, self._job.state):
-            self._problems.append(f"{route.name}: {doubt}")
+            await self._add_supplement(route.supplement, listing)
+        offers = one_per_key(self._with_known_stock(listing.offers) if route.poorer else listing.offers)
+        if reason := shrink_reason(offers, route.name, self._task.state):
+            self._problems.append(f"{route.name}: {reason}")
         elif not route.poorer and any(other.poorer for other in self._source.routes):
-            self._folder.note_served(_STOCK, self._job.at)
-        return self._ended("held" if doubt else "ok", route.name, Listing(offers, listing.rejected))
+            self._folder.note_served(_STOCK, self._task.at)
+        return self._ended("held" if reason else "ok", route.name, Listing(offers, listing.rejected))
 
-    async def _add(self, supplement: Supplement, listing: Listing) -> None:
-        """When a supplement fails, its last offers stand until `max_age`, as a source's would."""
+    async def _add_supplement(self, supplement: Supplement, listing: Listing) -> None:
+        """When a supplement fails, its last offers are kept until `max_age`, as a source's would."""
         try:
             extra = await self._read(supplement.name, supplement.fetch, _SHARE_OF_TIME)
         except SourceError as error:
-            self._note(supplement.name, error)
-            if self._served_within(supplement.name, self._job.settings.max_age):
+            self._record_error(supplement.name, error)
+            if self._served_within(supplement.name, self._task.settings.max_age):
                 listing.offers += filter(supplement.covers, self._known())
         else:
-            self._folder.note_served(supplement.name, self._job.at)
+            self._folder.note_served(supplement.name, self._task.at)
             listing.offers += filter(supplement.covers, extra.offers)
             listing.rejected += extra.rejected
 
-    def _as_last_confirmed(self, offers: list[Offer]) -> list[Offer]:
-        has_served = self._job.state.skus_by_route
+    def _with_known_stock(self, offers: list[Offer]) -> list[Offer]:
+        has_served = self._task.state.skus_by_route
         if not any(route.name in has_served for route in self._source.routes if not route.poorer):
             return offers
         if not self._served_within(_STOCK, STOCK_MEMORY):
@@ -124,22 +125,22 @@ class _RouteRunner:
 
     def _served_within(self, part: str, span: timedelta) -> bool:
         served = self._folder.last_served(part)
-        if served is None and self._job.state.last_ok:
-            served = self._job.state.last_ok
+        if served is None and self._task.state.last_ok:
+            served = self._task.state.last_ok
             self._folder.note_served(part, served)
-        return served is not None and self._job.at - served <= span
+        return served is not None and self._task.at - served <= span
 
-    def _note(self, name: str, error: SourceError) -> None:
+    def _record_error(self, name: str, error: SourceError) -> None:
         self._problems.append(f"{name}: {error}")
         if isinstance(error, HttpError) and error.retry_after:
             self._retry_after = max(error.retry_after, self._retry_after or error.retry_after)
 
     def _ended(self, outcome: Outcome, route: str | None = None, listing: Listing | None = None) -> Collection:
         error = "; ".join(self._problems) or None
-        return self._job.ended(outcome, error, route=route, listing=listing, retry_after=self._retry_after)
+        return self._task.ended(outcome, error, route=route, listing=listing, retry_after=self._retry_after)
 
 
-async def _in_time(reading: Awaitable[Listing], seconds: float) -> Listing:
+async def _with_timeout(reading: Awaitable[Listing], seconds: float) -> Listing:
     try:
         async with asyncio.timeout(seconds):
             return await reading
@@ -147,5 +148,5 @@ async def _in_time(reading: Awaitable[Listing], seconds: float) -> Listing:
         raise SourceError(f"timed out: no whole reply within {seconds:.3g} s") from None
     finally:
         # When one of several gathered requests fails, the others run on.
-        for task in asyncio.all_tasks() - {asyncio.current_task()}:
-            task.cancel()
+        for request in asyncio.all_tasks() - {asyncio.current_task()}:
+            request.cancel()

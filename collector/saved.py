@@ -4,8 +4,8 @@ from typing import IO
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
+from runfare.collector.decompress import decompressed
 from runfare.collector.documents import MAX_PAGE_BYTES
-from runfare.collector.http_body import decompressed
 from runfare.collector.parsing import guarded
 from runfare.collector.registry import BUILT_IN
 from runfare.collector.sanitize import sanitize_listing

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 from runfare.util.errors import InputError
 
 if TYPE_CHECKING:
-    from runfare.config.settings import Settings
+    from runfare.config.settings import Channel, Settings
 
 CONFIG_NAME = "runfare.toml"
+_FALSE = ("", "0", "false", "no", "off")
 
 
 def utc_now() -> datetime:
@@ -32,13 +33,7 @@ class App:
         """Fill in from the environment, then from the user's folders, whatever is not given."""
         config = config or os.environ.get("RUNFARE_CONFIG")
         data_dir = data_dir or os.environ.get("RUNFARE_DATA_DIR") or _user_folder("data")
-        offline = offline or os.environ.get("RUNFARE_OFFLINE", "").strip().lower() not in (
-            "",
-            "0",
-            "false",
-            "no",
-            "off",
-        )
+        offline = offline or os.environ.get("RUNFARE_OFFLINE", "").strip().lower() not in _FALSE
         folder = Path(data_dir).expanduser().absolute()
         if os.path.isfile(folder):  # noqa: PTH113 (Path raises where a parent cannot be read)
             raise InputError(f"the data folder {folder} is a file; name the folder that holds prices.duckdb")
@@ -63,9 +58,21 @@ class App:
         return self.load_settings()
 
     def load_settings(self) -> "Settings":
-        from runfare.config.load import load_settings
-
         return load_settings(self.config_path)
+
+
+def load_settings(path: Path | None) -> "Settings":
+    """With no path, the built-in example workloads."""
+    from runfare.config.load import read_config
+
+    return read_config(path, _read_channel)
+
+
+def _read_channel(name: str, raw: object, folder: Path) -> "Channel":
+    """Each channel's module reads its own keys, and `config` lies below `notify`, so the two are joined here."""
+    from runfare.notify.channels.base import read_channel
+
+    return read_channel(name, raw, folder)
 
 
 def _user_folder(kind: str) -> Path:

@@ -7,10 +7,12 @@ import subprocess
 import click
 import pytest
 
+from runfare.app import load_settings
 from runfare.cli.main import COMMANDS
 from runfare.cli.main import cli as command_line
 from runfare.collector.registry import BUILT_IN
-from runfare.config import channels, gpus, load, sources, workloads
+from runfare.config import gpus, load, sources, workloads
+from runfare.notify.channels.base import KINDS, channel_type
 from runfare.recommender.plan import Plan
 from tests.support.paths import ROOT
 from tests.support.providers import Providers
@@ -23,7 +25,8 @@ CODE_WORDS = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`[^`\n]+`", MANUAL)
 KEY_TABLES = [
     *(load.TOP_KEYS, load.ALERT_KEYS, load.DIGEST_KEYS, sources.COMMON_KEYS, sources.WEB_KEYS, sources.FILE_KEYS),
     *(workloads.KEYS, workloads.MEASURED_KEYS, workloads.OWN_KEYS, gpus.GPU_KEYS),
-    *(channels.HOOK_KEYS, channels.EMAIL_KEYS, BUILT_IN, *(source.options for source in BUILT_IN.values())),
+    *(channel_type(kind).keys for kind in KINDS),
+    *(BUILT_IN, *(source.options for source in BUILT_IN.values())),
 ]
 
 
@@ -55,7 +58,7 @@ def test_the_readme_leads_from_nothing_to_a_slack_alert(cli, serve, monkeypatch)
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")], ids=lambda page: page.name)
 def test_each_config_example_loads(page, cli):
     for example in blocks(page, "toml"):
-        assert load.load_settings(cli.configure(example)).path
+        assert load_settings(cli.configure(example)).path
 
 
 def test_the_python_example_runs(cli, capsys, recwarn):

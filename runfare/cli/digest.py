@@ -32,12 +32,12 @@ def command(app: App, send: bool, as_json: bool) -> None:
     """
     from runfare.report.site import FEED, LATEST
 
-    page, answer, problems = _write_and_send(app) if send else _write_only(app)
-    for warning in (*answer.notices, *problems):
+    page, results, problems = _write_and_send(app) if send else _write_only(app)
+    for warning in (*results.notices, *problems):
         terminal.warn(warning)
     if as_json:
         files = {"digest": str(page), "latest": str(page.with_name(LATEST)), "feed": str(page.with_name(FEED))}
-        terminal.print_json(files | {"as_of": answer.as_of, "prices": answer.prices, "problems": problems})
+        terminal.print_json(files | {"as_of": results.as_of, "prices": results.prices, "problems": problems})
     else:
         terminal.say(str(page))
 
@@ -50,8 +50,8 @@ def _write_only(app: App) -> "tuple[Path, Results, list[str]]":
 
 
 def _write_and_send(app: App) -> "tuple[Path, Results, list[str]]":
-    from runfare.notify.channels import is_skipped
-    from runfare.notify.deliver import deliver_pending
+    from runfare.notify.channels.base import is_skipped
+    from runfare.notify.delivery import deliver_pending
     from runfare.notify.queue import queue_digest
     from runfare.storage.store import open_store
 
@@ -61,15 +61,15 @@ def _write_and_send(app: App) -> "tuple[Path, Results, list[str]]":
             f"--send needs a channel: add [notify.slack] or [notify.email] to {settings.path or CONFIG_NAME}"
         )
     with open_store(app.data_dir) as store:
-        page, answer = _write(app, store.db)
+        page, results = _write(app, store.db)
         with store.db.transaction():
-            queue_digest(store.db, settings, answer, answer.at)
+            queue_digest(store.db, settings, results, results.at)
         report = deliver_pending(store.db, settings, offline=app.offline, now=utc_now(), ignore_backoff=True)
         store.publish()
     skipped = [name for name, channel in settings.channels.items() if is_skipped(channel, offline=app.offline)]
     return (
         page,
-        answer,
+        results,
         [*report.problems, *(f"{name}: offline, so the digest waits in the outbox" for name in skipped)],
     )
 
@@ -78,5 +78,5 @@ def _write(app: App, db: "Database | None") -> "tuple[Path, Results]":
     from runfare.report.site import write_site
     from runfare.services.recommend import recommend_stored
 
-    answer = recommend_stored(app.settings, db, list(app.settings.workloads.values()), utc_now())
-    return write_site(app.site_dir, app.settings, answer, db), answer
+    results = recommend_stored(app.settings, db, list(app.settings.workloads.values()), utc_now())
+    return write_site(app.site_dir, app.settings, results, db), results

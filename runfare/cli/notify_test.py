@@ -23,7 +23,7 @@ def command(app: App, names: tuple[str, ...], as_json: bool) -> None:
       runfare notify-test
       runfare notify-test slack --json
     """
-    from runfare.notify.probe import probe_channels
+    from runfare.notify.delivery import probe_channels
 
     channels = app.settings.channels
     if not channels:

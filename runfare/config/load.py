@@ -2,33 +2,66 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from datetime import time
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
-from zoneinfo import ZoneInfo
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, available_timezones
 
 from runfare.collector.source import SourceSettings
-from runfare.config import channels, values
+from runfare.config import values
 from runfare.config.gpus import read_gpus
 from runfare.config.section import Keys, at, read_section, table
-from runfare.config.settings import Channel, DigestSchedule, Settings
+from runfare.config.settings import Channel, DigestSchedule, Settings, url_secrets
 from runfare.config.sources import read_sources
 from runfare.config.workloads import WorkloadReader
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.util.encoding import decode_text
 from runfare.util.errors import InputError
+from runfare.util.text import did_you_mean
 
 STARTER = Path(__file__).with_name("starter.toml")
 _EXAMPLES = Path(__file__).with_name("examples.toml")
-_SHORTEST_SECRET = 4  # hiding anything shorter would garble ordinary words
+_MIN_SECRET_LENGTH = 4  # hiding anything shorter would garble ordinary words
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+ChannelReader = Callable[[str, object, Path], Channel]  # takes a channel's name, its table and the config's folder
 
 
 def listen_address(value: object) -> tuple[str, int]:
     host, _, port = values.text(value).rpartition(":")
     if not port.isdigit() or re.search("[/@]", host):
         raise InputError('expected a port, or a host and a port, such as "0.0.0.0:8080"')
-    return host.strip("[]") or "127.0.0.1", channels.port(port)
+    return host.strip("[]") or "127.0.0.1", values.port(port)
+
+
+def _schedule(value: object) -> tuple[tuple[int, ...], time]:
+    """The weekdays and the time of "daily 08:00", "weekdays 08:00" or "mon,thu 08:00"."""
+    written = values.text(value)
+    match = re.fullmatch(r"([a-z,\s]+?)\s+(?:at\s+)?([01]?\d|2[0-3])[:.]([0-5]\d)", written.casefold())
+    days = [_weekdays(word) for word in re.findall(r"[a-z]+", match[1])] if match else []
+    if not match or not days or not all(days):
+        raise InputError(f'{written!r} is not a schedule; write it like "daily 08:00" or "mon 08:00"')
+    return tuple(sorted(set().union(*days))), time(int(match[2]), int(match[3]))
+
+
+def _weekdays(word: str) -> set[int]:
+    if word in ("daily", "weekdays"):
+        return set(range(7 if word == "daily" else 5))
+    return {number for number, day in enumerate(_DAYS) if len(word) >= 3 and f"{day}s".startswith(word)}
+
+
+def _timezone(value: object) -> str:
+    name = values.text(value)
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        known = available_timezones()
+    for zone in known:
+        if values.letters(zone) == values.letters(name) and name.replace(" ", "").replace("/", "").isalpha():
+            return zone
+    raise InputError(f"unknown time zone {name!r}{did_you_mean(name, known)}")
 
 
 TOP_KEYS: Keys = {
@@ -44,13 +77,13 @@ ALERT_KEYS: Keys = {
     "quiet_spell": values.duration,
     "patience": values.number,
 }
-DIGEST_KEYS: Keys = {"schedule": channels.schedule, "timezone": channels.timezone, "url": values.web_address}
+DIGEST_KEYS: Keys = {"schedule": _schedule, "timezone": _timezone, "url": values.web_address}
 
 
-def load_settings(path: Path | None) -> Settings:
+def read_config(path: Path | None, read_channel: ChannelReader) -> Settings:
     """With no path, the built-in example workloads."""
     try:
-        return _read_settings(_parse(path or _EXAMPLES), path)
+        return _read_settings(_parse(path or _EXAMPLES), path, read_channel)
     except InputError as error:
         raise InputError(f"{path or 'the built-in config'}: {error}") from None
 
@@ -81,7 +114,7 @@ def _hint(text: str, error: str) -> str:
     return '; text needs quotes, as in tokens = "10B"' if re.search(r"=\s*[^\s\"'\[{]", line) else ""
 
 
-def _read_settings(raw: dict[str, Any], path: Path | None) -> Settings:
+def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: ChannelReader) -> Settings:
     folder = path.absolute().parent if path else Path.cwd()
     unset: list[str] = []
     top = read_section("", raw, TOP_KEYS, unset)
@@ -91,10 +124,10 @@ def _read_settings(raw: dict[str, Any], path: Path | None) -> Settings:
     zone = digest.get("timezone", "UTC")
     gpus = read_gpus(top.get("gpus", {}), top.get("aliases", {}))
     sources = read_sources(top.get("sources", {}), top.get("collect"), folder)
-    notify = {name: channels.read_channel(name, section, folder) for name, section in top.get("notify", {}).items()}
+    notify = {name: read_channel(name, section, folder) for name, section in top.get("notify", {}).items()}
     reader = WorkloadReader(gpus=gpus, folder=folder, zone=ZoneInfo(zone), channels=tuple(notify))
     tables = top.get("workloads", {})
-    weekdays, time = digest.get("schedule", ((), None))
+    weekdays, time_of_day = digest.get("schedule", ((), None))
     return Settings(
         path=path,
         gpus=gpus,
@@ -103,7 +136,7 @@ def _read_settings(raw: dict[str, Any], path: Path | None) -> Settings:
         workload_tables=tables,
         usd_rates=_usd_rates(top.get("usd_rates", {})),
         alerts=AlertRules(**read_section("alerts", top.get("alerts", {}), ALERT_KEYS)),
-        digest_schedule=DigestSchedule(weekdays=weekdays, at=time, timezone=zone) if weekdays else None,
+        digest_schedule=DigestSchedule(weekdays=weekdays, at=time_of_day, timezone=zone) if weekdays else None,
         timezone=zone,
         digest_url=digest.get("url"),
         channels=notify,
@@ -124,18 +157,9 @@ def _usd_rates(raw: dict[str, Any]) -> dict[str, float]:
 
 
 def _secrets(sources: Iterable[SourceSettings], notify: Iterable[Channel], heartbeat: str | None) -> frozenset[str]:
-    found: list[str | None] = [*_address_secrets(heartbeat)]
+    found: list[str | None] = [*url_secrets(heartbeat)]
     for source in sources:
         found += [source.api_key, urlsplit(source.base_url or "").password]
     for channel in notify:
-        found += [channel.password, *_address_secrets(channel.url)]
-    return frozenset(secret for secret in found if secret and len(secret) >= _SHORTEST_SECRET)
-
-
-def _address_secrets(address: str | None) -> Iterator[str | None]:
-    """The whole address, and the parts of it that a server might echo."""
-    if address:
-        parts = urlsplit(address)
-        yield from (address, parts.password)
-        tokens = (parts.path, unquote(parts.path), parts.query, parts.path.rpartition("/")[2])
-        yield from (token for token in tokens if len(token) >= 12)
+        found += channel.secrets()
+    return frozenset(secret for secret in found if secret and len(secret) >= _MIN_SECRET_LENGTH)

@@ -1,9 +1,10 @@
 """The config file's content, checked and with defaults filled in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
@@ -16,18 +17,23 @@ from runfare.recommender.workload import Workload
 
 
 class Channel(Struct, frozen=True, kw_only=True):
+    """What every channel has. Each module in `runfare.notify.channels` adds its own settings in a subclass."""
+
     name: str
-    kind: Literal["slack", "email", "webhook"]
-    url: str = ""  # a credential
-    host: str = ""
-    port: int = 587
-    security: Literal["starttls", "tls", "none"] = "starttls"
-    username: str | None = None
-    password: str | None = None
-    sender: str = ""
-    to: tuple[str, ...] = ()
-    ca_file: Path | None = None  # trusted besides the system's authorities
+    kind: str
     problem: str | None = None  # an unset variable, which fails this channel alone
+
+    def hostname(self) -> str | None:
+        """The host that it contacts. Offline mode skips a channel unless this is loopback."""
+        return None
+
+    def secrets(self) -> Iterator[str | None]:
+        """The values to redact from errors and logs."""
+        return iter(())
+
+    def limited_to(self, recipients: Sequence[str]) -> "Channel | None":
+        """This channel for only these recipients, or None if it has none of them."""
+        return None
 
     def __repr__(self) -> str:
         return f"Channel({self.name!r})"  # the default would print credentials
@@ -65,3 +71,12 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Settings({self.path})"  # the default would print credentials
+
+
+def url_secrets(address: str | None) -> Iterator[str | None]:
+    """The whole address, and the parts of it that a server might echo."""
+    if address:
+        parts = urlsplit(address)
+        yield from (address, parts.password)
+        tokens = (parts.path, unquote(parts.path), parts.query, parts.path.rpartition("/")[2])
+        yield from (token for token in tokens if len(token) >= 12)

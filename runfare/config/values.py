@@ -70,6 +70,12 @@ def whole(value: object) -> int:
     return int(amount)
 
 
+def port(value: object) -> int:
+    if (number := whole(value)) > 65_535:
+        raise InputError(f"{number} is not a port")
+    return number
+
+
 def share(value: object) -> float:
     return parse_share(_scalar(value, "a share such as 15%"))
 

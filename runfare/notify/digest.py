@@ -14,40 +14,43 @@ from runfare.util.formatting import duration, stock, usd
 from runfare.util.text import web_url
 
 _PLANS_SHOWN = 3
-_SMALLEST_MOVE = 0.005
+_MIN_CHANGE = 0.005
 
 
-def build_digest(digest_id: str, answer: Results, last: Digest | None, now: datetime) -> Digest:
-    """Bundled prices are not the market's, so nothing is said to have moved to or from them."""
-    if last and "bundled" in (last.prices, answer.prices):
+def build_digest(digest_id: str, results: Results, last: Digest | None, now: datetime) -> Digest:
+    """Bundled prices are examples, so no change to or from them is reported."""
+    if last and "bundled" in (last.prices, results.prices):
         last = None
     before = {winner.workload: winner for winner in last.winners} if last else None
     return Digest(
         id=digest_id,
         at=now,
-        as_of=answer.as_of,
+        as_of=results.as_of,
         since=last.at if last else None,
-        prices=answer.prices,
-        stale=any(advice.ranking.winner and advice.ranking.winner.stale for advice in answer.workloads),
-        notices=_notices(answer),
-        winners=[_winner(advice, before) for advice in answer.workloads],
+        prices=results.prices,
+        stale=any(result.ranking.winner and result.ranking.winner.stale for result in results.workloads),
+        notices=_notices(results),
+        winners=[_winner(result, before) for result in results.workloads],
     )
 
 
-def _notices(answer: Results) -> list[str]:
-    stale = ", ".join(answer.stale_sources)
-    return [*answer.notices, *([f"Prices from {stale} are stale, so a cheaper offer may be missing."] if stale else [])]
+def _notices(results: Results) -> list[str]:
+    stale = ", ".join(results.stale_sources)
+    return [
+        *results.notices,
+        *([f"Prices from {stale} are stale, so a cheaper offer may be missing."] if stale else []),
+    ]
 
 
-def _winner(advice: WorkloadResult, before: dict[str, Winner] | None) -> Winner:
-    name, ranking, plan = advice.workload.name, advice.ranking, advice.ranking.winner
+def _winner(result: WorkloadResult, before: dict[str, Winner] | None) -> Winner:
+    name, ranking, plan = result.workload.name, result.ranking, result.ranking.winner
     cost_usd = compared_usd(plan) if plan else 0.0
     moved = None if before is None else _moved(plan, cost_usd, before.get(name))
     if plan is None:
-        return Winner(workload=name, headline=headline(advice), lines=ranking.relax, moved=moved)
+        return Winner(workload=name, headline=headline(result), lines=ranking.relax, moved=moved)
     return Winner(
         workload=name,
-        headline=headline(advice),
+        headline=headline(result),
         lines=[confidence(plan), *ranking.warnings],
         moved=moved,
         cautions=plan_flags(plan),
@@ -56,7 +59,7 @@ def _winner(advice: WorkloadResult, before: dict[str, Winner] | None) -> Winner:
         plan_name=plan.name,
         pick=plan.pick,
         cost_usd=cost_usd,
-        table=_table(ranking.plans[:_PLANS_SHOWN], advice.workload),
+        table=_table(ranking.plans[:_PLANS_SHOWN], result.workload),
         plan=msgspec.to_builtins(plan),
     )
 
@@ -86,6 +89,6 @@ def _moved(plan: Plan | None, cost_usd: float, before: Winner | None) -> str | N
     move = f"{usd(cost_usd)}{' with waiting' if plan.wait_usd else ''}, {cost_move(before.cost_usd, cost_usd)}"
     if plan.pick != before.pick:
         return f"New winner, in place of {before.plan_name}; {move}."
-    if abs(cost_usd - before.cost_usd) > _SMALLEST_MOVE * before.cost_usd:
+    if abs(cost_usd - before.cost_usd) > _MIN_CHANGE * before.cost_usd:
         return f"Same winner; {move}."
     return None

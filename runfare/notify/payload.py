@@ -1,6 +1,6 @@
-"""What waits in the outbox.
+"""The payloads stored in the outbox, and their grouping into batches.
 
-Payloads are worded when they are queued and hold only plain values, so a change to Alert or Plan cannot strand one.
+Payloads are worded when they are queued and hold only plain values, so they outlive a change to Alert or Plan.
 Later releases must read what earlier ones stored: give every new field a default, and rename none.
 """
 
@@ -8,12 +8,13 @@ import os
 from collections.abc import Sequence
 from datetime import datetime
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
 
-from runfare.storage.outbox import Entry
+if TYPE_CHECKING:  # loading a config imports this module, and must not import DuckDB
+    from runfare.storage.outbox import Entry
 
 
 def new_id() -> str:
@@ -25,7 +26,7 @@ class AlertPayload(Struct, frozen=True, kw_only=True):
 
     id: str
     at: datetime
-    topic: str  # a newer notice on the same topic overtakes this one
+    topic: str  # a newer alert on the same topic supersedes this one
     workload: str | None = None
     title: str
     lines: list[str] = []
@@ -67,18 +68,18 @@ class Batch(Struct, frozen=True, kw_only=True):
     """Alerts, one digest, or with neither a test message."""
 
     id: str  # the same for the same content, so that a receiver can drop a repeat
-    entries: list[Entry] = []
-    notices: list[AlertPayload] = []
+    entries: list["Entry"] = []
+    alerts: list[AlertPayload] = []
     digest: Digest | None = None
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> "Batch":
+    def of(cls, entries: Sequence["Entry"]) -> "Batch":
         if entries[0].kind == "digest":
             digest = msgspec.json.decode(entries[0].payload, type=Digest)
             return cls(id=digest.id, entries=list(entries), digest=digest)
-        notices = [msgspec.json.decode(entry.payload, type=AlertPayload) for entry in entries]
-        content = " ".join([entries[0].channel, *sorted(notice.id for notice in notices)])
-        return cls(id=sha256(content.encode()).hexdigest()[:32], entries=list(entries), notices=notices)
+        alerts = [msgspec.json.decode(entry.payload, type=AlertPayload) for entry in entries]
+        content = " ".join([entries[0].channel, *sorted(alert.id for alert in alerts)])
+        return cls(id=sha256(content.encode()).hexdigest()[:32], entries=list(entries), alerts=alerts)
 
     @property
     def kind(self) -> str:
@@ -88,23 +89,23 @@ class Batch(Struct, frozen=True, kw_only=True):
     def workloads(self) -> list[str]:
         if self.digest:
             return [winner.workload for winner in self.digest.winners]
-        return list(dict.fromkeys(notice.workload for notice in self.notices if notice.workload))
+        return list(dict.fromkeys(alert.workload for alert in self.alerts if alert.workload))
 
     @property
     def summary(self) -> str:
-        return "a digest" if self.digest else "1 alert" if len(self.notices) == 1 else f"{len(self.notices)} alerts"
+        return "a digest" if self.digest else "1 alert" if len(self.alerts) == 1 else f"{len(self.alerts)} alerts"
 
     def halves(self) -> list["Batch"]:
         """Each topic stays together as far as it can, and in order."""
-        first_seen = {topic: place for place, topic in enumerate(dict.fromkeys(n.topic for n in self.notices))}
-        pairs = sorted(zip(self.entries, self.notices, strict=True), key=lambda pair: first_seen[pair[1].topic])
+        first_seen = {topic: place for place, topic in enumerate(dict.fromkeys(alert.topic for alert in self.alerts))}
+        pairs = sorted(zip(self.entries, self.alerts, strict=True), key=lambda pair: first_seen[pair[1].topic])
         entries = [entry for entry, _ in pairs]
         middle = len(entries) // 2
         return [Batch.of(entries[:middle]), Batch.of(entries[middle:])]
 
 
-def batches(entries: Sequence[Entry]) -> list[list[Entry]]:
-    """The entries that may share a message: the freshest news last, and then any mail for only some recipients."""
+def batches(entries: Sequence["Entry"]) -> list[list["Entry"]]:
+    """The entries that may share a message: the newest group last, and then any mail for only some recipients."""
     groups: dict[tuple[tuple[str, ...], str], list[Entry]] = {}
     for entry in entries:
         groups.setdefault((tuple(entry.only_to or ()), entry.kind), []).append(entry)

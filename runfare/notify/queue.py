@@ -1,4 +1,7 @@
-"""Putting alerts and digests in the outbox. Call these inside the transaction that stores their cause."""
+"""Adding alerts and digests to the outbox, and the digest's schedule.
+
+Call the `queue_` functions inside the transaction that stores their cause.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -38,7 +41,7 @@ def advance(schedule: DigestSchedule, clock: DigestClock | None, now: datetime) 
         if slot <= clock.handled_until:
             return False, clock
         due = True
-    else:  # a new or edited schedule owes only today's digest, and only if today has had none
+    else:  # a new or edited schedule sends only today's digest, and only if today has had none
         today = _local_day(schedule, now)
         due = _local_day(schedule, slot) == today and not (last_queued and _local_day(schedule, last_queued) >= today)
     handled_until = max(slot, clock.handled_until) if clock else slot
@@ -62,15 +65,15 @@ def queue_alerts(db: Database, settings: Settings, alerts: Sequence[Alert], now:
     """A workload's alerts go to its channels, and a source's to every channel."""
     if not settings.channels:
         return
-    notices = [_notice(alert, settings) for alert in alerts]
+    payloads = [_alert_payload(alert, settings) for alert in alerts]
     for channel in settings.channels:
-        routed = [notice for notice in notices if _goes_to(channel, settings.workloads.get(notice.workload or ""))]
+        routed = [payload for payload in payloads if _goes_to(channel, settings.workloads.get(payload.workload or ""))]
         if routed:
-            add_entries(db, channel, "alerts", [_encode(notice) for notice in routed], now)
+            add_entries(db, channel, "alerts", [_encode(payload) for payload in routed], now)
 
 
-def queue_due_digest(db: Database, settings: Settings, answer: Results, now: datetime) -> bool:
-    """Queue the scheduled digest if a slot has come, and say whether it had."""
+def queue_due_digest(db: Database, settings: Settings, results: Results, now: datetime) -> bool:
+    """Queue the scheduled digest if a slot has come, and return whether it had."""
     if settings.digest_schedule is None or not settings.channels:
         return False
     before = digest_clock(db)
@@ -78,18 +81,18 @@ def queue_due_digest(db: Database, settings: Settings, answer: Results, now: dat
     if after != before:
         set_digest_clock(db, after)
     if due:
-        queue_digest(db, settings, answer, now)
+        queue_digest(db, settings, results, now)
     return due
 
 
-def queue_digest(db: Database, settings: Settings, answer: Results, now: datetime) -> None:
+def queue_digest(db: Database, settings: Settings, results: Results, now: datetime) -> None:
     """Each channel gets its own workloads, compared with the last digest that reached it."""
     for channel in settings.channels:
-        routed = [advice for advice in answer.workloads if _goes_to(channel, advice.workload)]
+        routed = [result for result in results.workloads if _goes_to(channel, result.workload)]
         if routed:
             stored = sent_digest(db, channel)
             last = msgspec.json.decode(stored, type=Digest) if stored else None
-            digest = build_digest(new_id(), replace(answer, workloads=routed), last, now)
+            digest = build_digest(new_id(), replace(results, workloads=routed), last, now)
             add_entries(db, channel, "digest", [_encode(digest)], now)
 
 
@@ -97,7 +100,7 @@ def _goes_to(channel: str, workload: Workload | None) -> bool:
     return workload is None or workload.notify is None or channel in workload.notify
 
 
-def _notice(alert: Alert, settings: Settings) -> AlertPayload:
+def _alert_payload(alert: Alert, settings: Settings) -> AlertPayload:
     alert = replace(alert, detail=alert.detail and redact(alert.detail, settings.secrets))
     subject = alert.kind if alert.kind in ("budget", "source") else "pick"
     return AlertPayload(

@@ -1,4 +1,4 @@
-"""Whether runfare itself is well: one judgement for `status`, /healthz and the heartbeat."""
+"""runfare's own health, as `status` and /healthz report it, and the heartbeat that depends on it."""
 
 import shutil
 from contextlib import suppress
@@ -11,7 +11,7 @@ from msgspec import Struct
 from runfare.app import App, utc_now
 from runfare.catalog.collection import SourceState
 from runfare.collector.source import SourceSettings
-from runfare.config.settings import Channel, Settings
+from runfare.config.settings import Settings
 from runfare.storage.outbox import ChannelState, outbox_state
 from runfare.storage.snapshots import LINK_NAME
 from runfare.storage.sources import source_states
@@ -47,7 +47,7 @@ class StoreHealth(Struct, frozen=True, kw_only=True):
 class Health(Struct, frozen=True, kw_only=True):
     at: datetime
     healthy: bool  # no problems
-    working: bool  # fresh prices arrive and alerts can leave, so any other problem has been told as an alert
+    working: bool  # prices are fresh and alerts can be sent, so any other problem has been reported in an alert
     problems: list[str]
     warnings: list[str]
     sources: list[SourceHealth]
@@ -59,26 +59,28 @@ def check_health(app: App, now: datetime) -> Health:
     settings = app.settings
     states: dict[str, SourceState] = {}
     outbox: list[ChannelState] = []
-    grave: list[str] = []
+    critical: list[str] = []
     try:
         with open_snapshot(app.data_dir) as db:
             if db is not None:
                 states, outbox = source_states(db), outbox_state(db)
     except RunfareError as error:
-        grave.append(str(error))
+        critical.append(str(error))
     sources = [_source(each, states.get(name, SourceState(name=name)), now) for name, each in settings.sources.items()]
     store = _store(app.data_dir, now)
-    grave = (grave or _collection_problems(sources, now)) + _disk_problems(store) + _channel_problems(settings, outbox)
-    problems = grave + [_described(source, now) for source in sources if source.state == "down"]
+    critical = (
+        (critical or _collection_problems(sources, now)) + _disk_problems(store) + _channel_problems(settings, outbox)
+    )
+    problems = critical + [_describe(source, now) for source in sources if source.state == "down"]
     if any(source.ok for source in sources):
-        problems += [_described(source, now) for source in sources if source.state == "overdue" and not app.offline]
-    warnings = [_described(source, now) for source in sources if source.state == "failing"]
+        problems += [_describe(source, now) for source in sources if source.state == "overdue" and not app.offline]
+    warnings = [_describe(source, now) for source in sources if source.state == "failing"]
     # Only a warning: the shell that asks may lack a variable that the service has.
     warnings += [f"channel {name}: {channel.problem}" for name, channel in settings.channels.items() if channel.problem]
     return Health(
         at=now,
         healthy=not problems,
-        working=not grave,
+        working=not critical,
         problems=[redact(problem, settings.secrets) for problem in problems],
         warnings=[redact(warning, settings.secrets) for warning in warnings],
         sources=sources,
@@ -149,7 +151,7 @@ def _channel_problems(settings: Settings, outbox: list[ChannelState]) -> list[st
     ]
 
 
-def _described(source: SourceHealth, now: datetime) -> str:
+def _describe(source: SourceHealth, now: datetime) -> str:
     prices = f"its prices are {age(source.last_ok, now)} old" if source.last_ok else "it has never answered"
     return f"source {source.name} is {source.state}, and {prices}" + (
         f": {source.error}" if source.error and source.state != "overdue" else ""
@@ -157,22 +159,21 @@ def _described(source: SourceHealth, now: datetime) -> str:
 
 
 def send_heartbeat(app: App) -> str | None:
-    """Ping only while runfare can do its job. Returns a problem in words, which never quote the secret address."""
+    """Ping only while runfare can do its job. Returns any problem, without the secret address."""
     if not app.settings.heartbeat_url:
         return None
 
-    from runfare.notify.channels import is_skipped
-    from runfare.notify.failure import SendError
-    from runfare.notify.post import ping
+    from runfare.notify.channels.base import SendError, is_skipped
+    from runfare.notify.channels.http import HookSettings, ping
 
-    switch = Channel(name="heartbeat", kind="webhook", url=app.settings.heartbeat_url)
-    if is_skipped(switch, offline=app.offline):
+    monitor = HookSettings(name="heartbeat", kind="webhook", url=app.settings.heartbeat_url)
+    if is_skipped(monitor, offline=app.offline):
         return None
     health = check_health(app, utc_now())
     if not health.working:
         return f"heartbeat withheld: {health.problems[0]}"
     try:
-        ping(switch)
+        ping(monitor)
     except SendError as error:
         return f"heartbeat failed: {error}"
     return None

@@ -13,7 +13,7 @@ from runfare.catalog.offer import Offer
 from runfare.collector.run import collect
 from runfare.collector.suspect import mark_suspects
 from runfare.config.settings import Settings
-from runfare.notify.deliver import deliver_pending
+from runfare.notify.delivery import deliver_pending
 from runfare.notify.queue import queue_alerts, queue_due_digest
 from runfare.recommender.alerts.alert import Alert
 from runfare.report.result import Results

@@ -12,8 +12,10 @@ from datetime import timedelta
 
 import pytest
 
+from runfare import net
 from runfare.catalog.collection import Listing
-from runfare.collector import cache, http_network
+from runfare.collector import cache
+from runfare.collector import fetch as fetching
 from runfare.collector.documents import MAX_DATA_BYTES, load_json
 from tests.support.collecting import an_offer, collect_all
 from tests.support.loopback import Reply
@@ -222,8 +224,8 @@ def test_a_missing_name_and_a_closed_port_fail_without_a_retry(ask, looked_up):
 
 
 def test_a_connection_that_is_never_answered_is_given_up(ask, monkeypatch):
-    monkeypatch.setattr(http_network, "CONNECT_SECONDS", 0.1)
-    monkeypatch.setattr(http_network.EventLoop, "sock_connect", lambda *_: asyncio.Event().wait())
+    monkeypatch.setattr(fetching, "CONNECT_SECONDS", 0.1)
+    monkeypatch.setattr(net.EventLoop, "sock_connect", lambda *_: asyncio.Event().wait())
     assert "no connection within 0.1 s" in ask("http://127.0.0.1").error
 
 
@@ -232,11 +234,13 @@ def test_look_ups_that_hang_keep_neither_a_source_nor_the_process_waiting(tmp_pa
 import pathlib, socket, threading
 socket.getaddrinfo = lambda *_, **__: threading.Event().wait()
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector import http_network, registry, run, source as settings
-http_network.CONNECT_SECONDS = 0.1
-sources = [settings.SourceSettings(name=n, kind=n, options=b.options) for n, b in registry.BUILT_IN.items()]
+from runfare.collector import fetch, registry, run, source as settings
+fetch.CONNECT_SECONDS = 0.1
+local = "http://localhost"  # a name, so that it is looked up
+sources = [settings.SourceSettings(name=n, kind=n, base_url=local, options=b.options)
+           for n, b in registry.BUILT_IN.items()]
 for each in run.collect(sources, gpus=GpuCatalog(), usd_rates={}, states={}, known=lambda _: [],
-                        data_dir=pathlib.Path(), offline=False, secrets=()):
+                        data_dir=pathlib.Path(), offline=True, secrets=()):
     assert "no connection within" in each.error, each
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=50)
@@ -244,7 +248,7 @@ for each in run.collect(sources, gpus=GpuCatalog(), usd_rates={}, states={}, kno
 
 
 def test_no_more_than_four_requests_reach_a_host_at_once(serve, made_up, tmp_path):
-    busy = threading.Semaphore(http_network.REQUESTS_PER_HOST)
+    busy = threading.Semaphore(fetching.REQUESTS_PER_HOST)
 
     def answer(_):
         if not busy.acquire(blocking=False):

@@ -6,7 +6,7 @@ from importlib import import_module
 import pytest
 
 from runfare import InputError
-from runfare.config.load import load_settings
+from runfare.app import load_settings
 from tests.release import surface
 from tests.release.example import HERE
 

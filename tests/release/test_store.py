@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from runfare.config.load import load_settings
-from runfare.notify.channels import config_hash
+from runfare.app import load_settings
+from runfare.notify.channels.base import config_hash
 from runfare.recommender.alerts.observation import fingerprint
 from runfare.recommender.alerts.rules import AlertState, SourceAlertState
 from runfare.services.alerts import _market_settings

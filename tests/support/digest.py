@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from bs4 import BeautifulSoup
 
+from runfare.app import load_settings
 from runfare.catalog.tables import built_in_gpus
-from runfare.config.load import load_settings
 from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
 from runfare.services.recommend import recommend_stored

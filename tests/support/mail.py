@@ -1,7 +1,7 @@
 """A real SMTP server on loopback, with TLS from a private authority and a login:
 
 with MailServer(tmp_path) as server:
-    config = server.toml()  # a [notify.email] table; server.channel() is the same as a Channel
+    config = server.toml()  # a [notify.email] table; server.channel() is the same as EmailSettings
 """
 
 import socket
@@ -12,7 +12,7 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from runfare.config.settings import Channel
+from runfare.notify.channels.email import EmailSettings
 
 USERNAME = "runfare"
 PASSWORD = "mail-Secret-4-tests"
@@ -76,7 +76,7 @@ class MailServer:
         login = {"username": USERNAME, "password": self.password} if self.password else {}
         place = {"host": "127.0.0.1", "port": self.port, "security": self.security, "ca_file": self.ca_file}
         people = {"sender": "runfare <runfare@example.com>", "to": ("ml@example.com",)}
-        return Channel(**{"name": "email", "kind": "email"} | login | place | people | changes)
+        return EmailSettings(**{"name": "email", "kind": "email"} | login | place | people | changes)
 
     def toml(self, name="email"):
         login = f'username = "{USERNAME}"\npassword = "{self.password}"\n' if self.password else ""

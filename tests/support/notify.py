@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from runfare.config.settings import Channel, Settings
-from runfare.notify.deliver import deliver_pending
+from runfare.config.settings import Settings
+from runfare.notify.channels.http import HookSettings
+from runfare.notify.delivery import deliver_pending
 from runfare.notify.queue import queue_alerts
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.insight import Insight
@@ -55,7 +56,7 @@ def settings(*channels, **changes):
 
 
 def hook(url, kind="webhook", name=None, **changes):
-    return Channel(name=name or kind, kind=kind, url=url, **changes)
+    return HookSettings(name=name or kind, kind=kind, url=url, **changes)
 
 
 class Office:

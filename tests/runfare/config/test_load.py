@@ -3,8 +3,9 @@ from datetime import UTC, datetime, time, timedelta
 
 import pytest
 
+from runfare.app import load_settings
 from runfare.collector.registry import BUILT_IN
-from runfare.config.load import STARTER, load_settings
+from runfare.config.load import STARTER
 from runfare.config.workloads import select_workloads
 from runfare.util.errors import InputError
 

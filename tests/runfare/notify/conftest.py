@@ -1,6 +1,6 @@
 import pytest
 
-from runfare.notify import slack as slack_transport
+from runfare.notify.channels import slack as slack_transport
 from runfare.storage.store import open_empty
 from tests.support.notify import Office, hook
 from tests.support.slack import Slack
@@ -23,7 +23,7 @@ def office(outbox_db):
 @pytest.fixture
 def slack(serve, office, monkeypatch):
     """The office's only channel, without the pause between messages."""
-    monkeypatch.setattr(slack_transport, "SECONDS_BETWEEN_MESSAGES", 0)
+    monkeypatch.setattr(slack_transport.CHANNEL, "seconds_between_messages", 0)
     slack = Slack(seconds_between=0)
     slack.server = serve({slack.path: slack})
     slack.channel = hook(slack.server.url + slack.path, "slack")

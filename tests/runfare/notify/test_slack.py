@@ -4,9 +4,9 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runfare.notify import slack as transport
+from runfare.notify.channels import slack as transport
+from runfare.notify.channels.slack import escape
 from runfare.notify.payload import AlertPayload, Batch
-from runfare.notify.slack import escape
 from tests.support.loopback import Reply
 from tests.support.notify import START, alert, plan, settings
 from tests.support.slack import broken_limits, live_markup
@@ -47,8 +47,8 @@ def test_ordinary_text_is_left_alone():
 def test_any_one_alert_fits(unit, repeats, lines):
     text = unit * repeats
     url = "https://rent.example.com/?" + "&" * (repeats % 1900)
-    notice = AlertPayload(id="1", at=START, topic="t", title=text, lines=[text] * lines, url=url, provider=text)
-    body = transport.compose(Batch(id="1", notices=[notice]), None, settings(), START)
+    payload = AlertPayload(id="1", at=START, topic="t", title=text, lines=[text] * lines, url=url, provider=text)
+    body = transport.compose(Batch(id="1", alerts=[payload]), None, settings(), START)
     assert broken_limits(json.loads(body)) == []
 
 

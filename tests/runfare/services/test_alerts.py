@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from runfare.config.load import load_settings
+from runfare.app import load_settings
 from runfare.recommender.alerts.observation import fingerprint
 from runfare.recommender.alerts.rules import AlertState
 from runfare.services.alerts import record_alerts

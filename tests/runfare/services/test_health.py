@@ -103,7 +103,7 @@ def test_the_heartbeat_is_sent_only_while_runfare_works(cli, serve):
 
 
 def test_offline_the_heartbeat_goes_only_to_loopback(cli, monkeypatch):
-    monkeypatch.setattr("runfare.notify.post.ping", lambda *_: pytest.fail("it was sent"))
+    monkeypatch.setattr("runfare.notify.channels.http.ping", lambda *_: pytest.fail("it was sent"))
     app = installed(cli, f"https://monitor.invalid{PING}")
     collected(app, a=True, b=True)
     assert send_heartbeat(app) is None

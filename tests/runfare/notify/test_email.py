@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import pytest
 
-from runfare.notify import smtp_client
+from runfare.notify.channels import smtp
+from runfare.notify.channels.email import EmailSettings
 from tests.support.mail import PASSWORD, MailServer, free_port, mail_part
-from tests.support.notify import alert, hook, minute, plan
+from tests.support.notify import alert, minute, plan
 
 
 @pytest.fixture
@@ -142,18 +143,20 @@ def test_a_dripping_server_is_cut_off(office, monkeypatch, security):
             while not threading.Event().wait(0.02):
                 connection.sendall(b"-")
 
-    monkeypatch.setattr(smtp_client, "DEADLINE_SECONDS", 0.3)
+    monkeypatch.setattr(smtp, "DEADLINE_SECONDS", 0.3)
     port = free_port()
     threading.Thread(target=drip, args=[socket.create_server(("127.0.0.1", port))], daemon=True).start()
     people = {"sender": "a@example.com", "to": ("b@example.com",)}
-    office.configure(hook("", "email", host="127.0.0.1", port=port, security=security, **people))
+    office.configure(
+        EmailSettings(name="email", kind="email", host="127.0.0.1", port=port, security=security, **people)
+    )
     assert "did not finish within 0.3 s" in office.send(alert()).problems[0]
 
 
 def test_a_name_lookup_that_hangs_is_abandoned(office, server, monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr(smtp_client, "DEADLINE_SECONDS", 0.1)
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: released.wait(30) and [])
+    monkeypatch.setattr(smtp, "DEADLINE_SECONDS", 0.1)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: released.wait(30) and [])
     (problem,) = office.send(alert()).problems
     released.set()
     assert "no connection to the mail server in time" in problem

@@ -35,7 +35,7 @@ def _inflated(packed: bytes) -> bytes:
 
 
 def _inflate_member(packed: bytes, body: bytearray) -> bytes:
-    """Adds one gzip member to the body, and gives back what follows it."""
+    """Adds one gzip member to the body, and returns what follows it."""
     inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
     while not inflater.eof:
         try:

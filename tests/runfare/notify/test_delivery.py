@@ -7,8 +7,9 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from runfare.notify import post
-from runfare.notify.deliver import DeliveryReport
+from runfare.notify.channels import http
+from runfare.notify.channels.email import EmailSettings
+from runfare.notify.delivery import DeliveryReport
 from runfare.recommender.workload import Workload
 from runfare.storage.outbox import add_entries, outbox_state
 from runfare.storage.store import open_store
@@ -190,7 +191,7 @@ def test_an_unset_variable_fails_its_channel_alone_until_it_is_set(office, slack
 def test_offline_skips_other_hosts_without_a_lookup_a_failure_or_a_loss(office, monkeypatch):
     looked_up = []
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: looked_up.append(host) or [])
-    mail = hook("", "email", host="smtp.runfare.invalid", problem="SMTP_PASSWORD is not set")
+    mail = EmailSettings(name="email", kind="email", host="smtp.runfare.invalid", problem="SMTP_PASSWORD is not set")
     office.configure(hook("https://hooks.runfare.invalid/x", "slack"), mail)
     assert office.send(alert()) == DeliveryReport(0, [])
     assert looked_up == [] and office.pending() == {"email": 1, "slack": 1}
@@ -251,7 +252,7 @@ def dripping(request):
 )
 def test_each_failure_is_named_without_the_address(office, serve, caplog, monkeypatch, kind, reply, words):
     caplog.set_level(logging.DEBUG)
-    monkeypatch.setattr(post, "DEADLINE_SECONDS", 0.3 if reply is dripping else 30)
+    monkeypatch.setattr(http, "DEADLINE_SECONDS", 0.3 if reply is dripping else 30)
     server = serve({"*": reply})
     office.configure(hook(f"{server.url if reply else f'http://127.0.0.1:{free_port()}'}/hook/very_secret", kind))
     (problem,) = office.send(alert()).problems

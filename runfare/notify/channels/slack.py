@@ -1,0 +1,117 @@
+"""Slack's incoming webhooks, in Block Kit."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from runfare.config.settings import Settings
+from runfare.notify.channels import http
+from runfare.notify.channels.base import ChannelType, SendError
+from runfare.notify.channels.http import HookSettings, post_json
+from runfare.notify.message import Item, Message, versions
+from runfare.notify.payload import Batch
+
+_MAX_BLOCKS = 50
+_MAX_SECTION = 3000
+_MAX_MESSAGE = 12_000  # of all sections; a limit for readability, since Slack documents none
+_MAX_LINK = 600
+_MAX_FULL_ITEMS = 10
+
+# mrkdwn has no escape for its markup, so it becomes look-alikes. An underscore inside a word is not markup.
+_LITERAL = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "*": "∗", "~": "∼", "`": "ˋ"})
+_UNDERSCORE_MARKUP = re.compile(r"(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+# A zero-width space keeps @here, #general, :emoji: and bare addresses from becoming mentions, emoji or links.
+_TRIGGER = re.compile(r"[@#](?=\w)|:(?=//|[\w+-]+:)|\bwww(?=\.)")
+
+Block = dict[str, Any]
+
+
+def compose(batch: Batch, channel: HookSettings, settings: Settings, now: datetime) -> bytes | None:
+    for message in versions(batch, settings, now):
+        if not message.brief and len(message.items) > _MAX_FULL_ITEMS:
+            continue
+        sections = _sections(message)
+        lengths = [_length(section) for section in sections]
+        if len(sections) < _MAX_BLOCKS and max(lengths) <= _MAX_SECTION and sum(lengths) <= _MAX_MESSAGE:
+            return msgspec.json.encode(_payload(message, sections))
+    return None
+
+
+def send(channel: HookSettings, batch: Batch, body: bytes) -> None:
+    reply = post_json(channel, body).lstrip("\ufeff \t\r\n")
+    if re.search(r'"ok"\s*:\s*false', reply):  # Slack's Web API fails with status 200
+        raise SendError("the server answered that it did not post; the url must be an incoming webhook", permanent=True)
+    if reply.startswith("<"):
+        raise SendError("the reply is a web page, not Slack's; check the url, or for a proxy that wants a login")
+
+
+def escape(text: str) -> str:
+    """Text that cannot mention, link or format."""
+    text = _TRIGGER.sub("\\g<0>\u200b", _UNDERSCORE_MARKUP.sub("＿", text))
+    return text.translate(_LITERAL)
+
+
+def _payload(message: Message, sections: list[str]) -> dict[str, Any]:
+    blocks: list[Block] = [{"type": "header", "text": {"type": "plain_text", "text": message.heading}}]
+    blocks += [{"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}} for text in sections]
+    return {"text": escape(message.subject), "blocks": blocks, "unfurl_links": False, "unfurl_media": False}
+
+
+def _sections(message: Message) -> list[str]:
+    opening = [*(f":warning: *{escape(banner)}*" for banner in message.banners), escape(message.intro)]
+    items = _packed(map(_brief_item, message.items)) if message.brief else [_full_item(item) for item in message.items]
+    earlier = ["*Earlier, and since overtaken*", *(f"• {escape(line)}" for line in message.earlier)]
+    closing = [escape(message.left_out), _link(message.page_url, "Open the digest")]
+    return [*_packed(opening), *items, *_packed(earlier if message.earlier else []), *_packed(closing)]
+
+
+def _full_item(item: Item) -> str:
+    head = [f"*{escape(item.label)}*", escape(item.title)] if item.label else [f"*{escape(item.title.strip())}*"]
+    lines = [*head, item.moved and f"_{escape(item.moved)}_", *map(escape, item.lines), _link(item.url, item.link_text)]
+    return "\n".join(filter(None, lines))
+
+
+def _brief_item(item: Item) -> str:
+    parts = [
+        "•",
+        item.label and f"*{escape(item.label)}*",
+        escape(item.title),
+        escape(item.moved),
+        _link(item.url, "Rent"),
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _link(url: str | None, text: str) -> str:
+    address = (url or "").replace("&", "&amp;").replace("|", "%7C").replace("<", "%3C").replace(">", "%3E")
+    return f"<{address}|{escape(text)}>" if 0 < len(address) <= _MAX_LINK else ""
+
+
+def _packed(lines: Iterable[str]) -> list[str]:
+    """As many lines to a section as fit."""
+    sections: list[str] = []
+    for line in filter(None, lines):
+        if sections and _length(sections[-1]) + _length(line) < _MAX_SECTION:
+            sections[-1] += f"\n{line}"
+        else:
+            sections.append(line)
+    return sections
+
+
+def _length(text: str) -> int:
+    """In UTF-16 units, the stricter way to count an emoji."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+CHANNEL = ChannelType(
+    settings=HookSettings,
+    keys=http.KEYS,
+    required=("url",),
+    read=http.read,
+    compose=compose,
+    send=send,
+    seconds_between_messages=1.0,
+)
