@@ -59,7 +59,7 @@ def hook(url, kind="webhook", name=None, **changes):
     return HookSettings(name=name or kind, kind=kind, url=url, **changes)
 
 
-class Office:
+class Notifier:
     """A store and settings, with queueing and delivery as a cycle does them. Times are in minutes."""
 
     def __init__(self, db):

@@ -14,27 +14,27 @@ from tests.support.notify import alert, answer, minute, plan
 DAY = 24 * 60
 
 
-def send_digest(office, at, plans, **changes):
-    queue_digest(office.db, office.settings, answer(plans, minute(at), **changes), minute(at))
-    return office.deliver(at)
+def send_digest(notifier, at, plans, **changes):
+    queue_digest(notifier.db, notifier.settings, answer(plans, minute(at), **changes), minute(at))
+    return notifier.deliver(at)
 
 
-def test_the_scheduled_digest_is_queued_once_a_slot(office, slack):
+def test_the_scheduled_digest_is_queued_once_a_slot(notifier, slack):
     schedule = DigestSchedule(weekdays=tuple(range(7)), at=time(11), timezone="Europe/Berlin")
-    office.configure(slack.channel, digest_schedule=schedule, timezone="Europe/Berlin")
+    notifier.configure(slack.channel, digest_schedule=schedule, timezone="Europe/Berlin")
     runs = (0, 59, 60, 61, DAY, DAY + 70)
-    due = [queue_due_digest(office.db, office.settings, answer({"a": [plan()]}), minute(at)) for at in runs]
+    due = [queue_due_digest(notifier.db, notifier.settings, answer({"a": [plan()]}), minute(at)) for at in runs]
     assert due == [False, False, True, False, False, True]
-    office.deliver(DAY + 70)
+    notifier.deliver(DAY + 70)
     (text,) = slack.texts  # the second replaced the first, which had not left
     assert "runfare digest, Tue 3 Mar" in text and "Mon 2 Mar 10:00 CET" in text
 
 
-def test_it_says_what_moved_since_the_last_digest_that_arrived(office, slack):
+def test_it_says_what_moved_since_the_last_digest_that_arrived(notifier, slack):
     same = [plan()]
-    send_digest(office, 0, {"still": same, "cheaper": same, "swapped": same, "lost": same, "found": []})
+    send_digest(notifier, 0, {"still": same, "cheaper": same, "swapped": same, "lost": same, "found": []})
     slack.outage = Reply("", 500)
-    send_digest(office, DAY, {"cheaper": [plan(usd=1.0)]})
+    send_digest(notifier, DAY, {"cheaper": [plan(usd=1.0)]})
     slack.outage = None
     moved = {
         "cheaper": [plan(usd=300.0)],
@@ -43,7 +43,7 @@ def test_it_says_what_moved_since_the_last_digest_that_arrived(office, slack):
         "found": same,
         "new": same,
     }
-    send_digest(office, 2 * DAY, {"still": same} | moved)
+    send_digest(notifier, 2 * DAY, {"still": same} | moved)
 
     first, last = slack.texts
     assert "moved" not in first
@@ -59,33 +59,33 @@ def test_it_says_what_moved_since_the_last_digest_that_arrived(office, slack):
         assert words in last
 
 
-def test_bundled_prices_are_labelled_and_never_compared(office, slack):
-    send_digest(office, 0, {"a": [plan()]}, prices="bundled", notices=["These are bundled prices."])
-    send_digest(office, DAY, {"a": [plan("vast")]})
+def test_bundled_prices_are_labelled_and_never_compared(notifier, slack):
+    send_digest(notifier, 0, {"a": [plan()]}, prices="bundled", notices=["These are bundled prices."])
+    send_digest(notifier, DAY, {"a": [plan("vast")]})
     assert "bundled prices" in slack.messages[0]["text"] and "These are bundled prices." in slack.texts[0]
     assert "New winner" not in slack.texts[1]
 
 
 @pytest.mark.parametrize("winner_is_stale", [True, False])
-def test_stale_prices_are_labelled(office, slack, winner_is_stale):
-    send_digest(office, 0, {"a": [plan(stale=winner_is_stale)]}, stale_sources=("vast",))
+def test_stale_prices_are_labelled(notifier, slack, winner_is_stale):
+    send_digest(notifier, 0, {"a": [plan(stale=winner_is_stale)]}, stale_sources=("vast",))
     assert "Prices from vast are stale" in slack.texts[0]
     assert ("stale prices" in slack.messages[0]["text"]) == winner_is_stale
 
 
-def test_a_channel_sees_only_its_own_workloads(office, slack):
+def test_a_channel_sees_only_its_own_workloads(notifier, slack):
     elsewhere = {"private": Workload(name="private", notify=("email",))}
-    assert send_digest(office, 0, {"private": [plan()]}, workloads=elsewhere).attempted == 0
-    send_digest(office, 1, {"private": [plan()], "shared": [plan()]}, workloads=elsewhere)
+    assert send_digest(notifier, 0, {"private": [plan()]}, workloads=elsewhere).attempted == 0
+    send_digest(notifier, 1, {"private": [plan()], "shared": [plan()]}, workloads=elsewhere)
     assert "shared" in slack.texts[0] and "private" not in slack.texts[0]
 
 
 @pytest.mark.parametrize("count", [3, 30, 1000])
-def test_any_number_of_workloads_gives_one_message_within_limits(office, slack, tmp_path, count):
+def test_any_number_of_workloads_gives_one_message_within_limits(notifier, slack, tmp_path, count):
     plans = {f"job-{number}": [plan(), plan("vast", 410.0), plan("aws", 900.0)] for number in range(count)}
     with MailServer(tmp_path, "none") as server:
-        office.configure(slack.channel, server.channel())
-        assert send_digest(office, 0, plans).problems == []
+        notifier.configure(slack.channel, server.channel())
+        assert send_digest(notifier, 0, plans).problems == []
 
     (mail,) = server.mails
     html, advice = mail_part(mail, "html"), answer(plans).workloads[0]
@@ -97,18 +97,18 @@ def test_any_number_of_workloads_gives_one_message_within_limits(office, slack, 
     assert f"Workloads not shown: {hidden}." in html if count == 1000 else hidden == 0
 
 
-def test_a_delayed_digest_does_not_arrive_after_newer_alerts(office, slack):
+def test_a_delayed_digest_does_not_arrive_after_newer_alerts(notifier, slack):
     slack.outage = Reply("", 500)
-    office.queue(alert())
-    send_digest(office, 1, {"llama": [plan()]})
+    notifier.queue(alert())
+    send_digest(notifier, 1, {"llama": [plan()]})
     slack.outage = None
-    office.send(alert(at=minute(60)))
+    notifier.send(alert(at=minute(60)))
     assert ["runfare digest" in text for text in slack.texts] == [True, False]
 
 
-def test_a_digest_behind_failing_alerts_waits_with_them(office, slack):
+def test_a_digest_behind_failing_alerts_waits_with_them(notifier, slack):
     slack.outage = Reply("", 500)
-    office.queue(alert())
-    assert [send_digest(office, 0, {"llama": [plan()]}).attempted, office.deliver(0).attempted] == [1, 0]
-    office.deliver(5)
-    assert outbox_state(office.db)[0].next_attempt > minute(5)  # the daemon wakes up for this
+    notifier.queue(alert())
+    assert [send_digest(notifier, 0, {"llama": [plan()]}).attempted, notifier.deliver(0).attempted] == [1, 0]
+    notifier.deliver(5)
+    assert outbox_state(notifier.db)[0].next_attempt > minute(5)  # the daemon wakes up for this

@@ -11,9 +11,9 @@ from tests.support.notify import alert, minute, plan
 
 
 @pytest.fixture
-def server(tmp_path, office):
+def server(tmp_path, notifier):
     with MailServer(tmp_path, "none") as server:
-        office.configure(server.channel())
+        notifier.configure(server.channel())
         yield server
 
 
@@ -26,10 +26,10 @@ def server(tmp_path, office):
         ("none", {"password": "pässwörd"}),
     ],
 )
-def test_a_mail_has_text_and_html(office, tmp_path, security, options):
+def test_a_mail_has_text_and_html(notifier, tmp_path, security, options):
     with MailServer(tmp_path, security, **options) as server:
-        office.configure(server.channel(to=("ml@example.com", "Zoë, ML <zoe@bücher.example>")))
-        assert office.send(alert()).problems == []
+        notifier.configure(server.channel(to=("ml@example.com", "Zoë, ML <zoe@bücher.example>")))
+        assert notifier.send(alert()).problems == []
     (mail,) = server.mails
     assert mail["Subject"] == "llama: switch to 8 × H100-SXM on runpod for $400.00, down 20% from $500.00"
     assert mail.recipients == ["ml@example.com", "zoe@xn--bcher-kva.example"]
@@ -50,61 +50,61 @@ def test_a_mail_has_text_and_html(office, tmp_path, security, options):
         ({"security": "tls"}, {"ca_file": "missing.pem"}, "cannot use ca_file missing.pem"),
     ],
 )
-def test_no_password_or_mail_goes_over_a_doubtful_connection(office, tmp_path, server_options, changes, words):
+def test_no_password_or_mail_goes_over_a_doubtful_connection(notifier, tmp_path, server_options, changes, words):
     with MailServer(tmp_path, **server_options) as server:
-        office.configure(server.channel(**changes))
-        (problem,) = office.send(alert()).problems
+        notifier.configure(server.channel(**changes))
+        (problem,) = notifier.send(alert()).problems
     assert words in problem
-    assert (server.logins, server.mails, office.pending()) == (0, [], {"email": 1})
+    assert (server.logins, server.mails, notifier.pending()) == (0, [], {"email": 1})
 
 
-def test_a_wrong_password_is_tried_once_and_never_shown(office, server):
-    office.configure(server.channel(password="not-the-password"))
-    (problem,) = office.send(alert()).problems
-    office.deliver(10, ignore_backoff=True)
+def test_a_wrong_password_is_tried_once_and_never_shown(notifier, server):
+    notifier.configure(server.channel(password="not-the-password"))
+    (problem,) = notifier.send(alert()).problems
+    notifier.deliver(10, ignore_backoff=True)
     assert "the login failed (SMTP 535)" in problem and server.logins == 1
-    assert "not-the-password" not in problem + office.stored_text()
+    assert "not-the-password" not in problem + notifier.stored_text()
 
-    office.configure(server.channel())
-    office.deliver(11)
+    notifier.configure(server.channel())
+    notifier.deliver(11)
     assert len(server.mails) == 1
 
 
 @pytest.mark.parametrize(("code", "outcome"), [(451, "failed"), (554, "refused")])
-def test_a_refused_mail_is_explained_without_the_password(office, server, code, outcome):
+def test_a_refused_mail_is_explained_without_the_password(notifier, server, code, outcome):
     server.data_reply = f"{code} no mail from {PASSWORD}"
-    (problem,) = office.send(alert()).problems
+    (problem,) = notifier.send(alert()).problems
     assert f"SMTP {code} no mail from [secret]" in problem
-    assert office.outcomes() == [outcome]
+    assert notifier.outcomes() == [outcome]
 
 
-def test_a_recipient_refused_for_now_gets_the_mail_later_and_nobody_gets_it_twice(office, server):
-    office.configure(server.channel(to=("a@example.com", "busy@example.com", "gone@example.com")))
+def test_a_recipient_refused_for_now_gets_the_mail_later_and_nobody_gets_it_twice(notifier, server):
+    notifier.configure(server.channel(to=("a@example.com", "busy@example.com", "gone@example.com")))
     server.refusals = {"busy@example.com": "450 greylisted", "gone@example.com": "550 no such user"}
-    (problem,) = office.send(alert()).problems
+    (problem,) = notifier.send(alert()).problems
     assert "gone@example.com (SMTP 550 no such user)" in problem
-    office.deliver(2)
+    notifier.deliver(2)
     del server.refusals["busy@example.com"]
-    office.deliver(10)
+    notifier.deliver(10)
     assert [mail.recipients for mail in server.mails] == [["a@example.com"], ["busy@example.com"]]
-    assert office.outcomes() == ["partial", "failed", "sent"] and office.pending() == {}
+    assert notifier.outcomes() == ["partial", "failed", "sent"] and notifier.pending() == {}
 
 
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_mail_for_a_recipient_who_is_gone_is_given_up(office, server, edited):
-    office.configure(server.channel(to=("a@example.com", "busy@example.com")))
+def test_a_mail_for_a_recipient_who_is_gone_is_given_up(notifier, server, edited):
+    notifier.configure(server.channel(to=("a@example.com", "busy@example.com")))
     server.refusals = {"busy@example.com": "450 greylisted"}
-    office.send(alert())
+    notifier.send(alert())
     server.refusals = {"busy@example.com": "550 no such user"}
     if edited:
-        office.configure(server.channel(to=("a@example.com",)))
-    assert "gave up 1 alert" in office.deliver(2).problems[0]
-    assert len(server.mails) == 1 and office.pending() == {}
+        notifier.configure(server.channel(to=("a@example.com",)))
+    assert "gave up 1 alert" in notifier.deliver(2).problems[0]
+    assert len(server.mails) == 1 and notifier.pending() == {}
 
 
-def test_names_stay_text_in_headers_and_html(office, server):
+def test_names_stay_text_in_headers_and_html(notifier, server):
     name = "x\r\nBcc: spy@example.com =?utf-8?q?=0D=0AX-Evil:_1?= <script>alert(1)</script>"
-    office.send(alert(name, plan=plan("<b>cloud</b>", url="javascript:alert(1)")))
+    notifier.send(alert(name, plan=plan("<b>cloud</b>", url="javascript:alert(1)")))
     (mail,) = server.mails
     html = mail_part(mail, "html")
     assert mail["Bcc"] is mail["X-Evil"] is None and "\n" not in mail["Subject"]
@@ -112,31 +112,31 @@ def test_names_stay_text_in_headers_and_html(office, server):
 
 
 @pytest.mark.parametrize("address", ["zoë@example.com", "a@b..example.com"])
-def test_an_address_that_cannot_be_used_fails_with_words(office, server, address):
-    office.configure(server.channel(to=(address,)))
-    (problem,) = office.send(alert()).problems
+def test_an_address_that_cannot_be_used_fails_with_words(notifier, server, address):
+    notifier.configure(server.channel(to=(address,)))
+    (problem,) = notifier.send(alert()).problems
     assert "address" in problem or "`to`" in problem
-    assert server.mails == [] and office.pending() == {"email": 1}
+    assert server.mails == [] and notifier.pending() == {"email": 1}
 
 
-def test_seventy_workloads_are_one_small_mail(office, server):
-    office.send(*(alert(f"job-{number:02}") for number in range(70)))
+def test_seventy_workloads_are_one_small_mail(notifier, server):
+    notifier.send(*(alert(f"job-{number:02}") for number in range(70)))
     (mail,) = server.mails
     assert mail.size < 80_000
     assert all(f"job-{number:02}: switch" in mail_part(mail, "html") for number in range(70))
 
 
-def test_a_dead_server_loses_nothing(office, server):
+def test_a_dead_server_loses_nothing(notifier, server):
     server.stop()
-    assert "the connection was refused" in office.send(alert("a")).problems[0]
-    office.send(alert("b", minute(5)))
+    assert "the connection was refused" in notifier.send(alert("a")).problems[0]
+    notifier.send(alert("b", minute(5)))
     server.start()
-    office.deliver(60)
+    notifier.deliver(60)
     assert len(server.mails) == 1 and "runfare: 2 alerts" in mail_part(server.mails[0], "plain")
 
 
 @pytest.mark.parametrize("security", ["starttls", "tls"])
-def test_a_dripping_server_is_cut_off(office, monkeypatch, security):
+def test_a_dripping_server_is_cut_off(notifier, monkeypatch, security):
     def drip(listener):
         with suppress(OSError), listener, listener.accept()[0] as connection:
             connection.sendall(b"\x16\x03\x03\x10\x00" if security == "tls" else b"220")  # the start of a long reply
@@ -147,16 +147,42 @@ def test_a_dripping_server_is_cut_off(office, monkeypatch, security):
     port = free_port()
     threading.Thread(target=drip, args=[socket.create_server(("127.0.0.1", port))], daemon=True).start()
     people = {"sender": "a@example.com", "to": ("b@example.com",)}
-    office.configure(
+    notifier.configure(
         EmailSettings(name="email", kind="email", host="127.0.0.1", port=port, security=security, **people)
     )
-    assert "did not finish within 0.3 s" in office.send(alert()).problems[0]
+    assert "did not finish within 0.3 s" in notifier.send(alert()).problems[0]
 
 
-def test_a_name_lookup_that_hangs_is_abandoned(office, server, monkeypatch):
+def test_a_name_lookup_that_hangs_is_abandoned(notifier, server, monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(smtp, "DEADLINE_SECONDS", 0.1)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: released.wait(30) and [])
-    (problem,) = office.send(alert()).problems
+    (problem,) = notifier.send(alert()).problems
     released.set()
     assert "no connection to the mail server in time" in problem
+
+
+@pytest.mark.parametrize(
+    ("replies", "words"),
+    [
+        ([], "closed the connection"),
+        ([b"HTTP/1.1 400 Bad Request"], "does not speak SMTP"),
+        ([b"554 caf\xe9 closed"], "refused the mail (SMTP 554 caf\ufffd closed)"),
+        ([b"220 hello", b"250 hello"], "closed the connection"),
+        ([b"220 hello", b"502 no EHLO here", b"250 hello", b"550 not you"], "refused the sender (SMTP 550 not you)"),
+    ],
+)
+def test_an_odd_server_is_explained(notifier, replies, words):
+    def answer(listener):
+        with suppress(OSError), listener, listener.accept()[0] as connection:
+            for reply in replies:
+                connection.sendall(reply + b"\r\n")
+                connection.recv(1000)
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    place = {"host": "127.0.0.1", "port": listener.getsockname()[1], "security": "none"}
+    threading.Thread(target=answer, args=[listener], daemon=True).start()
+    notifier.configure(
+        EmailSettings(name="email", kind="email", sender="a@example.com", to=("b@example.com",), **place)
+    )
+    assert words in notifier.send(alert()).problems[0]

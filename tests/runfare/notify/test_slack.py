@@ -14,9 +14,9 @@ from tests.support.slack import broken_limits, live_markup
 MARKUP = "<!channel> <https://evil.example.com|x> @here #ops *b* _i_ ~s~ `c` :bomb: www.evil.example.com &lt;"
 
 
-def test_an_alert_has_a_bold_title_its_figures_and_two_links(office, slack):
-    office.configure(slack.channel, digest_url="https://gpu.example.com/")
-    office.send(alert("my_job"))
+def test_an_alert_has_a_bold_title_its_figures_and_two_links(notifier, slack):
+    notifier.configure(slack.channel, digest_url="https://gpu.example.com/")
+    notifier.send(alert("my_job"))
     assert "*my_job: switch to 8 × H100-SXM on runpod for $400.00, down 20% from $500.00*\nWhy:" in slack.texts[0]
     assert live_markup(slack.messages[0]) == [
         "https://rent.example.com/?gpu=1&amp;n=8|Rent on runpod",
@@ -24,8 +24,8 @@ def test_an_alert_has_a_bold_title_its_figures_and_two_links(office, slack):
     ]
 
 
-def test_names_cannot_mention_link_or_format(office, slack):
-    office.send(alert(MARKUP, plan=plan(MARKUP, url="javascript:alert(1)"), detail=MARKUP))
+def test_names_cannot_mention_link_or_format(notifier, slack):
+    notifier.send(alert(MARKUP, plan=plan(MARKUP, url="javascript:alert(1)"), detail=MARKUP))
     (message,) = slack.messages
     text = message["text"] + slack.texts[0]
     assert live_markup(message) == []
@@ -33,8 +33,8 @@ def test_names_cannot_mention_link_or_format(office, slack):
     assert "&amp;lt;" in text
 
 
-def test_an_address_cannot_set_its_links_text(office, slack):
-    office.send(alert(plan=plan(url="https://rent.example.com/a|Click")))
+def test_an_address_cannot_set_its_links_text(notifier, slack):
+    notifier.send(alert(plan=plan(url="https://rent.example.com/a|Click")))
     assert live_markup(slack.messages[0]) == ["https://rent.example.com/a%7CClick|Rent on runpod"]
 
 
@@ -52,12 +52,12 @@ def test_any_one_alert_fits(unit, repeats, lines):
     assert broken_limits(json.loads(body)) == []
 
 
-def test_a_summary_still_says_when_stock_is_unknown(office, slack):
-    office.send(*(alert(f"job-{number}", plan=plan(available=None)) for number in range(11)))
+def test_a_summary_still_says_when_stock_is_unknown(notifier, slack):
+    notifier.send(*(alert(f"job-{number}", plan=plan(available=None)) for number in range(11)))
     assert "Why:" not in slack.texts[0] and slack.texts[0].count("stock unknown") == 11
 
 
-def test_a_web_api_failure_served_with_200_is_not_a_delivery(office, slack):
+def test_a_web_api_failure_served_with_200_is_not_a_delivery(notifier, slack):
     slack.outage = Reply({"ok": False, "error": "not_authed"})
-    assert "must be an incoming webhook" in office.send(alert()).problems[0]
-    assert office.pending() == {"slack": 1}
+    assert "must be an incoming webhook" in notifier.send(alert()).problems[0]
+    assert notifier.pending() == {"slack": 1}
