@@ -5,12 +5,15 @@ Ranking and storage take their lists of fields from here.
 """
 
 import math
+import re
 from datetime import datetime
+from functools import lru_cache
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-Tier = Literal["on-demand", "community", "spot", "reserved"]
+# "queued": a price for capacity that the provider grants when it can, such as Google's Flex-start.
+Tier = Literal["on-demand", "community", "spot", "reserved", "queued"]
 TIERS: tuple[Tier, ...] = get_args(Tier)
 
 OfferKey = tuple[str, str, str, int, str, float | None, str | None]
@@ -22,14 +25,29 @@ CONTRACT = ("tier", "term_months")
 # What is charged besides the hourly price, and how time is rounded.
 BILLING = ("billing_seconds", "minimum_seconds", "disk_usd_per_gb_month", "included_disk_gb")
 # Facts about one machine. On a marketplace they change often, so a change starts no new span of price history.
-HOST = ("max_disk_gb", "rentable_until")
+HOST = (
+    *("max_disk_gb", "rentable_until", "ram_gb", "vcpus", "cuda_version", "download_mbps", "nvlink", "power_limit_w"),
+    *("download_usd_per_gb", "upload_usd_per_gb", "setup_fee_usd"),
+)
 # Decides which workloads may use an offer, but not what a run costs.
 LOCATION = ("region",)
+# Says more about the same offer, so a change starts no new span either.
+DESCRIPTION = ("country", "reseller", "size_known")
 
 # A kind of instance: the daily rollups keep one lowest price for each.
 KIND_TERMS = (*HARDWARE, *CONTRACT, *BILLING)
 # Offers that agree on all of these can serve the same runs, and differ in cost only by their hourly price.
 RUN_TERMS = (*KIND_TERMS, *HOST)
+
+_NO_SIZES, _NO_FEES = (None,) * 4, (None,) * 3
+
+
+@lru_cache(maxsize=256)
+def cuda_order(version: str) -> tuple[int, int]:
+    """A CUDA version as a pair that sorts rightly, since 12.10 is newer than 12.9."""
+    if not (match := re.fullmatch(r"([1-9][0-9]?)(?:\.([0-9]{1,2})(?:\.[0-9]+)?)?", version)):
+        raise ValueError(f'{version[:40]!r} is not a CUDA version, such as "12.8"')
+    return int(match[1]), int(match[2] or 0)
 
 
 class Offer(Struct, frozen=True, kw_only=True, gc=False):
@@ -62,6 +80,20 @@ class Offer(Struct, frozen=True, kw_only=True, gc=False):
     url: str | None = None  # where a person goes to rent it
     suspect: str | None = None  # why the price may not be real; such an offer never wins
     second_hand: bool = False  # a third party reported the price
+
+    # Of one instance. None means unknown: never zero, and never enough.
+    ram_gb: float | None = None
+    vcpus: float | None = None
+    cuda_version: str | None = None  # the newest that the driver runs; compare with `cuda_order`
+    download_mbps: float | None = None
+    download_usd_per_gb: float | None = None
+    upload_usd_per_gb: float | None = None
+    setup_fee_usd: float | None = None
+    country: str | None = None  # ISO 3166 alpha-2
+    nvlink: bool | None = None  # only where the reply measures or states it
+    power_limit_w: float | None = None  # of one GPU
+    reseller: str | None = None  # who bills for the provider's machine, if not the provider
+    size_known: bool = True  # False for a price per GPU that names no machine, so that `gpu_count` is assumed
     # New fields go here, at the end: stored fingerprints depend on the order of those above.
 
     def __post_init__(self) -> None:
@@ -77,6 +109,17 @@ class Offer(Struct, frozen=True, kw_only=True, gc=False):
             raise ValueError(f"the term must be above zero, not {self.term_months}")
         if not 0 <= self.disk_usd_per_gb_month < math.inf:
             raise ValueError(f"the disk price must be zero or more, not {self.disk_usd_per_gb_month}")
+        self._check_host()
+
+    def _check_host(self) -> None:
+        sizes = (self.ram_gb, self.vcpus, self.download_mbps, self.power_limit_w)
+        fees = (self.download_usd_per_gb, self.upload_usd_per_gb, self.setup_fee_usd)
+        if sizes != _NO_SIZES and not all(size is None or 0 < size < math.inf for size in sizes):
+            raise ValueError("RAM, vCPUs, download speed and power limit must be above zero, or left out")
+        if fees != _NO_FEES and not all(fee is None or 0 <= fee < math.inf for fee in fees):
+            raise ValueError("transfer prices and the set-up fee must be zero or more")
+        if self.cuda_version is not None:
+            cuda_order(self.cuda_version)
 
     @property
     def usd_per_gpu_hour(self) -> float:

@@ -21,7 +21,7 @@ class Bill(Struct, frozen=True):
 
     @classmethod
     def of(cls, workload: Workload, terms: Offer, instances: int, hours: float) -> "Bill":
-        extra_gb = max(workload.disk_gb - terms.included_disk_gb * instances, 0.0)
+        extra_gb = max((workload.disk_gb or 0.0) - terms.included_disk_gb * instances, 0.0)
         return cls(
             instance_hours=_billed_hours(workload, terms, hours) * instances,
             disk_usd=extra_gb * terms.disk_usd_per_gb_month * hours / HOURS_PER_MONTH,

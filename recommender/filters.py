@@ -62,7 +62,7 @@ class OfferFilter:
 
     def runs_on(self, offer: Offer) -> list[Run] | Blocked:
         """The feasible runs, which are the same for all offers with the same hardware and terms."""
-        if offer.max_disk_gb is not None and offer.max_disk_gb < self.workload.disk_gb:
+        if offer.max_disk_gb is not None and offer.max_disk_gb < (self.workload.disk_gb or 0.0):
             return Blocked("disk", f"the host has only {offer.max_disk_gb:,.0f} GB of disk to let")
         spot = offer.tier == "spot"
         key = (offer.gpu, offer.vram_gb, offer.gpu_count, offer.min_nodes, offer.max_nodes, spot)

@@ -9,7 +9,19 @@ from runfare.catalog.model import Model
 from runfare.recommender.methods import METHODS, Method, MethodSpec
 
 Basis = Literal["measured", "calibrated", "modelled"]
+Objective = Literal["sft", "pretrain", "dpo", "grpo"]
 Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "sgd"]
+
+
+class FixedSetup(Struct, frozen=True, kw_only=True):
+    """What a trainer's config fixes. The search for the fastest setup chooses whatever is None."""
+
+    micro_batch: int | None = None  # examples; a DPO pair is one
+    gradient_accumulation: int | None = None
+    checkpointing: bool | None = None
+    sharding: str | None = None  # ddp, zero1, zero2, zero3 or fsdp
+    tensor_parallel: int | None = None
+    offload: bool | None = None
 
 
 class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -17,10 +29,19 @@ class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
 
     model: Model
     method: Method = "full"
-    seq_len: int = 2048
+    seq_len: int = 2048  # the longest sequence, which sets the peak of memory
     framework: str | None = None
     optimizer: Optimizer = "adamw"
     lora_rank: int = 16
+    objective: Objective = "sft"
+    reference_model: bool = True  # False for DPO's relatives without one, such as ORPO and SimPO
+    mean_len: float | None = None  # of a sequence with its padding, where sequences are not packed to seq_len
+    global_batch: int | None = None  # examples in one optimizer step
+    offload: bool = False  # state may be kept in host memory
+    attention: str | None = None  # flash2, flash3, sdpa or eager
+    compiled: bool | None = None
+    fused_loss: bool | None = None  # the logits are never held whole, as with Liger or cut cross-entropy
+    fixed: FixedSetup | None = None
 
     @property
     def method_spec(self) -> MethodSpec:
@@ -35,6 +56,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     checkpointing: bool
     gradient_accumulation: int = 1
     tensor_parallel: int = 1
+    offload: bool = False
 
 
 class Fit(Struct, frozen=True, kw_only=True):

@@ -27,6 +27,7 @@ class Market:
     gpus: Mapping[str, Gpu]
     stale_sources: frozenset[str] = frozenset()
     discounts: Mapping[str, float] = field(default_factory=dict)  # share off, by source
+    credits: Mapping[str, float] = field(default_factory=dict)  # dollars left, by provider
 
     @cached_property
     def all_stale(self) -> bool:

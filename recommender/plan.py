@@ -16,10 +16,15 @@ Obstacle = Literal[
     "filter",
     "unrecognised",
     "tier",
-    "disk",
+    "software",
     "gpu_count",
+    "batch",
     "unmeasured",
     "memory",
+    "latency",
+    "driver",
+    "disk",
+    "ram",
     "deadline",
     "host",
     "suspect",
@@ -70,6 +75,17 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     stale: bool = False
     second_hand: bool = False
     url: str | None = None
+    country: str | None = None
+    reseller: str | None = None
+    size_known: bool = True
+    disk_gb: float = 0.0  # needed
+    ram_gb: float = 0.0  # needed, for each instance
+    min_cuda: str | None = None  # needed
+    download_hours: float = 0.0  # inside hours and billed_hours
+    transfer_usd: float = 0.0  # this and the next two are inside invoice_usd, the last subtracted
+    setup_usd: float = 0.0
+    credit_usd: float = 0.0
+    unchecked: tuple[str, ...] = ()  # which of disk, ram and driver the offer does not state
 
     @property
     def kind_spec(self) -> KindSpec:
@@ -129,6 +145,15 @@ class DailyCost(Struct, frozen=True):
     tier: Tier
 
 
+class BaselineSaving(Struct, frozen=True, kw_only=True):
+    """The winner against what the user would rent without runfare."""
+
+    plan: Plan
+    saving_usd: float  # of one run's total
+    saving_usd_per_month: float | None = None
+    beyond_error: bool = False  # worth moving for: more than the estimate's error could explain
+
+
 class Ranking(Struct, frozen=True, kw_only=True):
     name: str
     plans: list[Plan]  # best first; one for each provider, GPU, tier and precision
@@ -136,6 +161,9 @@ class Ranking(Struct, frozen=True, kw_only=True):
     warnings: list[str]
     frontier: list[Plan] = []  # of all sizes, those that no other plan beats on both invoice and time; fastest first
     relax: list[str] = []  # with no plan: what to loosen, and by how much
+    dependable: Plan | None = None  # the best that is in stock, not interruptible, and on ordinary hardware
+    sooner: Plan | None = None  # the fastest within a tenth of the winner's total
+    baseline: BaselineSaving | None = None
 
     @property
     def winner(self) -> Plan | None:

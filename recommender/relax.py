@@ -16,7 +16,7 @@ BestFor = Callable[[Workload], list[Plan]]
 _LOOSEST: dict[str, Any] = {
     "deadline": None,
     "gpu_counts": (),
-    "disk_gb": 0.0,
+    "disk_gb": None,
     "stock": "not-sold-out",
     "tiers": TIERS,
     "providers": (),

@@ -31,11 +31,20 @@ class Ownership(Struct, frozen=True, kw_only=True):
     utilisation: float | None = None  # share of time busy; from runs_per_month if left out, else always
 
 
+class Baseline(Struct, frozen=True, kw_only=True):
+    """What the user would rent without runfare."""
+
+    provider: str
+    gpu: str
+    gpu_count: int | None = None  # the best size if left out
+    tier: Tier = "on-demand"
+
+
 class Workload(Struct, frozen=True, kw_only=True):
     name: str
     kind: KindName = DEFAULT_KIND
     job: Job | None = None  # None when only measurements describe it
-    tokens: float | None = None  # over all epochs
+    tokens: float | None = None  # processed over all epochs: with padding, and for DPO both sequences of a pair
     workload_class: str | None = None  # scales a measurement to other GPUs when there is no job
     memory_gb: float | None = None  # that one GPU must have
     fp8: bool = False
@@ -48,19 +57,28 @@ class Workload(Struct, frozen=True, kw_only=True):
     providers: tuple[str, ...] = ()
     exclude_providers: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()
+    exclude_gpus: tuple[str, ...] = ()
+    vendors: tuple[str, ...] = ()  # in lower case
     regions: tuple[str, ...] = ()
     deadline: timedelta | datetime | None = None
 
     budget_usd: float | None = None
     wait_usd_per_day: float = 0.0
     startup: timedelta = timedelta(minutes=10)
-    disk_gb: float = 0.0
+    disk_gb: float | None = None  # this and the next four are worked out from the job if None
+    ram_gb: float | None = None  # for each instance
+    min_cuda: str | None = None
+    download_gb: float | None = None  # to each instance, at every start
+    upload_gb: float | None = None
+    dataset_gb: float = 0.0
+    checkpoints_kept: int | None = None  # where the trainer's config says
     runs_per_month: float | None = None
     spread_commitment: bool = False
     interruptions_per_day: float = 1.0  # of one spot instance
     checkpoint_every: timedelta = timedelta(minutes=30)
     utilisation: float = 1.0  # share of rented time in which an inference server has work
     own: Ownership | None = None
+    baseline: Baseline | None = None
 
     notify: tuple[str, ...] | None = None  # channel names; None means all
     notes: tuple[str, ...] = ()  # warnings about settings that are not used

@@ -31,6 +31,8 @@ _SINGLE = {
     "framework": ("NAME", "The trainer: torchtune, unsloth, ..."),
     "optimizer": ("NAME", "adamw (default), adamw-bf16, adamw-8bit, adafactor or sgd."),
     "lora_rank": ("N", "Default 16."),
+    "objective": ("NAME", "sft (default), pretrain, dpo or grpo."),
+    "global_batch": ("N", "Sequences in one optimizer step."),
     "kind": ("NAME", "training (default) or inference."),
     "class": ("NAME", "The kind of a job that is not a language model."),
     "memory_gb": ("GB", "Memory that each GPU must have."),
@@ -39,12 +41,17 @@ _SINGLE = {
     "budget_usd": ("USD", "Marks plans whose invoice is higher."),
     "wait_usd_per_day": ("USD", "What a day's delay costs. Default 0."),
     "startup": ("TIME", "Billed before training. Default 10m."),
-    "disk_gb": ("GB", "Disk to rent. Default 0."),
+    "disk_gb": ("GB", "Disk to rent. Default: worked out from the job."),
+    "ram_gb": ("GB", "Host memory of each instance. Default: worked out from the job."),
+    "min_cuda": ("VERSION", "The oldest CUDA that the driver may stop at. Default 12.6, or what the GPU needs."),
+    "download_gb": ("GB", "Sent to each instance at every start. Default: the weights and the data set."),
+    "upload_gb": ("GB", "Fetched once at the end. Default: the trained weights."),
     "runs_per_month": ("N", "For the cost per month."),
     "interruptions_per_day": ("N", "Of a spot instance. Default 1."),
     "checkpoint_every": ("TIME", "On spot. Default 30m."),
     "utilisation": ("SHARE", "Time that an inference server is busy."),
     "own": ("K=V,...", "A machine to compare with: gpu=RTX-4090,price_usd=2500."),
+    "baseline": ("K=V,...", "What you would rent otherwise: provider=lambda,gpu=H100-SXM,gpu_count=8."),
 }
 _REPEATED = {
     "gpu_count": ("N,...", "GPUs in total. Default: every size on offer."),
@@ -52,11 +59,14 @@ _REPEATED = {
     "providers": ("NAME,...", "Only these providers."),
     "exclude_providers": ("NAME,...", "Not these providers."),
     "gpus": ("GPU,...", "Only these GPUs."),
-    "regions": ("NAME,...", "Only these regions: us, eu-west-1."),
+    "exclude_gpus": ("GPU,...", "Not these GPUs or families."),
+    "vendors": ("NAME,...", "Only GPUs from these makers: nvidia, amd."),
+    "regions": ("NAME,...", "Only these places: us, european-union, Germany, eu-west-1."),
     "measured": ("K=V,...", "A run of yours: gpu=H100-SXM,tokens_per_s=9000."),
 }
 _SWITCHES = {
     "fp8": "Also consider FP8 where the GPU has it.",
+    "offload": "Also consider keeping state in host memory.",
     "measured_only": "Rank only what is measured.",
     "spread_commitment": "Share a commitment among the month's runs.",
 }
@@ -164,8 +174,8 @@ def workload_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
     keys = {key: value for key, value in flags.items() if value is not None and value != ()}
     for key in keys.keys() & _REPEATED.keys():
         keys[key] = [_pairs(key, each) for each in keys[key]] if key == "measured" else ",".join(keys[key])
-    if "own" in keys:
-        keys["own"] = _pairs("own", keys["own"])
+    for key in keys.keys() & {"own", "baseline"}:
+        keys[key] = _pairs(key, keys[key])
     return keys
 
 

@@ -68,7 +68,9 @@ TOP_KEYS: Keys = {
     "collect": values.list_of(values.text),
     "heartbeat_url": values.web_address,
     "listen": listen_address,
-    **dict.fromkeys(("sources", "usd_rates", "workloads", "alerts", "digest", "notify", "gpus", "aliases"), table),
+    **dict.fromkeys(
+        ("sources", "usd_rates", "credits", "workloads", "alerts", "digest", "notify", "gpus", "aliases"), table
+    ),
 }
 ALERT_KEYS: Keys = {
     "margin": values.share_below_one,
@@ -135,6 +137,7 @@ def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: Channel
         workloads={name: reader.read(name, section, f"workloads.{name}") for name, section in tables.items()},
         workload_tables=tables,
         usd_rates=_usd_rates(top.get("usd_rates", {})),
+        credits=_credits(top.get("credits", {})),
         alerts=AlertRules(**read_section("alerts", top.get("alerts", {}), ALERT_KEYS)),
         digest_schedule=DigestSchedule(weekdays=weekdays, at=time_of_day, timezone=zone) if weekdays else None,
         timezone=zone,
@@ -154,6 +157,11 @@ def _usd_rates(raw: dict[str, Any]) -> dict[str, float]:
                 raise InputError("expected a three-letter currency code, such as EUR")
     rates = read_section("usd_rates", raw, dict.fromkeys(raw, values.positive(values.number)))
     return {currency.upper(): rate for currency, rate in rates.items()}
+
+
+def _credits(raw: dict[str, Any]) -> dict[str, float]:
+    left = read_section("credits", raw, dict.fromkeys(raw, values.money))
+    return {provider.casefold(): usd for provider, usd in left.items()}
 
 
 def _secrets(sources: Iterable[SourceSettings], notify: Iterable[Channel], heartbeat: str | None) -> frozenset[str]:

@@ -52,6 +52,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     workloads: dict[str, Workload]
     workload_tables: dict[str, Any] = {}  # as written, so that flags can change single keys
     usd_rates: dict[str, float] = {}
+    credits: dict[str, float] = {}  # dollars left, by provider
     alerts: AlertRules = AlertRules()
     digest_schedule: DigestSchedule | None = None
     timezone: str = "UTC"

@@ -13,20 +13,21 @@ from msgspec.structs import replace
 from runfare.catalog.gpu import Precision
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.models import find_model
+from runfare.catalog.offer import cuda_order
 from runfare.config import values
 from runfare.config.section import Keys, at, canonical, read_section
 from runfare.config.settings import Settings
-from runfare.recommender.job import Job, Optimizer
+from runfare.recommender.job import Job, Objective, Optimizer
 from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindSpec
 from runfare.recommender.methods import METHODS
 from runfare.recommender.performance.classes import class_names
-from runfare.recommender.workload import Measurement, Ownership, Workload
+from runfare.recommender.workload import Baseline, Measurement, Ownership, Workload
 from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean
 
 _SPEEDS = ("tokens_per_s", "hours", "speedup")
-_JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank")
-_TRAINING_KEYS = ("method", "optimizer", "lora_rank", "epochs")
+_JOB_KEYS = ("method", "seq_len", "framework", "optimizer", "lora_rank", "objective", "global_batch", "offload")
+_TRAINING_KEYS = ("method", "optimizer", "lora_rank", "epochs", "objective", "global_batch", "offload")
 _FINITE_RUN_KEYS = ("deadline", "wait_usd_per_day", "startup", "runs_per_month", "spread_commitment")
 _FIELD_NAMES = {"class": "workload_class", "gpu_count": "gpu_counts"}
 
@@ -38,6 +39,7 @@ MEASURED_KEYS: Keys = {
     "hours": values.positive(values.number),
     "speedup": values.positive(values.number),
 }
+BASELINE_KEYS: Keys = {"provider": values.text, "gpu": values.text, "gpu_count": values.whole, "tier": values.tier}
 OWN_KEYS: Keys = {
     "gpu": values.text,
     "gpu_count": values.whole,
@@ -79,6 +81,17 @@ def _tiers(value: object) -> tuple[str, ...]:
     return tiers
 
 
+def _cuda_version(value: object) -> str:
+    """As a TOML number, 12.10 arrives as 12.1, so only text is safe from there on."""
+    try:
+        major, minor = cuda_order(values.text(value))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if isinstance(value, float) and minor == 1:
+        raise InputError(f'could be "{major}.1" or "{major}.10"; put it in quotes')
+    return f"{major}.{minor}"
+
+
 def _raw(value: object) -> object:
     return value
 
@@ -93,6 +106,9 @@ KEYS: Keys = {
     "framework": _casefolded,
     "optimizer": values.one_of(*get_args(Optimizer)),
     "lora_rank": values.whole,
+    "objective": values.one_of(*get_args(Objective)),
+    "global_batch": values.whole,
+    "offload": values.boolean,
     "fp8": values.boolean,
     "class": lambda value: values.one_of(*class_names())(value),
     "memory_gb": values.positive(values.number),
@@ -104,18 +120,25 @@ KEYS: Keys = {
     "providers": values.list_of(_casefolded),
     "exclude_providers": values.list_of(_casefolded),
     "gpus": values.list_of(values.text),
+    "exclude_gpus": values.list_of(values.text),
+    "vendors": values.list_of(_casefolded),
     "regions": values.list_of(values.text),
     "deadline": _deadline,
     "budget_usd": values.money,
     "wait_usd_per_day": values.money,
     "startup": values.duration,
     "disk_gb": values.number,
+    "ram_gb": values.number,
+    "min_cuda": _cuda_version,
+    "download_gb": values.number,
+    "upload_gb": values.number,
     "runs_per_month": values.positive(values.number),
     "spread_commitment": values.boolean,
     "interruptions_per_day": values.number,
     "checkpoint_every": values.positive(values.duration),
     "utilisation": values.positive(values.share),
     "own": _raw,
+    "baseline": _raw,
     "notify": values.list_of(values.text),
 }
 
@@ -136,13 +159,19 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
         with at(where or name):
             _check_sizing(given, job, kind)
             tokens = _tokens(given, kind)
-        with at(f"{prefix}gpus"):
-            given["gpus"] = tuple(gpu for each in given.get("gpus", ()) for gpu in self.gpus.family(each))
+        for key in ("gpus", "exclude_gpus"):
+            with at(prefix + key):
+                given[key] = tuple(gpu for each in given.get(key, ()) for gpu in self.gpus.family(each))
+        with at(f"{prefix}vendors"):
+            known = values.one_of(*sorted({gpu.vendor.casefold() for gpu in self.gpus.by_id.values()}))
+            given["vendors"] = tuple(map(known, given.get("vendors", ())))
         with at(f"{prefix}notify"):
             self._check_channels(given.get("notify", ()))
         given["measured"] = read_measurements(f"{prefix}measured", given.get("measured", []), tokens, self.gpus)
         if "own" in given:
             given["own"] = read_ownership(f"{prefix}own", given["own"], self.gpus)
+        if "baseline" in given:
+            given["baseline"] = read_baseline(f"{prefix}baseline", given["baseline"], self.gpus)
         if "deadline" in given:
             given["deadline"] = self._moment_or_duration(given["deadline"])
         return Workload(name=name, job=job, tokens=tokens, **{_FIELD_NAMES.get(k, k): v for k, v in given.items()})
@@ -248,6 +277,14 @@ def read_ownership(where: str, raw: object, gpus: GpuCatalog) -> Ownership:
         if "watts" not in given and gpus.by_id[gpu].tdp_w is None:
             raise InputError(f"needs watts, since the catalog has no rated power for {gpu}")
     return Ownership(gpu=gpu, **given)
+
+
+def read_baseline(where: str, raw: object, gpus: GpuCatalog) -> Baseline:
+    given = read_section(where, raw, BASELINE_KEYS)
+    with at(where):
+        if "provider" not in given:
+            raise InputError("needs provider")
+        return Baseline(provider=given.pop("provider").casefold(), gpu=_gpu(given, gpus), **given)
 
 
 def _gpu(given: dict[str, Any], gpus: GpuCatalog) -> str:

@@ -131,7 +131,9 @@ def _recommend(
 def market_of(settings: Settings, offers: Sequence[Offer], stale: frozenset[str] = frozenset()) -> Market:
     named = settings.gpus.with_user_matches(offers)
     discounts = {name: source.discount for name, source in settings.sources.items() if source.discount}
-    return Market(offers=named, gpus=settings.gpus.by_id, stale_sources=stale, discounts=discounts)
+    return Market(
+        offers=named, gpus=settings.gpus.by_id, stale_sources=stale, discounts=discounts, credits=settings.credits
+    )
 
 
 def source_name(settings: Settings, path: Path) -> str:
