@@ -21,5 +21,5 @@ lint: .venv/dev/installed
 
 .venv/dev/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/dev
-	.venv/dev/bin/pip install --quiet --disable-pip-version-check --editable '.[test,lint,fit]'
+	.venv/dev/bin/pip install --quiet --disable-pip-version-check --editable '.[test,lint,fit,tokenizers,apprise,mcp]'
 	@touch $@

@@ -1,0 +1,1 @@
+"""Files and commands that rent a plan. runfare only prints them."""

@@ -1,0 +1,1 @@
+"""Readers for what people already have: trainer configs, training logs and data sets."""
