@@ -6,6 +6,9 @@ from msgspec import Struct
 
 Precision = Literal["bf16", "fp16", "fp8"]
 
+# What a program sees, where that is well below the datasheet. It is not a field, since stored hashes cover those.
+_VISIBLE_VRAM_GB = {"B300": 268.0, "GB300": 268.0}
+
 
 class Gpu(Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_fields=True):
     """Rates are dense, with FP32 accumulation. A missing rate means that the card lacks the type."""
@@ -33,9 +36,9 @@ class Gpu(Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_fie
             return self.fp8_dense_tflops
         return self.bf16_dense_tflops if precision == "bf16" else self.fp16_dense_tflops or self.bf16_dense_tflops
 
-    def usable_vram_gb(self, reported_gb: float | None) -> float:
-        """The lower of the datasheet's memory and what the provider reports."""
-        return min(self.vram_gb, reported_gb or self.vram_gb)
+    def usable_vram_gb(self, reported_gb: float | None = None) -> float:
+        """The lowest of the datasheet's memory, what a program sees of it, and what the provider reports."""
+        return min(self.vram_gb, _VISIBLE_VRAM_GB.get(self.gpu, self.vram_gb), reported_gb or self.vram_gb)
 
     def usable_precision(self, wanted: Precision) -> Precision:
         """A card that lacks the type runs in its 16-bit one."""

@@ -61,12 +61,12 @@ class Calibration:
 
     def by_class(self, name: str, hardware: Hardware, precision: Precision) -> Runtime | TooBig:
         if self._workload.memory_gb is None:
-            smallest_known_to_fit = min(self._gpus[m.gpu].vram_gb for m in self._workload.measured)
+            smallest_known_to_fit = min(self._gpus[m.gpu].usable_vram_gb() for m in self._workload.measured)
             if hardware.vram_gb < SAME_CARD_VRAM * smallest_known_to_fit:
                 return TooBig(needed_gb=smallest_known_to_fit)
         anchor = self._nearest(hardware, precision)
         measured, here = (
-            class_speed(name, each.gpu, gpus_per_node=each.gpus_per_node, nodes=each.nodes)
+            class_speed(name, each.hosted_gpu, gpus_per_node=each.gpus_per_node, nodes=each.nodes)
             for each in (self.hardware_of(anchor), hardware)
         )
         hours = anchor.hours * measured / here
@@ -87,7 +87,7 @@ class Calibration:
         """A measured run overrides the memory model: the job fits on at least as many GPUs with as much memory."""
         return any(
             each.gpu_count <= hardware.count
-            and self._gpus[each.gpu].vram_gb <= hardware.vram_gb
+            and self._gpus[each.gpu].usable_vram_gb() <= hardware.vram_gb
             and (each.precision != "fp8" or precision == "fp8")
             for each in self._workload.measured
         )

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from runfare.catalog.gpu import Precision
 from runfare.catalog.model import Model
-from runfare.recommender.methods import METHODS, Method, MethodSpec
+from runfare.recommender.methods import METHODS, OBJECTIVES, Method, MethodSpec, ObjectiveSpec
+from runfare.recommender.methods import Objective as Objective
 
 Basis = Literal["measured", "calibrated", "modelled"]
-Objective = Literal["sft", "pretrain", "dpo", "grpo"]
 Optimizer = Literal["adamw", "adamw-bf16", "adamw-8bit", "adafactor", "sgd"]
 
 
@@ -47,6 +47,19 @@ class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
     def method_spec(self) -> MethodSpec:
         return METHODS[self.method]
 
+    @property
+    def objective_spec(self) -> ObjectiveSpec:
+        return OBJECTIVES[self.objective]
+
+    @property
+    def has_reference(self) -> bool:
+        return self.objective_spec.reference and self.reference_model
+
+    def keeps_batch(self, gpus: int) -> bool:
+        """Whether this many GPUs can share the global batch equally, in the tensor-parallel groups that are fixed."""
+        replicas, spare = divmod(gpus, (self.fixed and self.fixed.tensor_parallel) or 1)
+        return not spare and (self.global_batch or replicas) % replicas == 0
+
 
 class Launch(Struct, frozen=True, kw_only=True):
     """The settings to pass to the trainer."""
@@ -56,7 +69,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     checkpointing: bool
     gradient_accumulation: int = 1
     tensor_parallel: int = 1
-    offload: bool = False
+    offload: bool = False  # the host holds the optimizer and the gradients
+    offload_weights: bool = False  # and the weights too
 
 
 class Fit(Struct, frozen=True, kw_only=True):
@@ -67,6 +81,7 @@ class Fit(Struct, frozen=True, kw_only=True):
     high: float
     memory_gb: float  # peak on one GPU, without headroom
     launch: Launch
+    warning: str | None = None  # shown if this plan wins
 
 
 class TooBig(Struct, frozen=True, kw_only=True):

@@ -1,10 +1,11 @@
-"""The training methods. Other modules ask what a method does, and never compare its name."""
+"""The training methods and objectives. Other modules ask what one does, and never compare its name."""
 
 from typing import Literal
 
 from msgspec import Struct
 
 Method = Literal["full", "lora", "qlora"]
+Objective = Literal["sft", "pretrain", "dpo", "grpo"]
 
 NF4 = 0.53  # bytes in a 4-bit weight, with its share of the scales
 
@@ -25,4 +26,20 @@ METHODS: dict[Method, MethodSpec] = {
     "full": MethodSpec(label="full training", adapters=False, base_bytes=2, matmul_passes=3, lighter=("lora", "qlora")),
     "lora": MethodSpec(label="LoRA", adapters=True, base_bytes=2, matmul_passes=2, lighter=("qlora",)),
     "qlora": MethodSpec(label="QLoRA", adapters=True, base_bytes=NF4, matmul_passes=2, lighter=()),
+}
+
+
+class ObjectiveSpec(Struct, frozen=True, kw_only=True):
+    label: str
+    sequences: int = 1  # in one example
+    reference: bool = False  # each sequence also passes forward through a frozen reference model
+    from_scratch: bool = False
+    generates: bool = False  # each step first samples its sequences from the model
+
+
+OBJECTIVES: dict[Objective, ObjectiveSpec] = {
+    "sft": ObjectiveSpec(label="supervised fine-tuning"),
+    "pretrain": ObjectiveSpec(label="pre-training", from_scratch=True),
+    "dpo": ObjectiveSpec(label="DPO", sequences=2, reference=True),
+    "grpo": ObjectiveSpec(label="GRPO", generates=True),
 }

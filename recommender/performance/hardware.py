@@ -4,9 +4,10 @@ import math
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.tables import Constants, built_in_gpus
+from runfare.catalog.tables import Constants, built_in_gpus, fitted_constants
 
 _SAME_SILICON = {"Turing": "Volta"}  # made on one process, so a FLOP costs them the same energy
 # The share of a link's rated speed that a collective reaches.
@@ -36,6 +37,18 @@ class Links(Struct, frozen=True, gc=False):
     remote: float  # to a GPU in another machine
     host: float
     straggling: float  # time added by waiting for the slowest machine
+
+
+@lru_cache(maxsize=512)
+def as_hosted(gpu: Gpu, lacks_fabric: bool, power_limit_w: float | None) -> Gpu:
+    """The card without its fabric, or under a power limit. Its clock falls as the cube root of power, with voltage."""
+    if lacks_fabric and has_fabric(gpu):
+        gpu = replace(gpu, link="PCIe", link_gbs_per_direction=_slot_gbs(gpu))
+    if power_limit_w and gpu.tdp_w and power_limit_w < gpu.tdp_w:
+        burst = gpu.measured_matmul_tflops or _likely_burst_tflops(gpu, fitted_constants().power_exponent)
+        slower = burst * math.cbrt(power_limit_w / gpu.tdp_w)
+        gpu = replace(gpu, measured_matmul_tflops=slower, tdp_w=power_limit_w)
+    return gpu
 
 
 @lru_cache(maxsize=512)
@@ -104,11 +117,15 @@ def links_of(gpu: Gpu, gpus_per_node: int, nodes: int) -> Links:
     nic = FABRIC_NIC_GBS.get(gpu.pcie_gen or 0, NEWEST_NIC_GBS) if has_fabric(gpu) else SHARED_NIC_GBS / gpus_per_node
     network = nic * COPY_SHARE
     ring = local if machines == 1 else min(local, network * (RACK_GPUS if _in_rack(gpu) else gpus_per_node))
-    slot = PCIE_LANE_GBS.get(gpu.pcie_gen or 4, NEWEST_PCIE_LANE_GBS) * (gpu.pcie_lanes or 16)
+    slot = _slot_gbs(gpu)
     host = gpu.link_gbs_per_direction / 2 if gpu.needs_arm_host else min(slot, HOST_MEMORY_GBS / gpus_per_node)
     remote = local if _in_rack(gpu) else min(local, network)
     straggling = STRAGGLING_PER_DOUBLING * math.log2(machines)
     return Links(local * 1e9, ring * 1e9, remote * 1e9, host * COPY_SHARE * 1e9, straggling)
+
+
+def _slot_gbs(gpu: Gpu) -> float:
+    return PCIE_LANE_GBS.get(gpu.pcie_gen or 4, NEWEST_PCIE_LANE_GBS) * (gpu.pcie_lanes or 16)
 
 
 def _local_gbs(gpu: Gpu, gpus_per_node: int) -> float:

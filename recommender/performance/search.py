@@ -68,7 +68,7 @@ class TrainingModel:
         self.job = job
 
     def fit(self, hardware: Hardware, precision: Precision) -> Fit | TooBig:
-        gpu, per_node, nodes = hardware.gpu, hardware.gpus_per_node, hardware.nodes
+        gpu, per_node, nodes = hardware.hosted_gpu, hardware.gpus_per_node, hardware.nodes
         return best_fit(
             self.job, gpu, vram_gb=hardware.vram_gb, gpus_per_node=per_node, nodes=nodes, precision=precision
         )
@@ -77,7 +77,11 @@ class TrainingModel:
         if isinstance(fit := self.fit(hardware, precision), Fit):
             return fit.tokens_per_s
         return unchecked_speed(
-            self.job, hardware.gpu, gpus_per_node=hardware.gpus_per_node, nodes=hardware.nodes, precision=precision
+            self.job,
+            hardware.hosted_gpu,
+            gpus_per_node=hardware.gpus_per_node,
+            nodes=hardware.nodes,
+            precision=precision,
         )
 
     def peak_speed(self, hardware: Hardware, precision: Precision) -> float:

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu, Precision
+from runfare.recommender.performance.hardware import as_hosted
 from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean
 
@@ -42,11 +43,20 @@ class Hardware(Struct, frozen=True):
     vram_gb: float
     instance_gpus: int
     instances: int
+    lacks_fabric: bool = False  # the host joins cards that usually have NVLink by PCIe alone
+    power_limit_w: float | None = None  # where the host holds the card below its rated power
 
     @classmethod
     def usual(cls, gpu: Gpu, count: int) -> "Hardware":
         """This many GPUs, rented as one instance."""
-        return cls(gpu, gpu.vram_gb, count, 1)
+        return cls(gpu, gpu.usable_vram_gb(), count, 1)
+
+    @property
+    def hosted_gpu(self) -> Gpu:
+        """The datasheet as this host lets the card run."""
+        if self.lacks_fabric or self.power_limit_w:
+            return as_hosted(self.gpu, self.lacks_fabric, self.power_limit_w)
+        return self.gpu
 
     @property
     def count(self) -> int:

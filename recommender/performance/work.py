@@ -32,6 +32,7 @@ class Work(Struct, frozen=True, kw_only=True):
     embedding_params: float
     trained_params: float
     weight_bytes: float
+    reference_bytes: float  # of a frozen copy; with adapters, the base model serves as the reference
     gradient_bytes: float
     optimizer_bytes: float
 
@@ -68,6 +69,7 @@ def work_of(job: Job) -> Work:
         embedding_params=embeddings,
         trained_params=trained,
         weight_bytes=base_bytes + adapters * HALF,
+        reference_bytes=base_bytes if job.has_reference and not method.adapters else 0,
         gradient_bytes=trained * HALF,
         optimizer_bytes=trained * OPTIMIZER_BYTES[job.optimizer],
     )
