@@ -23,6 +23,8 @@ class Listing(Struct):
     offers: list[Offer] = []
     rejected: list[Rejection] = []
     observed_at: datetime | None = None  # where the listing dates its own prices
+    currency: str = "USD"  # of the offers' amounts, until `collector.currency.in_dollars` converts them
+    notes: list[str] = []  # what the user should know about these prices, such as an assumed exchange rate
 
 
 class Collection(Struct, frozen=True, kw_only=True):
@@ -36,6 +38,7 @@ class Collection(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     retry_after: timedelta | None = None  # the provider's Retry-After
     observed_at: datetime | None = None
+    notes: list[str] = []
 
     @property
     def seen_at(self) -> datetime:

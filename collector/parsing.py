@@ -3,11 +3,12 @@
 import math
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from runfare.catalog.collection import Listing, Rejection
+from runfare.catalog.offer import Offer
 from runfare.collector.source import SourceError
 
 _NUMERAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -30,6 +31,15 @@ def row(listing: Listing, name: object) -> Iterator[None]:
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         del listing.offers[before:]
         listing.rejected.append(Rejection(name if isinstance(name, str) else reprlib.repr(name), _describe(error)))
+
+
+def read_rows(rows: object, what: str, name_key: str, read: Callable[[Any], Iterable[Offer]]) -> Listing:
+    """The offers that `read` gives for each of a reply's rows. A row that fails is rejected under its `name_key`."""
+    listing = Listing()
+    for entry in records(rows, what):
+        with row(listing, dig(entry, name_key) or entry):
+            listing.offers.extend(read(entry))
+    return listing
 
 
 @contextmanager

@@ -6,10 +6,13 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import cache
 
+from msgspec.structs import replace
+
 from runfare import net
 from runfare.catalog.collection import Collection, Listing, Outcome
 from runfare.catalog.offer import Offer
 from runfare.collector.cache import ReplyCache, SourceFolder
+from runfare.collector.currency import in_dollars
 from runfare.collector.fetch import HttpFetcher, Network
 from runfare.collector.parsing import guarded
 from runfare.collector.sanitize import sanitize_listing, without_secrets
@@ -74,12 +77,13 @@ class _RouteRunner:
         deadline = time.monotonic() + seconds
         replies = ReplyCache(self._folder.cache)
         http = HttpFetcher(self._network, task.settings, replies, deadline)
-        context = Context(http=http, settings=task.settings, gpus=task.gpus, now=task.at, known=self._known)
+        context = Context(
+            http=http, settings=task.settings, gpus=task.gpus, now=task.at, known=self._known, usd_rates=task.usd_rates
+        )
         try:
             with guarded():
-                listing = sanitize_listing(
-                    await _with_timeout(fetch(context), seconds), task.settings.name, task.secrets
-                )
+                listing = in_dollars(await _with_timeout(fetch(context), seconds), task.usd_rates)
+                listing = sanitize_listing(listing, task.settings.name, task.secrets)
                 require_offers(listing)
         except SourceError as error:
             if http.last_body and not isinstance(error, OfflineError):
@@ -100,7 +104,7 @@ class _RouteRunner:
             self._problems.append(f"{route.name}: {reason}")
         elif not route.poorer and any(other.poorer for other in self._source.routes):
             self._folder.note_served(_STOCK, self._task.at)
-        return self._ended("held" if reason else "ok", route.name, Listing(offers, listing.rejected))
+        return self._ended("held" if reason else "ok", route.name, replace(listing, offers=offers))
 
     async def _add_supplement(self, supplement: Supplement, listing: Listing) -> None:
         """When a supplement fails, its last offers are kept until `max_age`, as a source's would."""

@@ -47,13 +47,14 @@ def collect(
         with known_lock:
             return known(name)
 
-    readers = [_reader(settings, usd_rates, offline) for settings in sources]
+    readers = [_reader(settings, offline) for settings in sources]
     tasks = [
         SourceTask(
             settings=settings,
             state=states.get(settings.name) or SourceState(name=settings.name),
             known=partial(known_offers, settings.name),
             gpus=gpus,
+            usd_rates=usd_rates,
             data_dir=data_dir,
             offline=offline,
             secrets=all_secrets,
@@ -68,12 +69,12 @@ def collect(
     return [done[source.name] for source in sources]
 
 
-def _reader(settings: SourceSettings, usd_rates: Mapping[str, float], offline: bool) -> Reader:
+def _reader(settings: SourceSettings, offline: bool) -> Reader:
     """Import the source before its thread starts: threads that import one package at once can deadlock."""
     if settings.problem:
         return lambda task: task.ended("failed", settings.problem)
     if settings.kind == "file":
-        return partial(_collect_file, usd_rates)
+        return _collect_file
     if offline and not _names_loopback(settings):
         return SourceTask.skipped
     try:
@@ -85,12 +86,12 @@ def _reader(settings: SourceSettings, usd_rates: Mapping[str, float], offline: b
         return lambda task: task.ended("failed", problem)
 
 
-def _collect_file(usd_rates: Mapping[str, float], task: SourceTask) -> Collection:
+def _collect_file(task: SourceTask) -> Collection:
     """Collect a price file. There is no shrink check, since rows are deleted on purpose."""
     settings = task.settings
     if settings.path is None:
         return task.ended("failed", "a file source needs a path")
-    listing = read_price_file(settings.path, source=settings.name, gpus=task.gpus, usd_rates=usd_rates)
+    listing = read_price_file(settings.path, source=settings.name, gpus=task.gpus, usd_rates=task.usd_rates)
     require_offers(listing)
     too_old = None
     if listing.observed_at and task.at - listing.observed_at > settings.max_age:

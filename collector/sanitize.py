@@ -26,7 +26,8 @@ def sanitize_listing(listing: Listing, source: str, secrets: Iterable[str] = ())
             rejected.append(Rejection(offer.sku, f"no GPU costs ${offer.usd_per_gpu_hour:.3g} an hour"))
         else:
             offers.append(_sanitize_offer(offer, source))
-    return Listing(offers, [Rejection(_line(each.row, hidden), _line(each.reason, hidden)) for each in rejected])
+    rejected = [Rejection(_line(each.row, hidden), _line(each.reason, hidden)) for each in rejected]
+    return replace(listing, offers=offers, rejected=rejected, notes=[_line(note, hidden) for note in listing.notes])
 
 
 def sanitize_message(message: str, secrets: Iterable[str]) -> str:

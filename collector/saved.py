@@ -1,9 +1,11 @@
 """Reading a reply that was saved to a file."""
 
+from collections.abc import Mapping
 from typing import IO
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
+from runfare.collector.currency import in_dollars
 from runfare.collector.decompress import decompressed
 from runfare.collector.documents import MAX_PAGE_BYTES
 from runfare.collector.parsing import guarded
@@ -12,11 +14,11 @@ from runfare.collector.sanitize import sanitize_listing
 from runfare.collector.validation import require_offers
 
 
-def parse_saved(kind: str, saved: IO[bytes], gpus: GpuCatalog) -> Listing:
+def parse_saved(kind: str, saved: IO[bytes], gpus: GpuCatalog, usd_rates: Mapping[str, float] | None = None) -> Listing:
     """Under a collection's limits, but with no filter or de-duplication. Raises SourceError when it has no rows."""
     body = decompressed(saved.read(MAX_PAGE_BYTES + 1))
     with guarded():
-        listing = sanitize_listing(BUILT_IN[kind].load().parse(body, gpus), kind)
+        listing = sanitize_listing(in_dollars(BUILT_IN[kind].load().parse(body, gpus), usd_rates or {}), kind)
     if not listing.rejected:
         require_offers(listing)
     return listing

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable
 
+from msgspec.structs import replace
+
 from runfare.catalog.collection import Listing
 from runfare.catalog.offer import Offer
 from runfare.collector.source import Context, HttpError, SourceError
@@ -36,14 +38,22 @@ def in_regions(listing: Listing, context: Context) -> Listing:
     if not offers:
         hint = did_you_mean(wanted[0], {offer.region for offer in listing.offers if offer.region})
         raise SourceError(f"no offer is in sources.{context.settings.name}.regions ({', '.join(wanted)}){hint}")
-    return Listing(offers, listing.rejected)
+    return replace(listing, offers=offers)
 
 
 def joined(listings: Iterable[Listing]) -> Listing:
     """One listing, in which a reason that many regions share is given once."""
     parts = list(listings)
     rejected = dict.fromkeys(rejection for part in parts for rejection in part.rejected)
-    return Listing([offer for part in parts for offer in part.offers], list(rejected))
+    currency, *others = {part.currency for part in parts if part.offers} or {"USD"}
+    if others:
+        raise SourceError("the replies are in different currencies")
+    return Listing(
+        [offer for part in parts for offer in part.offers],
+        list(rejected),
+        currency=currency,
+        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+    )
 
 
 async def get_if_published(context: Context, url: str, came_from_it: Callable[[Offer], bool]) -> bytes | None:

@@ -65,6 +65,7 @@ class Context(Struct, frozen=True, kw_only=True):
     gpus: GpuCatalog
     now: datetime
     known: Callable[[], Sequence[Offer]]  # this source's last stored offers, stale or not
+    usd_rates: Mapping[str, float] = {}  # the user's
 
 
 class Supplement(Struct, frozen=True):
@@ -88,3 +89,12 @@ class Source(Struct, frozen=True):
 
     routes: tuple[Route, ...]  # tried in order
     parse: Callable[[bytes, GpuCatalog], Listing]  # a saved reply of any route, before any filter
+
+    @classmethod
+    def at(cls, url: str, parse: Callable[[bytes, GpuCatalog], Listing], route: str = "api") -> "Source":
+        """A source whose whole listing is the reply to one GET."""
+
+        async def fetch(context: Context) -> Listing:
+            return parse(await context.http.get(url), context.gpus)
+
+        return cls(routes=(Route(route, fetch),), parse=parse)

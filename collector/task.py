@@ -1,7 +1,7 @@
 """The inputs for collecting one source, and the construction of its result."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class SourceTask(Struct, frozen=True, kw_only=True):
     state: SourceState
     known: Callable[[], Sequence[Offer]]
     gpus: GpuCatalog
+    usd_rates: Mapping[str, float] = {}
     data_dir: Path
     offline: bool
     secrets: frozenset[str]
@@ -54,4 +55,5 @@ class SourceTask(Struct, frozen=True, kw_only=True):
             seconds=time.monotonic() - self.began,
             retry_after=retry_after,
             observed_at=listing.observed_at if listing else None,
+            notes=listing.notes if listing else [],
         )
