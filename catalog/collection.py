@@ -39,6 +39,7 @@ class Collection(Struct, frozen=True, kw_only=True):
     retry_after: timedelta | None = None  # the provider's Retry-After
     observed_at: datetime | None = None
     notes: list[str] = []
+    memory: dict[str, str] | None = None  # replaces the state's, whatever the outcome; None leaves that as it is
 
     @property
     def seen_at(self) -> datetime:
@@ -56,6 +57,7 @@ class SourceState(Struct, frozen=True, kw_only=True):
     error: str | None = None  # of the last attempt
     skus_by_route: dict[str, int] = {}  # distinct SKUs in each route's last good listing
     held_skus: tuple[int, ...] = ()  # distinct SKUs in each listing held since the last other outcome
+    memory: dict[str, str] = {}  # what the collector keeps from one collection to the next
 
     def is_stale(self, now: datetime, max_age: timedelta) -> bool:
         return self.last_ok is not None and now - self.last_ok > max_age

@@ -1,4 +1,4 @@
-"""The SkyPilot catalog: third-party prices, one CSV file per cloud, for the clouds that have no source of their own."""
+"""The SkyPilot catalog: third-party prices, one CSV file per cloud. They count while a cloud's own source is down."""
 
 import csv
 import io
@@ -9,22 +9,20 @@ from functools import partial
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from runfare.catalog.collection import Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
+from runfare.catalog.providers import provider_id
 from runfare.collector.documents import check_size, page_title
-from runfare.collector.machines import Cloud, Machine
+from runfare.collector.machines import Cloud, Machine, size
 from runfare.collector.parsing import number, optional_number, row, text, whole
-from runfare.collector.registry import BUILT_IN
 from runfare.collector.scope import get_if_published, in_regions, joined, names_option
 from runfare.collector.source import Context, Route, Source, SourceError
 from runfare.collector.sources.aws import machine_of
 from runfare.collector.sources.gcp import gpu_of
 from runfare.collector.validation import with_known_regions
 
-SHADEFORM_NAMES = {"lambdalabs": "lambda", "datacrunch": "verda", "oci": "oracle", "vastai": "vast"}
 _FORM_FACTOR = re.compile(r"(?<![a-z])(sxm|pcie|nvl)(?!ink)", re.IGNORECASE)
 
 Record = dict[str, str]
@@ -43,6 +41,8 @@ GITHUB = "https://raw.githubusercontent.com/skypilot-org/skypilot-catalog/master
 MIRROR = "https://skypilot-catalog.s3.us-east-1.amazonaws.com/catalogs/v8"
 RESELLER = "shadeform"
 CLOUDS = ("verda", RESELLER)  # every other file is stale, wrong, or of a cloud with a source of its own
+# Their own sources say more than a copy of a reseller's price for them does.
+_BETTER_KNOWN = {"runpod", "lambda", "spheron", "vast", "coreweave", "aws", "gcp", "azure", "nebius", "oracle"}
 
 
 def _with_form_factor(accelerator: str, instance_type: str) -> str:
@@ -184,24 +184,31 @@ def _offer(record: Record, label: str, price: float, tier: Tier, dialect: Dialec
     name = dialect.gpu_name(record["AcceleratorName"], sku)
     # One alias, such as paperspace_H100, serves for every size.
     gpu = gpus.user_match(re.sub(r"x\d+$", "", sku)) or gpus.match(name, _card_memory_gb(record, count, dialect))
-    offer = dialect.cloud.offer(
-        sku, Machine(gpu, count), gpus, usd_per_hour=price, label=label, tier=tier, region=record["Region"] or None
+    return dialect.cloud.offer(
+        sku,
+        Machine(gpu, count, ram_gb=size(record.get("MemoryGiB")), vcpus=size(record.get("vCPUs"))),
+        gpus,
+        usd_per_hour=price,
+        label=label,
+        tier=tier,
+        region=record["Region"] or None,
+        available=dialect.lists_stock or None,
+        second_hand=True,
+        **({"provider": _supplier(sku), "reseller": RESELLER} if dialect is SHADEFORM else {}),
     )
-    provider = _supplier(sku) if dialect is SHADEFORM else offer.provider
-    return replace(offer, provider=provider, available=dialect.lists_stock or None, second_hand=True)
 
 
 def _supplier(sku: str) -> str:
     supplier, separator, _ = sku.casefold().partition("_")
     if not supplier or not separator:
         raise ValueError("the instance type does not name the cloud that Shadeform resells")
-    return SHADEFORM_NAMES.get(supplier, supplier)
+    return provider_id(supplier)
 
 
 def _card_memory_gb(record: Record, count: int, dialect: Dialect) -> float | None:
     """Good only for telling a GPU's variants apart. An offer's memory comes from the GPU catalog."""
-    size = re.search(r"SizeInMiB\W{1,4}(\d{1,9})", record.get("GpuInfo", ""))
-    return int(size[1]) / {"GB": 1, "MiB": 1024, "total MiB": 1024 * count}[dialect.memory] if size else None
+    stated = re.search(r"SizeInMiB\W{1,4}(\d{1,9})", record.get("GpuInfo", ""))
+    return int(stated[1]) / {"GB": 1, "MiB": 1024, "total MiB": 1024 * count}[dialect.memory] if stated else None
 
 
 def _with_host(record: Record, column: str, hosts: dict[tuple[str, str], Record]) -> Record:
@@ -214,7 +221,8 @@ def _with_host(record: Record, column: str, hosts: dict[tuple[str, str], Record]
     parts = [number(part[column], "the price") for part in (record, host)]
     if min(parts) <= 0:
         raise ValueError("the price of the GPUs and of their host must both be above zero")
-    return record | {"InstanceType": name, column: str(sum(parts))}
+    facts = {fact: host.get(fact, "") for fact in ("vCPUs", "MemoryGiB")}
+    return record | facts | {"InstanceType": name, column: str(sum(parts))}
 
 
 def _without_queued_rates(listing: Listing) -> Listing:
@@ -253,7 +261,7 @@ async def _fetch_cloud(context: Context, root: str, cloud: str, clouds: tuple[st
     listing = parse(body, context.gpus, cloud)
     if not listing.offers:
         raise SourceError(f"the catalog's file of {cloud} gives no offer")
-    offers = [offer for offer in listing.offers if belongs(offer) and offer.provider not in BUILT_IN]
+    offers = [offer for offer in listing.offers if belongs(offer) and offer.provider not in _BETTER_KNOWN]
     return Listing(offers, listing.rejected)
 
 
