@@ -40,10 +40,37 @@ class Baseline(Struct, frozen=True, kw_only=True):
     tier: Tier = "on-demand"
 
 
+class JobKeys(Struct, frozen=True, kw_only=True):
+    """A job's keys as resolved from the workload, its trainer's config and its data set. None means unknown."""
+
+    trainer: str | None = None
+    trainer_config: str | None = None  # this and the data set are absolute paths
+    model: str  # as written
+    method: str
+    objective: str
+    optimizer: str
+    lora_rank: int | None = None
+    seq_len: int
+    micro_batch: int | None = None
+    gradient_accumulation: int | None = None
+    global_batch: int | None = None
+    dataset: str | None = None
+    tokenizer: str | None = None  # None where tokens are estimated from characters
+    examples: float | None = None
+    tokens_per_example: float | None = None  # after truncation, without padding
+    packing: bool = True
+    epochs: float | None = None
+    steps: int | None = None
+    tokens: float | None = None  # the same as Workload.tokens
+    defaulted: tuple[str, ...] = ()  # keys that took the trainer's default
+
+
 class Workload(Struct, frozen=True, kw_only=True):
     name: str
     kind: KindName = DEFAULT_KIND
     job: Job | None = None  # None when only measurements describe it
+    keys: JobKeys | None = None  # for JSON's `job` and for launch files
+    summary: tuple[str, ...] = ()  # what was read from the user's files, shown under the headline
     tokens: float | None = None  # processed over all epochs: with padding, and for DPO both sequences of a pair
     workload_class: str | None = None  # scales a measurement to other GPUs when there is no job
     memory_gb: float | None = None  # that one GPU must have

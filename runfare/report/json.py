@@ -29,6 +29,7 @@ def _workload_json(result: WorkloadResult, top: int | None) -> dict[str, Any]:
     return {
         "name": ranking.name,
         "kind": result.workload.kind,
+        "job": result.workload.keys,
         "headline": headline(result),
         "plans": ranking.plans[:top],
         "dependable": ranking.dependable,
