@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from typing import TypeGuard
 
 from runfare.catalog.label_parser import folded
-from runfare.catalog.offer import TIERS, Tier
+from runfare.catalog.offer import TIERS, Tier, cuda_order
 from runfare.collector.files.grid import Cell
 from runfare.util.errors import InputError
 from runfare.util.text import printable, web_url
@@ -24,6 +24,7 @@ _TIER_WORDS: dict[Tier, str] = {
     "community": "community",
     "spot": "spot|pre?empt[ia]ble|interrupt[ia]ble",
     "reserved": "reserved?|reservation|committed(?:use)?|commit(?:ment)?|contract",
+    "queued": "queued?|(?:dws)?flexstart|dws",
 }
 _TERM = re.compile(r"(\d+(?:[.,]\d+)?)[ -]?(y|mo?|w|d)(?:ears?|rs?|nths?|ths?|s|eeks?|ks?|ays?)?(?![a-z])")
 _MONTHS_IN = {"y": 12, "m": 1, "w": 7 * 24 / HOURS_PER_MONTH, "d": 24 / HOURS_PER_MONTH}
@@ -111,6 +112,18 @@ def read_tier(cell: Cell) -> tuple[Tier, float | None]:
 def months_in(text: str) -> float | None:
     term = _TERM.search(text.lower())
     return float(term[1].replace(",", ".")) * _MONTHS_IN[term[2][0]] if term else None
+
+
+def read_cuda_version(cell: Cell) -> str | None:
+    """A spreadsheet or JSON saves 12.10 as the number 12.1. That is read as it stands, so a driver is never overrated."""
+    if is_blank(cell):
+        return None
+    text = re.sub(r"^'?(?:cuda ?|v|≤ ?|<= ?|up to )*", "", plain(cell).lower()).replace(",", ".")
+    try:
+        major, minor = cuda_order(text)
+    except ValueError:
+        raise ValueError(f"{shown(cell)} is not a CUDA version such as 12.8; format the column as text") from None
+    return f"{major}.{minor}"
 
 
 def read_url(cell: Cell) -> str | None:

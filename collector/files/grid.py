@@ -46,7 +46,11 @@ class Grid(Struct, kw_only=True):
 def header_name(header: Cell) -> str:
     """`USD/GPU hour` and `usdPerGpuHour` are both `usd_per_gpu_hour`."""
     text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", str(header)))
-    return "_".join(re.findall(r"[^\W_]+|[$€£¥₹]", text.casefold().replace("/", " per ")))
+    return "_".join(
+        re.findall(
+            r"\b(?:us|ca?|au?|nz|hk|nt|r|s)\$|[^\W_]+|[$¢£¥฿\u20a0-\u20c0]", text.casefold().replace("/", " per ")
+        )
+    )
 
 
 def find_header(rows: Sequence[Sequence[Cell]], is_known: IsKnown) -> tuple[tuple[int, int], int]:

@@ -38,6 +38,24 @@ CURRENCIES = frozenset({"CHF", "AED", "SAR", "ZAR", "HUF", "RON"}.union(*SIGNS.v
 
 _HOURLY = frozenset({"PER", "A", "AN", "H", "HR", "HRS", "HOUR", "HOURS", "HOURLY", "GPU", "INSTANCE", "NODE"})
 _GB_MONTHLY = frozenset({"PER", "A", "GB", "GIB", "MO", "MONTH", "MONTHLY"})
+_PER_GB = frozenset({"PER", "A", "GB", "GIB", "TB", "TIB"})
+_ONCE = frozenset({"PER", "INSTANCE", "NODE", "SERVER", "ONCE", "ONE", "TIME", "OFF"})
+_FREE = ("free", "included", "waived", "none", "no")
+
+_COUNTS = dict.fromkeys(("x", "gpu", "gpus", "xgpu", "xgpus", "node", "nodes"), 1)
+_SECONDS = {"s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600}
+_GIGABYTES = {"gb": 1, "gib": 1, "g": 1, "go": 1, "mb": 1 / 1024, "mib": 1 / 1024}
+_GIGABYTES |= {"tb": 1000, "t": 1000, "to": 1000, "tib": 1024}
+_MBPS = {
+    prefix + unit: factor
+    for prefix, factor in (("m", 1), ("g", 1000))
+    for unit in ("bps", "b/s", "bit", "bit/s", "bits/s")
+}
+_DRIVES = re.compile(
+    r"(?:(\d\d?) ?[x×*] ?)?(.+?[gt]i?b)(?: (?:local|nvme|ssds?|hdds?|ddr\d|ecc|ram|hbm\de?|gddr\dx?))*", re.IGNORECASE
+)
+_NAMED_TERMS: dict[str, float | None] = {"monthly": 1, "quarterly": 3, "annual": 12, "yearly": 12}
+_NAMED_TERMS |= dict.fromkeys(("no", "hourly", "on demand", "on-demand", "payg", "no commitment", "pay as you go"))
 _PLAIN = re.compile(r"\d{1,9}(?:\.\d+)?", re.ASCII)
 
 
@@ -82,40 +100,73 @@ def _figure_value(figure: str, mark: Mark) -> float:
     return value
 
 
-def _read_number(cell: Cell, mark: Mark, units: dict[str, float]) -> float | None:
+def _read_number(cell: Cell, mark: Mark, units: Mapping[str, float], header_unit: str = "") -> float | None:
     """`units` gives what the cell may say beside its number, with the factor of each."""
-    if isinstance(cell, int | float | Priced):
-        return float(cell.amount if isinstance(cell, Priced) else cell)
+    if isinstance(cell, int | float):
+        return cell * units.get(header_unit, 1.0)
     if is_blank(cell):
         return None
     before, figure, after = _split_figure(cell)
     unit = (before + after).lower().replace("×", "x").replace(" ", "")
     if unit and unit not in units:
         raise ValueError(f"{shown(cell)} is not a number")
-    return _figure_value(figure, mark) * units.get(unit, 1)
+    if _reads_either_way(figure) and units.get(unit or header_unit, 1) <= 1:
+        mark = "," if "." in figure and mark == "," else "." if "," in figure else mark  # no size has three decimals
+    return _figure_value(figure, mark) * units.get(unit or header_unit, 1)
 
 
 def read_count(mark: Mark, cell: Cell) -> int | None:
-    count = _read_number(cell, mark, dict.fromkeys(("x", "gpu", "gpus", "xgpu", "xgpus", "node", "nodes"), 1))
-    return _whole(count, cell, least=1)
+    return _whole(_read_number(cell, mark, _COUNTS), cell, least=1)
 
 
 def read_seconds(mark: Mark, cell: Cell) -> int | None:
-    seconds = _read_number(cell, mark, {"s": 1, "sec": 1, "seconds": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600})
-    return _whole(seconds, cell, least=0)
+    return _whole(_read_number(cell, mark, _SECONDS), cell, least=0)
 
 
-def read_gigabytes(mark: Mark, cell: Cell) -> float | None:
-    size = _read_number(cell, mark, {"gb": 1, "gib": 1, "g": 1, "go": 1, "mb": 1 / 1024, "mib": 1 / 1024, "tb": 1000})
-    if size is not None and size < 0:
-        raise ValueError(f"{shown(cell)} is below zero")
-    return size or None
+def read_gigabytes(mark: Mark, header_unit: str, cell: Cell) -> float | None:
+    """Also `8 x 3.84 TB NVMe`."""
+    drives = 1
+    if isinstance(cell, str) and (parts := _DRIVES.fullmatch(plain(cell))):
+        drives, cell = int(parts[1] or 1), parts[2]
+    size = _size(_read_number(cell, mark, _GIGABYTES, header_unit), cell)
+    return size and size * drives
 
 
-def read_months(mark: Mark, cell: Cell) -> float | None:
-    if isinstance(cell, str) and re.fullmatch(r"[\d.,]+[ -]?[a-zA-Z]+", plain(cell)) and (months := months_in(cell)):
+def read_vcpus(mark: Mark, cell: Cell) -> float | None:
+    return _size(_read_number(cell, mark, dict.fromkeys(("vcpu", "vcpus", "cpu", "cpus", "core", "cores"), 1)), cell)
+
+
+def read_watts(mark: Mark, cell: Cell) -> float | None:
+    return _size(_read_number(cell, mark, {"w": 1, "watt": 1, "watts": 1}), cell)
+
+
+def read_mbps(mark: Mark, header_unit: str, cell: Cell) -> float | None:
+    text = plain(cell)
+    if not header_unit and text[-1:].isdigit():
+        raise ValueError(f"{shown(cell)} does not say Mbps or Gbps")
+    speed = _size(_read_number(cell, mark, _MBPS, header_unit.replace("_per_", "/")), cell)
+    return speed * 8 if speed and re.search(r"[MG]B(?:/s|ps)", text) else speed  # a capital B is bytes
+
+
+def read_months(mark: Mark, header_unit: str, cell: Cell) -> float | None:
+    """Of a cell such as `6`, `1 year` or `annual`."""
+    text = plain(cell).lower()
+    if text in _NAMED_TERMS:
+        return _NAMED_TERMS[text]
+    if re.fullmatch(r"(?:min\w*\.? )?[\d.,]+[ -]?[a-z]+\.?(?: (?:min|commit|reserv|contract|term)\w*)?", text) and (
+        months := months_in(text)
+    ):
         return months
-    return _read_number(cell, mark, {}) or None
+    number = _read_number(cell, mark, {})
+    if number and not header_unit:
+        raise ValueError(f"{shown(cell)} does not say months or years")
+    return number * (months_in(f"1 {header_unit}") or 1) if number else None
+
+
+def _size(number: float | None, cell: Cell) -> float | None:
+    if number is not None and number < 0:
+        raise ValueError(f"{shown(cell)} is below zero")
+    return number or None
 
 
 def _whole(number: float | None, cell: Cell, *, least: int) -> int | None:
@@ -139,6 +190,24 @@ def read_hourly_price(mark: Mark, cell: Cell) -> Price | None:
 
 def read_disk_price(mark: Mark, cell: Cell) -> Price | None:
     return None if plain(cell).lower() in ("free", "included") else _read_price(cell, mark, _GB_MONTHLY, "a GB-month")
+
+
+def read_transfer_price(mark: Mark, header_unit: str, cell: Cell) -> Price | None:
+    """For a gigabyte."""
+    text = plain(cell).lower()
+    price = Price(0.0) if text in _FREE else _read_price(cell, mark, _PER_GB, "a GB")
+    unit = re.search("([gt])i?b", f"{text} {header_unit}")
+    if price and price.amount and not unit:
+        raise ValueError(f"{shown(cell)} does not say per GB or per TB")
+    return Price(price.amount / 1000, price.signs) if price and unit and unit[1] == "t" else price
+
+
+def read_fee(mark: Mark, cell: Cell) -> Price | None:
+    if plain(cell).lower() in _FREE:
+        return Price(0.0)
+    # No fee has three decimals, so 1,500 is in thousands.
+    mark = "." if re.search(r"[1-9]\d*,\d{3}(?!\d)", plain(cell)) else mark
+    return _read_price(cell, mark, _ONCE, "one instance")
 
 
 def read_currency(cell: Cell) -> str | None:

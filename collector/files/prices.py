@@ -15,12 +15,18 @@ from runfare.catalog.collection import Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, OfferKey
 from runfare.collector.files.cells import is_day_first, read_time
-from runfare.collector.files.columns import ColumnReader, is_price_column, price_columns
+from runfare.collector.files.columns import ColumnReader, price_columns
 from runfare.collector.files.formats import read_grid
 from runfare.collector.files.grid import Grid
-from runfare.collector.files.rows import read_offers
+from runfare.collector.files.headers import is_price_column
+from runfare.collector.files.numbers import decimal_mark
+from runfare.collector.files.rows import FIGURES, read_offers
 from runfare.collector.validation import one_per_key
 from runfare.util.errors import InputError
+
+
+class PriceListing(Listing):
+    notes: list[str] = []  # what the user should hear besides the rejected rows: a clause each
 
 
 class PriceRows(Struct, frozen=True):
@@ -32,6 +38,7 @@ class PriceRows(Struct, frozen=True):
     by_time: dict[datetime, list[int]]
     undated: list[int]
     has_skus: bool
+    notes: list[str]
 
     def distinct_offers(self, rows: list[int]) -> list[Offer]:
         offers = [offer for offer in map(self.offers.__getitem__, rows) if offer is not None]
@@ -64,7 +71,7 @@ def _read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mappi
         reader = ColumnReader(price_columns(grid), len(grid.rows))
         if not grid.rows and not grid.broken:
             raise InputError("it has a header but no rows of prices")
-        day_first = is_day_first(dict.fromkeys(reader.columns.cells.get("observed_at", ())))
+        day_first = is_day_first(dict.fromkeys(reader.cells("observed_at")))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     by_time: dict[datetime, list[int]] = defaultdict(list)
@@ -72,8 +79,15 @@ def _read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mappi
     times = reader.read("observed_at", partial(read_time, day_first=day_first))
     for row, time in enumerate(times):
         (by_time[time] if time else undated).append(row)
-    offers = read_offers(reader, grid.delimiter, source, gpus, usd_rates)
-    return PriceRows(grid, offers, reader.faults, by_time, undated, "sku" in reader.columns.cells)
+    mark = decimal_mark((cell for name in FIGURES for cell in reader.distinct(name)), grid.delimiter)
+    offers = read_offers(reader, mark, source, gpus, usd_rates)
+    return PriceRows(grid, offers, reader.faults, by_time, undated, "sku" in reader.columns.known, _notes(reader))
+
+
+def _notes(reader: ColumnReader) -> list[str]:
+    ignored = [header[:40] for header, cells in reader.columns.ignored.items() if header and any(cells)]
+    notes = [f"ignored the column{'s' * (len(ignored) > 1)} {', '.join(ignored)}"] if ignored else []
+    return notes + [f"{header} is unknown where it cannot be read: {why}" for header, why in reader.unread.items()]
 
 
 def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
@@ -88,18 +102,20 @@ def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
 
 
 @_gc_paused()
-def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> Listing:
+def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceListing:
     """The rows of the newest time, and those without one. Raises InputError when the file as a whole is unusable."""
     table = _read_price_rows(path, source, gpus, usd_rates)
     newest = max(table.by_time, default=None)
     rows = table.undated + (table.by_time[newest] if newest else [])
     faults = {row: table.faults[row] for row in table.faults.keys() & rows}
-    return Listing(table.distinct_offers(rows), table.rejections(faults), None if table.undated else newest)
+    observed_at = None if table.undated else newest
+    return PriceListing(table.distinct_offers(rows), table.rejections(faults), observed_at, notes=table.notes)
 
 
 class PriceHistory(Struct, frozen=True):
     snapshots: list[tuple[datetime, list[Offer]]]  # oldest first, in UTC; empty where every row was rejected
     rejected: list[Rejection]
+    notes: list[str] = []
 
 
 @_gc_paused()
@@ -110,4 +126,6 @@ def read_price_history(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: 
     if not table.by_time:
         cause = f" ({rejected[0].row}: {rejected[0].reason})" if "observed_at" in table.grid.headers else ""
         raise InputError(f"{path}: a price history needs times in a column 'observed_at'{cause}")
-    return PriceHistory([(time, table.distinct_offers(rows)) for time, rows in sorted(table.by_time.items())], rejected)
+    return PriceHistory(
+        [(time, table.distinct_offers(rows)) for time, rows in sorted(table.by_time.items())], rejected, table.notes
+    )

@@ -1,25 +1,34 @@
 """Converting the rows of a price file to offers, with an error for each rejected row."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
-from itertools import chain
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from runfare.catalog.label_parser import folded
 from runfare.catalog.labels import GpuCatalog, count_in, has_memory
-from runfare.catalog.offer import Offer, Tier
+from runfare.catalog.offer import Offer
+from runfare.catalog.places import country_of
 from runfare.collector.files import cells, numbers
-from runfare.collector.files.columns import DISK, PER_GPU, PER_INSTANCE, ColumnReader, Columns
+from runfare.collector.files.columns import ColumnReader, Columns
+from runfare.collector.files.grid import Cell
+from runfare.collector.files.headers import DISK, PER_GPU, PER_INSTANCE
 from runfare.collector.files.numbers import Price
 
-_FIGURES = (PER_GPU, PER_INSTANCE, DISK, "vram_gb", "term_months")
+_TRANSFER = ("download_usd_per_gb", "upload_usd_per_gb")
+_CHARGES = (DISK, *_TRANSFER, "setup_fee_usd")
+# The columns whose figures show the file's decimal mark.
+FIGURES = (PER_GPU, PER_INSTANCE, *_CHARGES, "vram_gb", "term_months")
+# The fields of an offer that are their column's value and no more.
+_AS_READ = (
+    *("min_nodes", "minimum_seconds", "included_disk_gb", "max_disk_gb", "ram_gb", "vcpus", "cuda_version"),
+    *("download_mbps", "nvlink", "power_limit_w", "country", "reseller", "size_known"),
+)
 _IMPLAUSIBLE_USD_PER_GPU_HOUR = 100
-
-Hardware = tuple[str | None, str | None, float | None, int | None]
-Terms = tuple[tuple[Tier, float | None], float | None, int | None, int | None, int | None, int | None, float | None]
 
 
 class Product(Struct, frozen=True):
@@ -62,33 +71,38 @@ def _default_sku(name: str, gpu: str | None, vram_gb: float | None, gpus: GpuCat
 
 
 def read_offers(
-    reader: ColumnReader, delimiter: str | None, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]
+    reader: ColumnReader, mark: numbers.Mark, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]
 ) -> list[Offer | None]:
     """The offer of each row. Where it is None, `reader.faults` has the reason."""
-    mark = numbers.decimal_mark(chain.from_iterable(map(reader.distinct, _FIGURES)), delimiter)
     to_usd = _UsdConverter(reader.columns, usd_rates)
-    template_of = cache(partial(_template, source, gpus))
+    identify = cache(partial(_identify, gpus=gpus))
     reader.read("flag", cells.read_flag)
+    providers = reader.read("provider", cells.read_provider)
+    shared = _shared_columns(reader, mark)
+
+    @cache
+    def template_of(values: tuple[Any, ...]) -> tuple[Offer, str | None]:
+        row = dict(zip(shared, values, strict=True))
+        return _template(source, row, identify, to_usd), row.get("currency")
+
     rows = zip(
-        reader.read("provider", cells.read_provider),
-        _hardware(reader, mark),
-        _terms(reader, mark),
+        providers,
+        zip(*shared.values(), strict=True),
         reader.read_texts("sku"),
         reader.read_texts("region"),
         reader.read("available", cells.read_boolean),
         reader.read("url", cells.read_url),
         reader.read(PER_GPU, partial(numbers.read_hourly_price, mark)),
         reader.read(PER_INSTANCE, partial(numbers.read_hourly_price, mark)),
-        reader.read(DISK, partial(numbers.read_disk_price, mark)),
-        reader.read("currency", numbers.read_currency),
         strict=True,
     )
+    country = cache(country_of)
     offers: list[Offer | None] = []
-    for row, (provider, hardware, terms, sku, region, available, url, each, whole, disk, currency) in enumerate(rows):
+    for row, (provider, values, sku, region, available, url, each, whole) in enumerate(rows):
         offer = None
         if row not in reader.faults:
             try:
-                template = template_of(hardware, terms)
+                template, currency = template_of(values)
                 offer = replace(
                     template,
                     provider=provider,
@@ -96,8 +110,8 @@ def read_offers(
                     region=region,
                     usd_per_hour=to_usd.for_instance(each, whole, template.gpu_count, currency),
                     available=available,
-                    disk_usd_per_gb_month=to_usd.of(disk, currency, DISK) if disk else 0.0,
                     url=url,
+                    country=template.country or (country(region, provider) if region else None),
                 )
             except ValueError as error:
                 reader.faults[row] = str(error)
@@ -105,35 +119,53 @@ def read_offers(
     return offers
 
 
-def _hardware(reader: ColumnReader, mark: numbers.Mark) -> Iterator[Hardware]:
-    return zip(
-        reader.read("gpu", cells.read_text),
-        reader.read("source_label", cells.read_text),
-        reader.read("vram_gb", partial(numbers.read_gigabytes, mark)),
-        reader.read("gpu_count", partial(numbers.read_count, mark)),
-        strict=True,
-    )
+def _shared_columns(reader: ColumnReader, mark: numbers.Mark) -> dict[str, Iterable[Any]]:
+    """The values that many rows have in common, of those columns that the file has."""
+    units = defaultdict(str, {name: column.heading.unit for name, column in reader.columns.known.items()})
+    terms: dict[str, Callable[[Cell], object]] = {
+        **dict.fromkeys(("gpu", "source_label", "reseller"), cells.read_text),
+        **{name: partial(numbers.read_gigabytes, mark, units[name]) for name in ("vram_gb", "included_disk_gb")},
+        **dict.fromkeys(("gpu_count", "min_nodes", "max_nodes"), partial(numbers.read_count, mark)),
+        "tier": lambda cell: cells.read_tier(cell) if cells.read_text(cell) else None,
+        "term_months": partial(numbers.read_months, mark, units["term_months"]),
+        **dict.fromkeys(("billing_seconds", "minimum_seconds"), partial(numbers.read_seconds, mark)),
+        DISK: partial(numbers.read_disk_price, mark),
+        **{name: partial(numbers.read_transfer_price, mark, units[name]) for name in _TRANSFER},
+        "setup_fee_usd": partial(numbers.read_fee, mark),
+        "currency": numbers.read_currency,
+        "size_known": cells.read_boolean,
+    }
+    facts: dict[str, Callable[[Cell], object]] = {
+        **{name: partial(numbers.read_gigabytes, mark, units[name]) for name in ("max_disk_gb", "ram_gb")},
+        "vcpus": partial(numbers.read_vcpus, mark),
+        "cuda_version": cells.read_cuda_version,
+        "download_mbps": partial(numbers.read_mbps, mark, units["download_mbps"]),
+        "nvlink": cells.read_boolean,
+        "power_limit_w": partial(numbers.read_watts, mark),
+        "country": _read_country,
+    }
+    present = reader.columns.known
+    return {name: reader.read(name, read) for name, read in terms.items() if name in present} | {
+        name: reader.read_fact(name, read) for name, read in facts.items() if name in present
+    }
 
 
-def _terms(reader: ColumnReader, mark: numbers.Mark) -> Iterator[Terms]:
-    return zip(
-        reader.read("tier", cells.read_tier),
-        reader.read("term_months", partial(numbers.read_months, mark)),
-        reader.read("min_nodes", partial(numbers.read_count, mark)),
-        reader.read("max_nodes", partial(numbers.read_count, mark)),
-        reader.read("billing_seconds", partial(numbers.read_seconds, mark)),
-        reader.read("minimum_seconds", partial(numbers.read_seconds, mark)),
-        reader.read("included_disk_gb", partial(numbers.read_gigabytes, mark)),
-        strict=True,
-    )
+def _read_country(cell: Cell) -> str | None:
+    name = cells.read_text(cell)
+    if name and not (code := country_of(name)):
+        raise ValueError(f"{cells.shown(cell)} is not a country's name or code")
+    return name and code
 
 
-def _template(source: str, gpus: GpuCatalog, hardware: Hardware, terms: Terms) -> Offer:
+def _template(source: str, row: dict[str, Any], identify: Callable[..., Product], to_usd: "_UsdConverter") -> Offer:
     """What many rows have in common, as an offer that still lacks its provider and price."""
-    product = _identify(*hardware, gpus)
-    (tier, term_in_tier), term_months, min_nodes, max_nodes, billing_seconds, minimum_seconds, included_disk_gb = terms
+    product = identify(row["gpu"], row.get("source_label"), row.get("vram_gb"), row.get("gpu_count"))
+    tier, term_in_tier = row.get("tier") or (None, None)
+    term_months = row.get("term_months")
     if term_months and term_in_tier and abs(term_months - term_in_tier) > term_months / 10:
         raise ValueError(f"tier names a term of {term_in_tier:g} months, but term_months is {term_months:g}")
+    given = {name: row[name] for name in _AS_READ if row.get(name) is not None}
+    given |= {name: to_usd.of(row[name], row.get("currency"), name) for name in _CHARGES if row.get(name)}
     return Offer(
         source=source,
         provider="",
@@ -143,20 +175,19 @@ def _template(source: str, gpus: GpuCatalog, hardware: Hardware, terms: Terms) -
         gpu=product.gpu,
         vram_gb=product.vram_gb,
         gpu_count=product.gpu_count,
-        min_nodes=min_nodes or 1,
-        max_nodes=max_nodes or min_nodes or 1,
-        tier=tier,
+        max_nodes=row.get("max_nodes") or row.get("min_nodes") or 1,
+        tier=tier or ("reserved" if term_months else "on-demand"),
         term_months=term_months or term_in_tier,
-        billing_seconds=billing_seconds or 1,
-        minimum_seconds=minimum_seconds or 0,
-        included_disk_gb=included_disk_gb or 0.0,
+        billing_seconds=row.get("billing_seconds") or 1,
+        **given,
     )
 
 
 class _UsdConverter:
     def __init__(self, columns: Columns, usd_rates: Mapping[str, float]) -> None:
-        self._header_currencies = columns.currencies
-        self._vague_header = columns.vague_price
+        known = columns.known
+        self._header_currencies = {name: each.heading.currency for name, each in known.items() if each.heading.currency}
+        self._vague_header = next((each.header for each in known.values() if each.heading.vague), None)
         self._rate: Callable[[tuple[str, ...]], float] = cache(partial(numbers.usd_rate, usd_rates=usd_rates))
 
     def of(self, price: Price, currency: str | None, column: str) -> float:
