@@ -8,6 +8,7 @@ from typing import TypeGuard
 
 from runfare.catalog.label_parser import folded
 from runfare.catalog.offer import TIERS, Tier, cuda_order
+from runfare.catalog.providers import provider_id
 from runfare.collector.files.grid import Cell
 from runfare.util.errors import InputError
 from runfare.util.text import printable, web_url
@@ -80,7 +81,7 @@ def are_clean(cells: Sequence[Cell]) -> TypeGuard[Sequence[str]]:
 
 def read_provider(cell: Cell) -> str:
     if name := read_text(cell):
-        return unicodedata.normalize("NFKC", name).lower().rstrip(".") or name
+        return provider_id(unicodedata.normalize("NFKC", name).lower().rstrip(".") or name)
     raise ValueError("is empty")
 
 
@@ -115,7 +116,7 @@ def months_in(text: str) -> float | None:
 
 
 def read_cuda_version(cell: Cell) -> str | None:
-    """A spreadsheet or JSON saves 12.10 as the number 12.1. That is read as it stands, so a driver is never overrated."""
+    """A spreadsheet saves 12.10 as the number 12.1, which is read as it stands so that no driver is overrated."""
     if is_blank(cell):
         return None
     text = re.sub(r"^'?(?:cuda ?|v|≤ ?|<= ?|up to )*", "", plain(cell).lower()).replace(",", ".")
@@ -123,7 +124,7 @@ def read_cuda_version(cell: Cell) -> str | None:
         major, minor = cuda_order(text)
     except ValueError:
         raise ValueError(f"{shown(cell)} is not a CUDA version such as 12.8; format the column as text") from None
-    return f"{major}.{minor}"
+    return f"{major}.{minor // 10 if minor > 10 and minor % 10 == 0 else minor}"  # 12.80 is 12.8 with two decimals
 
 
 def read_url(cell: Cell) -> str | None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from runfare.collector.files.numbers import CURRENCIES, SIGNS
 
 PER_GPU, PER_INSTANCE, DISK = "usd_per_gpu_hour", "usd_per_hour", "disk_usd_per_gb_month"
-# Each column, and a pattern for its other names, without spaces or units. Those count only where the proper name is absent.
+# Each column, and a pattern for its other names, without spaces or units. The proper name outranks those.
 COLUMNS: dict[str, str] = {
     "provider": "cloud|cloudprovider|providername",
     "gpu": "gpu(model|type|name)|accelerator",
@@ -19,8 +19,8 @@ COLUMNS: dict[str, str] = {
     "max_nodes": "max(imum)?(nodes?|instances|servers)(count)?",
     "min_nodes": "min(imum)?(nodes?|instances|servers)(count)?",
     "tier": "pricingtier",
-    "term_months": "(min|minimum|contract|commitment|reservation)?term(length)?|(min|minimum)?commit(ment)?(period|length)?"
-    "|(contract|reservation)(length|duration|period)",
+    "term_months": "(min|minimum|contract|commitment|reservation)?term(length)?"
+    "|(min|minimum)?commit(ment)?(period|length)?|(contract|reservation)(length|duration|period)",
     "region": "location|datacent(er|re)|city|site",
     "country": "countrycode",
     "available": "instock|isavailable|availability",

@@ -25,10 +25,6 @@ from runfare.collector.validation import one_per_key
 from runfare.util.errors import InputError
 
 
-class PriceListing(Listing):
-    notes: list[str] = []  # what the user should hear besides the rejected rows: a clause each
-
-
 class PriceRows(Struct, frozen=True):
     """Rows are identified by their index in the grid."""
 
@@ -86,8 +82,9 @@ def _read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mappi
 
 def _notes(reader: ColumnReader) -> list[str]:
     ignored = [header[:40] for header, cells in reader.columns.ignored.items() if header and any(cells)]
-    notes = [f"ignored the column{'s' * (len(ignored) > 1)} {', '.join(ignored)}"] if ignored else []
-    return notes + [f"{header} is unknown where it cannot be read: {why}" for header, why in reader.unread.items()]
+    notes = [f"Ignored the column{'s' * (len(ignored) > 1)} {', '.join(ignored)}."] if ignored else []
+    unread = reader.unread.items()
+    return notes + [f"The column {header} is unknown where it cannot be read: {why}." for header, why in unread]
 
 
 def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
@@ -102,14 +99,14 @@ def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
 
 
 @_gc_paused()
-def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceListing:
+def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> Listing:
     """The rows of the newest time, and those without one. Raises InputError when the file as a whole is unusable."""
     table = _read_price_rows(path, source, gpus, usd_rates)
     newest = max(table.by_time, default=None)
     rows = table.undated + (table.by_time[newest] if newest else [])
     faults = {row: table.faults[row] for row in table.faults.keys() & rows}
     observed_at = None if table.undated else newest
-    return PriceListing(table.distinct_offers(rows), table.rejections(faults), observed_at, notes=table.notes)
+    return Listing(table.distinct_offers(rows), table.rejections(faults), observed_at, notes=table.notes)
 
 
 class PriceHistory(Struct, frozen=True):

@@ -38,7 +38,8 @@ def command(app: App, source: str, file: Path, as_json: bool) -> None:
     if as_json:
         from runfare.report.json import offer_json
 
-        terminal.print_json({"offers": list(map(offer_json, listing.offers)), "rejected": listing.rejected})
+        offers = list(map(offer_json, listing.offers))
+        terminal.print_json({"offers": offers, "rejected": listing.rejected, "notes": listing.notes})
     else:
         _print(listing)
 
@@ -62,7 +63,7 @@ def _read(app: App, source: str, file: Path) -> Listing:
 
     try:
         with click.open_file(str(file), "rb") as saved:
-            return parse_saved(kind, saved, settings.gpus)
+            return parse_saved(kind, saved, settings.gpus, settings.usd_rates)
     except OSError as error:
         raise InputError(f"{file}: {error.strerror or error}") from error
     except SourceError as error:
@@ -77,6 +78,8 @@ def _print(listing: Listing) -> None:
     elif offers:
         terminal.print_table(_HEADERS, map(_cells, offers), right=("GPUs", "$/GPU-h"))
     terminal.say(f"Offers: {len(offers):,}. Rejected rows: {len(listing.rejected):,}.", bold=True)
+    for note in listing.notes:
+        terminal.say(note, wrap=True, indent="  ")
     if any(offer.gpu is None for offer in offers):
         terminal.say("? An unknown or ambiguous GPU, which is not ranked.")
     for reason in dict.fromkeys(offer.suspect for offer in offers if offer.suspect):
