@@ -26,7 +26,9 @@ def _read(file: Document) -> Found:
         "attention": common.attention(file.word("attn_implementation")),
         "datasets": tuple(map(str, mixer))
         if isinstance(mixer, dict)
-        else common.names(file.each("dataset_mixture.datasets", "datasets", "dataset_name"), "data_files", "id", "path"),
+        else common.names(
+            file.each("dataset_mixture.datasets", "datasets", "dataset_name"), "data_files", "id", "path"
+        ),
         "pad_multiple": file.whole("pad_to_multiple_of"),
         "notes": notes,
     }

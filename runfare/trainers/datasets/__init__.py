@@ -1,0 +1,1 @@
+"""Data sets: `sampling` picks rows from files, `rows` finds their text, `count` turns that into tokens."""

@@ -1,0 +1,186 @@
+"""What each trainer prints about its progress. A console mixes formats, so every line is tried against all."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from runfare.trainers.logs.steady import Reading
+
+_LONGEST_LINE = 4000  # the rest is a dumped prompt or config
+_CLOCK = r"\d{1,6}(?::\d\d){1,2}"
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_BAR = re.compile(
+    rf"(?<![\d.])(\d{{1,12}})/(\d{{1,12}}) \[({_CLOCK})(?:<[^,\]]*)?, *(\?|\d+\.?\d*) ?(s/(?:it|steps?)|(?:it|steps?)/s)"
+)
+_OTHER_BARS = re.compile(
+    r"(load|fetch|resolv|eval|valid|val\b|predict|infer|generat|tokeniz|map\b|pack|filter|captur|process|writ|sav|merg"
+    r"|quantiz|pars|convert|comput|check)[^|:]*: *\d+%",
+    re.IGNORECASE,
+)
+_NOTEBOOK_BAR = re.compile(rf"\[ *(\d{{1,12}})/(\d{{1,12}}) +({_CLOCK})[^\]]*Epoch")
+_PAIR = re.compile(r"""["']([\w/() .-]{1,60})["']: *(?:["']([^"']*)["']|([^,{}\s]+))""")
+_METRIC = re.compile(
+    r"^\s*(?:wandb: +)?((?:train[_/]|num_input_tokens)[\w/]+) +(?:= +)?(\d[\d.:e+-]*(?: days?, \S+)?)\s*$"
+)
+_TITAN = re.compile(r"step: *(\d{1,12}) .*\b[tw]ps: *([\d,]+)")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d+)?")
+_TORCHTUNE = re.compile(r"Step \d+ \|.*tokens_per_second(?:_per_gpu)?:([\d.]+)")
+_MEGATRON = re.compile(r"iteration +(\d{1,12})/ *(\d{1,12}) \|.*elapsed time per iteration \((m?s)\): *([\d.]+)")
+_LITGPT = re.compile(r"iter (\d{1,12}) step ([1-9]\d{0,11}) \|.*iter time: ([\d.]+) ms \(step\)")
+_COUNT = r"(\d[\d,]{0,14})"
+_BANNER = {
+    "total_steps": re.compile(rf"Total (?:optimization )?steps =? ?{_COUNT}", re.IGNORECASE),
+    "global_batch": re.compile(rf"(?:Total (?:train )?batch size(?: \([^)]*\))? =|global batch size:?) +{_COUNT}"),
+    "micro_batch": re.compile(rf"batch size per device = {_COUNT}", re.IGNORECASE),
+    "accumulation": re.compile(rf"Gradient accumulation steps = {_COUNT}", re.IGNORECASE),
+    "gpu_count": re.compile(rf"(?:Num GPUs(?: used)? =|using world size:) {_COUNT}"),
+}
+_UNSLOTH_GPU = re.compile(r"/\| +(?:GPU: )?([A-Za-z][^|=]{2,80}?)\. (?:Num GPUs|Max memory)")
+_PER_GPU = ("tokens/train_per_sec_per_gpu", "tokens_per_second_per_gpu")  # Axolotl's, newest first
+_TOKENS_SO_FAR = ("num_input_tokens_seen", "total_tokens", "tokens/total", "num_tokens")
+
+
+@dataclass
+class Bar:
+    readings: list[Reading] = field(default_factory=list)
+    seconds_per_step: float | None = None  # as last shown, which is smoothed
+
+
+@dataclass
+class Evidence:
+    """Everything in a log that bears on speed."""
+
+    format: str | None = None
+    step: float = 0  # the latest seen
+    clock: list[Reading] = field(default_factory=list)  # steps, by a clock that the trainer prints
+    bars: dict[int, Bar] = field(default_factory=dict)  # by their totals
+    step_seconds: list[float] = field(default_factory=list)
+    token_clock: list[Reading] = field(default_factory=list)
+    tokens_by_step: list[tuple[float, float]] = field(default_factory=list)
+    per_gpu_rates: list[float] = field(default_factory=list)
+    only_loss_tokens: bool = False
+    running_rate: float | None = None  # tokens a second of all GPUs, since the start
+    evaluation_s: float = 0.0
+    summary: dict[str, float] = field(default_factory=dict)  # Transformers' closing figures
+    stated: dict[str, int] = field(default_factory=dict)  # the keys of _BANNER
+    gpu: str | None = None
+
+    def add_text(self, text: str) -> None:
+        for whole_line in text.split("\n"):
+            line = _ESCAPE.sub("", whole_line[:_LONGEST_LINE])
+            if "/" in line and not whole_line.rstrip().endswith("\x1b[A"):  # which ends a bar nested in another
+                self._add_bars(line)
+            if "{" in line:
+                self.add_record({key: quoted or bare for key, quoted, bare in _PAIR.findall(line)})
+            elif metric := _METRIC.match(line):
+                self._add_summary({metric[1].removeprefix("train/"): metric[2]})
+            else:
+                self._add_step_line(line)
+                self._add_banner(line)
+
+    def add_record(self, record: Mapping[str, object]) -> None:
+        """One call of a trainer's logger, whether printed, written as JSON or kept in trainer_state.json."""
+        record = {key.removeprefix("train/"): value for key, value in record.items()}
+        step, _, total = str(record.get("global_step/max_steps", record.get("iteration", ""))).partition("/")
+        own_step = number(step) or _first(record, "current_steps", "global_step", "step")
+        if stated := number(total) or _first(record, "total_steps", "max_steps"):
+            self.stated["total_steps"] = int(stated)
+        if not self.summary.get("train_runtime"):  # a later evaluation is not in the runtime
+            self.evaluation_s += sum(number(v) or 0 for k, v in record.items() if re.fullmatch("eval.*_runtime", k))
+        if "train_steps_per_second" in record or ("train_runtime" in record and "loss" not in record):
+            self._add_summary({**record, "global_step": own_step})
+            return
+        self.step = own_step or self.step
+        elapsed = seconds(record.get("elapsed_time", record.get("train_runtime")))
+        if own_step and elapsed is not None:
+            self.clock.append((own_step, elapsed))
+            self.format = "llama-factory" if "current_steps" in record else "ms-swift" if total else self.format
+        if any(key.startswith("eval") for key in record) and "loss" not in record:
+            return
+        if tokens := _first(record, *_TOKENS_SO_FAR):
+            self.tokens_by_step += [(self.step, tokens)] if self.step else []
+            self.token_clock += [] if elapsed is None else [(tokens, elapsed)]
+        if rate := _first(record, *_PER_GPU):
+            self.per_gpu_rates.append(rate)
+            self.format, self.only_loss_tokens = "axolotl", True
+        self.running_rate = _first(record, "throughput", "train_tokens_per_second") or self.running_rate
+
+    def _add_summary(self, record: Mapping[str, object]) -> None:
+        """The first figure stands, since a later printing of it is rounded."""
+        for key, value in record.items():
+            if amount := seconds(value) if key == "train_runtime" else number(value):
+                self.summary.setdefault(key, amount)
+
+    def _add_bars(self, line: str) -> None:
+        start = 0
+        for match in _BAR.finditer(line):
+            label, start = line[start : match.start()], match.end()
+            if not _OTHER_BARS.search(label) and int(match[2]):
+                bar = self.bars.setdefault(int(match[2]), Bar())
+                bar.readings.append((int(match[1]), seconds(match[3]) or 0.0))
+                if rate := number(match[4]):
+                    bar.seconds_per_step = rate if match[5].startswith("s/") else 1 / rate
+                if int(match[2]) == self.stated.get("total_steps", next(iter(self.bars))):
+                    self.step = int(match[1])
+        if (match := _NOTEBOOK_BAR.search(line)) and int(match[1]) > 1:
+            bar = self.bars.setdefault(int(match[2]), Bar())
+            bar.readings += [(1, 0.0), (int(match[1]), seconds(match[3]) or 0.0)]  # its clock starts after one step
+
+    def _add_step_line(self, line: str) -> None:
+        if "ps:" in line and (match := _TITAN.search(line)):
+            self.format = "torchtitan"
+            if int(match[1]) != self.step:  # each rank repeats the line
+                self.step = int(match[1])
+                self.per_gpu_rates.append(number(match[2]) or 0.0)
+                if stamp := _TIMESTAMP.search(line):
+                    with suppress(ValueError):
+                        self.clock.append(
+                            (self.step, (datetime.fromisoformat(stamp[0]) - datetime.min).total_seconds())
+                        )  # noqa: DTZ901
+        elif match := _TORCHTUNE.search(line):
+            self.format, self.only_loss_tokens = "torchtune", "rewards/" not in line  # DPO counts every token
+            self.per_gpu_rates.append(number(match[1]) or 0.0)
+        elif match := _MEGATRON.search(line):
+            self.format, self.stated["total_steps"] = "megatron", int(match[2])
+            self.step_seconds.append((number(match[4]) or 0.0) / (1000 if match[3] == "ms" else 1))
+        elif match := _LITGPT.search(line):
+            self.format = "litgpt"  # an iteration is one micro-batch
+            self.step_seconds.append((number(match[3]) or 0.0) / 1000 * int(match[1]) / int(match[2]))
+
+    def _add_banner(self, line: str) -> None:
+        if "it/s" in line or "s/it" in line:
+            self.format = "torchtune" if "|Loss:" in line else self.format
+            return
+        for key, pattern in _BANNER.items():
+            if (match := pattern.search(line)) and (count := number(match[1])):
+                self.stated[key] = int(count)
+        if match := _UNSLOTH_GPU.search(line):
+            self.format, self.gpu = "unsloth", match[1]
+        if "RecipeSingleDevice" in line:
+            self.format, self.stated["gpu_count"] = "torchtune", 1
+
+
+def number(value: object) -> float | None:
+    """Positive and finite, or None. Transformers 5 prints its numbers as text."""
+    with suppress(ValueError):
+        amount = float(str(value).replace(",", ""))
+        return amount if math.isfinite(amount) and 1e-12 < amount < 1e24 else None
+    return None
+
+
+def seconds(value: object) -> float | None:
+    """From 61.5, 01:02, 1:02:03, "1 day, 0:08:23" or "1h 2m 3s"."""
+    text = str(value).strip()[:40]
+    if clock := re.fullmatch(r"(?:(\d+) days?, )?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text):
+        return sum(float(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+    if re.fullmatch(r"(\d+[dhms] ?)+", text):
+        units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+        return sum(float(amount) * units[unit] for amount, unit in re.findall(r"(\d+)([dhms])", text))
+    return number(text)
+
+
+def _first(record: Mapping[str, object], *keys: str) -> float | None:
+    return next(filter(None, (number(record[key]) for key in keys if key in record)), None)

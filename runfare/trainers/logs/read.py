@@ -1,0 +1,173 @@
+"""The speed that a training log shows."""
+
+import json
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from msgspec import Struct
+
+from runfare.trainers.files import read_text, reading
+from runfare.trainers.logs.formats import Bar, Evidence, number
+from runfare.trainers.logs.steady import steady_pace, steady_value
+from runfare.util.errors import InputError
+
+LIMIT_MB = 64
+_COARSE_STEPS_PER_S = 0.01  # printed with three decimals, so 5% out from here down
+_RESUMED_BELOW = 0.8
+
+
+class TrainingLog(Struct, frozen=True, kw_only=True):
+    """None means that the log does not say."""
+
+    format: str
+    seconds_per_step: float | None = None
+    tokens_per_s: float | None = None
+    tokens_per_s_is_per_gpu: bool | None = None
+    total_steps: int | None = None
+    gpu: str | None = None
+    gpu_count: int | None = None
+    global_batch: int | None = None
+    tokens_per_step: float | None = None  # of all GPUs
+    only_loss_tokens: bool = False  # tokens_per_s leaves out prompts and padding
+    total_is_one_epoch: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def read_log(path: Path) -> TrainingLog:
+    with reading(path):
+        if (log := find_log(path)) is None:
+            raise InputError(
+                "it is not a training log that runfare knows: it has no progress bar, step time or runtime"
+            )
+        return log
+
+
+def find_log(path: Path) -> TrainingLog | None:
+    """None for a file that is no log at all. A log without timing is an error."""
+    text, seen = read_text(path, "a log", LIMIT_MB), Evidence()
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        document = None
+    notes = _add_document(seen, document) if isinstance(document, dict) else []
+    if not isinstance(document, dict):
+        seen.add_text(text)
+    bar_total, bar = _training_bar(seen)
+    total = seen.stated.get("total_steps") or bar_total or int(seen.summary.get("global_step", 0)) or None
+    step_s = steady_pace(seen.clock) or steady_value(seen.step_seconds) or steady_pace(bar.readings)
+    if step_s is None:
+        step_s = _rough_step_seconds(seen, bar, total, notes)
+    tokens_per_step = _tokens_per_step(seen, total)
+    tokens_per_s, per_gpu = _token_rate(seen, tokens_per_step, step_s)
+    if step_s is None and tokens_per_s is None:
+        if seen.format or seen.summary or seen.stated or bar.readings:
+            raise InputError(
+                "it is a log without timing, as a checkpoint's trainer_state.json is; "
+                "give the console's output, or the file that the run writes when it ends"
+            )
+        return None
+    return TrainingLog(
+        format=seen.format or "transformers",
+        seconds_per_step=step_s,
+        tokens_per_s=tokens_per_s,
+        tokens_per_s_is_per_gpu=per_gpu if tokens_per_s else None,
+        total_steps=total,
+        gpu=seen.gpu,
+        gpu_count=_gpu_count(seen.stated),
+        global_batch=seen.stated.get("global_batch") or _batch_from_rates(seen.summary, total),
+        tokens_per_step=tokens_per_step,
+        only_loss_tokens=per_gpu and seen.only_loss_tokens,
+        total_is_one_epoch=seen.format == "torchtune",
+        notes=tuple(notes),
+    )
+
+
+def _add_document(seen: Evidence, document: dict[str, Any]) -> list[str]:
+    """trainer_state.json, a results file, or W&B's summary."""
+    if not isinstance(history := document.get("log_history"), list):
+        seen.add_record(document)
+        seen.evaluation_s = 0.0  # only the last evaluation is listed, and it may have followed the run
+        seen.stated.clear()  # a config has a max_steps too
+        seen.format = "wandb" if "_runtime" in document or "_wandb" in document else seen.format
+        return []
+    records = [record for record in history if isinstance(record, dict)]
+    for record in records:
+        seen.add_record(record)
+    seen.format = seen.format or "transformers"
+    if total := number(document.get("max_steps")):
+        seen.stated["total_steps"] = int(total)
+    for key in ("global_step", "num_input_tokens_seen"):
+        if amount := number(document.get(key)):
+            seen.summary.setdefault(key, amount)
+    # After a resume, Transformers divides the loss since then by all the steps, and the runtime is as partial.
+    losses = [loss for record in records if (loss := number(record.get("loss")))]
+    if len(losses) > 10 and seen.summary.get("train_loss", 1e9) < _RESUMED_BELOW * fmean(losses[1:]) and not seen.clock:
+        return ["Its train_loss suggests a resumed run, whose runtime covers only some steps: it may be too fast."]
+    return []
+
+
+def _training_bar(seen: Evidence) -> tuple[int | None, Bar]:
+    """The bar whose total is the step count, or else the one that ran longest."""
+    if (total := seen.stated.get("total_steps")) is None:
+        total = max(seen.bars, key=lambda each: max(time for _, time in seen.bars[each].readings), default=None)
+        runtime, rate = seen.summary.get("train_runtime"), seen.summary.get("train_steps_per_second")
+        if total and runtime and rate and total < 0.5 * runtime * rate:
+            return None, Bar()  # only an evaluation's bar was captured
+    return total, seen.bars.get(total or 0, Bar())
+
+
+def _rough_step_seconds(seen: Evidence, bar: Bar, total: int | None, notes: list[str]) -> float | None:
+    runtime, rate = seen.summary.get("train_runtime"), seen.summary.get("train_steps_per_second")
+    steps = seen.summary.get("global_step") or total
+    if runtime and (steps or rate):
+        evaluation = seen.evaluation_s if seen.evaluation_s < runtime else 0.0
+        notes.append(f"This is the mean of the whole run, with its warm-up{'' if evaluation else ' and evaluation'}.")
+        if not steps and rate and rate <= _COARSE_STEPS_PER_S:
+            notes.append(f"The log rounds its speed to {rate:g} steps a second. trainer_state.json is more exact.")
+        return (runtime - evaluation) / (steps or runtime * (rate or 1))
+    last = seen.clock[-1] if seen.clock and seen.format != "torchtitan" else None
+    if step_s := bar.seconds_per_step or (last and last[1] / last[0]):
+        notes.append("The log has a single reading, so this is rough.")
+    return step_s or None
+
+
+def _tokens_per_step(seen: Evidence, total: int | None) -> float | None:
+    if counts := seen.tokens_by_step:
+        (first_step, first), (last_step, last) = counts[0], counts[-1]
+        return (
+            (last - first) / (last_step - first_step) if last_step > first_step and last > first else last / last_step
+        )
+    tokens = seen.summary.get("num_input_tokens_seen") or seen.summary.get("num_tokens")
+    runtime, rate = seen.summary.get("train_runtime", 0), seen.summary.get("train_steps_per_second", 0)
+    steps = seen.summary.get("global_step") or total or runtime * rate
+    return tokens / steps if tokens and steps else None
+
+
+def _token_rate(seen: Evidence, tokens_per_step: float | None, step_s: float | None) -> tuple[float | None, bool]:
+    """And whether it is for one GPU. The closing train_tokens_per_second is never used, as it can be far out."""
+    if rate := steady_value(seen.per_gpu_rates):
+        return rate, True
+    if pace := steady_pace(seen.token_clock):
+        return 1 / pace, False
+    if tokens_per_step and step_s:
+        return tokens_per_step / step_s, False
+    if rate := seen.summary.get("effective_tokens_per_sec"):
+        return rate, True
+    if rate := seen.summary.get("tokens/train_per_sec_per_gpu") or seen.summary.get("tokens_per_second_per_gpu"):
+        seen.only_loss_tokens = True
+        return rate, True
+    return seen.running_rate, False
+
+
+def _gpu_count(stated: dict[str, int]) -> int | None:
+    if "gpu_count" in stated or not {"global_batch", "micro_batch", "accumulation"} <= stated.keys():
+        return stated.get("gpu_count")
+    return stated["global_batch"] // (stated["micro_batch"] * stated["accumulation"]) or None
+
+
+def _batch_from_rates(summary: dict[str, float], total: int | None) -> int | None:
+    samples, runtime, rate = map(summary.get, ("train_samples_per_second", "train_runtime", "train_steps_per_second"))
+    if samples and runtime and total and samples > _COARSE_STEPS_PER_S:
+        return round(samples * runtime / total) or None
+    return round(samples / rate) or None if samples and rate and rate > _COARSE_STEPS_PER_S else None
