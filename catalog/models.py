@@ -2,15 +2,17 @@
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.catalog.hf_config import read_model_config
+from runfare.catalog import hf_config
 from runfare.catalog.model import Model
 from runfare.catalog.tables import built_in_models
 from runfare.util.errors import InputError
@@ -33,6 +35,19 @@ _SIZE_TOLERANCE = 0.25
 _CLASSIC_VOCAB = 64_000  # at most
 _SIZE_IN_NAME = re.compile(r"[-_ ][\d.]+[bm]\b.*", re.IGNORECASE)
 _ACTIVE_IN_NAME = re.compile(r"b-a(\d+(?:\.\d+)?)b", re.IGNORECASE)  # as in Qwen3-30B-A3B
+_MIXTURE_SIZE = re.compile(r"(?:^|[-_ ])(\d+(?:\.\d+)?)b[-_ ]?a(\d+(?:\.\d+)?)b\b", re.IGNORECASE)
+# Endings that name a quantized copy, as in Llama-3.1-8B-Instruct-unsloth-bnb-4bit.
+_QUANTIZED = re.compile(
+    r"([-_.](unsloth|bnb|quantized|dynamic|block|awq|gptq|[48]-?bits?|int[48]|nf4|(mx|nv)?fp[48]|w[48]a\d+))+$",
+    re.IGNORECASE,
+)
+_HUB_ID = re.compile(r"(?:https?://(?:huggingface|hf)\.co/)?((?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95})/?", re.ASCII)
+
+LookUp = Callable[[str], Model]  # from a Hub id
+
+
+class ModelUnavailableError(InputError):
+    """The Hub did not give the model. The message says why, and what to do."""
 
 
 class Outline(Struct, frozen=True):
@@ -101,22 +116,81 @@ def _rounded(hidden: float) -> int:
     return max(round(hidden / step), 1) * step
 
 
-def find_model(name_or_size_or_path: str, folder: Path) -> Model:
-    """A catalog name, a Hugging Face id in the catalog, a size such as "1.5B", or a config.json in `folder`."""
+def find_model(name_or_size_or_path: str, folder: Path | None, look_up: LookUp | None = None) -> Model:
+    """A size such as "1.5B" or "80B-A3B", a config.json or an adapter in `folder`, a catalog name, or a Hub id."""
     text = name_or_size_or_path.strip()
     params = None
     with suppress(InputError):
         params = parse_count(text)
     if params is not None:
         return _model_of_size(text, Outline(params / 1e9))
-    if config := _config_file(text, folder):
-        return read_model_config(config)
+    if size := _MIXTURE_SIZE.fullmatch(text):
+        return _model_of_size(text, Outline(float(size[1]), float(size[2])))
+    if folder and (file := _config_file(text, folder)):
+        return _model_in_file(file, look_up)
     if model := _named_model(text):
         return model
     if text.casefold().endswith(".json"):
-        raise InputError(f"the model file {folder / text} does not exist")
+        raise InputError(f"the model file {(folder or Path()) / text} does not exist")
+    cause = ""
+    if look_up and (repository := hub_id(text)):
+        try:
+            return look_up(repository)
+        except ModelUnavailableError as error:
+            cause = f": {error}"
+    if model := _model_from_name(text):
+        return model
     nearest = did_you_mean(text.rpartition("/")[2], built_in_models())
-    raise InputError(f'unknown model {text!r}{nearest or "."} A size such as "7B", or a config.json, also works')
+    raise InputError(
+        f'unknown model {text!r}{cause}{nearest or "."} A size such as "7B" or "80B-A3B", or a config.json, also works'
+    )
+
+
+def hub_id(text: str) -> str | None:
+    match = _HUB_ID.fullmatch(text)
+    return match[1] if match and ".." not in text and "--" not in text else None
+
+
+def model_from_config(content: dict[str, Any], name: str, where: str, size_gb: float | None = None) -> Model:
+    """`size_gb` is the checkpoint's own, where it is known."""
+    precision = hf_config.stated_precision(content, where)
+    try:
+        model = hf_config.counted_model(content, name, where)
+    except hf_config.UnlikeLayersError:
+        if size_gb is None:
+            raise
+        active = _ACTIVE_IN_NAME.search(name)
+        model = _model_of_size(name, Outline(hf_config.params_in(size_gb, precision), active and float(active[1])))
+    model = hf_config.quantized(model, precision, experts_only=hf_config.quantizes_experts_only(content))
+    # Some indexes give the size before quantization, or of one part.
+    is_plausible = size_gb and model.checkpoint_gb and 0.5 < size_gb / model.checkpoint_gb < 1.6
+    return replace(model, checkpoint_gb=size_gb) if is_plausible else model
+
+
+def _model_in_file(path: Path, look_up: LookUp | None) -> Model:
+    content = hf_config.load_config(path)
+    if path.name == hf_config.ADAPTER_FILE:
+        base = hf_config.base_model_of(content, str(path))
+        file = _config_file(base, path.parent)
+        if file is None or file.name == hf_config.ADAPTER_FILE:
+            return find_model(base, None, look_up)
+        return _model_in_file(file, look_up)
+    name = path.resolve().parent.name if path.name == hf_config.CONFIG_FILE else path.stem
+    return model_from_config(content, name, str(path))
+
+
+def _model_from_name(text: str) -> Model | None:
+    """What a name says without the Hub: a catalog model in another format, or a mixture's two sizes."""
+    name = text.rstrip("/").rpartition("/")[2]
+    ending = _QUANTIZED.search(name)
+    precision = ending and hf_config.named_precision(ending[0])
+    plain = name[: ending.start()] if ending and precision else name
+    model = _named_model(plain)
+    if model is None and name == text and (size := _MIXTURE_SIZE.search(name)):
+        model = _model_of_size(name, Outline(float(size[1]), float(size[2])))
+    if model is None or not precision:
+        return model
+    return replace(hf_config.quantized(model, precision), model=name, hf_id=hub_id(text) if name != text else None)
 
 
 def _named_model(name: str) -> Model | None:
@@ -149,7 +223,8 @@ def _numbers(name: str) -> list[str]:
 def _config_file(text: str, folder: Path) -> Path | None:
     try:
         path = folder / Path(text).expanduser()
-        candidates = (path / "config.json", path) if text.casefold().endswith(".json") else (path / "config.json",)
+        candidates = [path / hf_config.CONFIG_FILE, path / hf_config.ADAPTER_FILE]
+        candidates += [path] if text.casefold().endswith(".json") else []
         return next((file for file in candidates if text and file.is_file()), None)
     except (OSError, RuntimeError, ValueError):  # text that cannot be a path may still be a name
         return None
@@ -197,7 +272,8 @@ def _with_layers(model: Model, layers: int) -> Model:
         embeddings_b + (count - embeddings_b) * layers / model.layers
         for count in (model.params_b, model.active_params_b)
     )
-    return replace(model, layers=layers, params_b=total, active_params_b=active)
+    size_gb = model.checkpoint_gb and model.checkpoint_gb * total / model.params_b
+    return replace(model, layers=layers, params_b=total, active_params_b=active, checkpoint_gb=size_gb)
 
 
 def _nearest_relative(name: str, outline: Outline) -> Model | None:

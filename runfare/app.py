@@ -58,14 +58,15 @@ class App:
         return self.load_settings()
 
     def load_settings(self) -> "Settings":
-        return load_settings(self.config_path)
+        return load_settings(self.config_path, self.data_dir, offline=self.offline)
 
 
-def load_settings(path: Path | None) -> "Settings":
+def load_settings(path: Path | None, data_dir: Path | None = None, *, offline: bool = True) -> "Settings":
     """With no path, the built-in example workloads."""
     from runfare.config.load import read_config
+    from runfare.hub import Hub
 
-    return read_config(path, _read_channel)
+    return read_config(path, _read_channel, Hub(data_dir, offline))
 
 
 def _read_channel(name: str, raw: object, folder: Path) -> "Channel":

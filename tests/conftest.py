@@ -16,10 +16,15 @@ settings.load_profile("seeded")
 def isolated_environment(monkeypatch, tmp_path):
     """No test reaches a real host, or sees the developer's keys, config or data."""
     for name in list(os.environ):
-        if name.upper().endswith(("_API_KEY", "_PROXY")) or name in ("RUNFARE_CONFIG", "COLUMNS"):
+        if (
+            name.upper().endswith(("_API_KEY", "_PROXY"))
+            or name.startswith("HF_")
+            or name in ("RUNFARE_CONFIG", "COLUMNS")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RUNFARE_OFFLINE", "1")
     monkeypatch.setenv("RUNFARE_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "huggingface"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "user-config"))
 
 

@@ -16,6 +16,7 @@ from runfare.config.section import Keys, at, read_section, table
 from runfare.config.settings import Channel, DigestSchedule, Settings, url_secrets
 from runfare.config.sources import read_sources
 from runfare.config.workloads import WorkloadReader
+from runfare.hub import Hub
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.util.encoding import decode_text
 from runfare.util.errors import InputError
@@ -82,10 +83,10 @@ ALERT_KEYS: Keys = {
 DIGEST_KEYS: Keys = {"schedule": _schedule, "timezone": _timezone, "url": values.web_address}
 
 
-def read_config(path: Path | None, read_channel: ChannelReader) -> Settings:
+def read_config(path: Path | None, read_channel: ChannelReader, hub: Hub) -> Settings:
     """With no path, the built-in example workloads."""
     try:
-        return _read_settings(_parse(path or _EXAMPLES), path, read_channel)
+        return _read_settings(_parse(path or _EXAMPLES), path, read_channel, hub)
     except InputError as error:
         raise InputError(f"{path or 'the built-in config'}: {error}") from None
 
@@ -116,7 +117,7 @@ def _hint(text: str, error: str) -> str:
     return '; text needs quotes, as in tokens = "10B"' if re.search(r"=\s*[^\s\"'\[{]", line) else ""
 
 
-def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: ChannelReader) -> Settings:
+def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: ChannelReader, hub: Hub) -> Settings:
     folder = path.absolute().parent if path else Path.cwd()
     unset: list[str] = []
     top = read_section("", raw, TOP_KEYS, unset)
@@ -127,12 +128,13 @@ def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: Channel
     gpus = read_gpus(top.get("gpus", {}), top.get("aliases", {}))
     sources = read_sources(top.get("sources", {}), top.get("collect"), folder)
     notify = {name: read_channel(name, section, folder) for name, section in top.get("notify", {}).items()}
-    reader = WorkloadReader(gpus=gpus, folder=folder, zone=ZoneInfo(zone), channels=tuple(notify))
+    reader = WorkloadReader(gpus=gpus, hub=hub, folder=folder, zone=ZoneInfo(zone), channels=tuple(notify))
     tables = top.get("workloads", {})
     weekdays, time_of_day = digest.get("schedule", ((), None))
     return Settings(
         path=path,
         gpus=gpus,
+        hub=hub,
         sources=sources,
         workloads={name: reader.read(name, section, f"workloads.{name}") for name, section in tables.items()},
         workload_tables=tables,

@@ -12,6 +12,7 @@ from runfare.catalog.collection import SourceState
 from runfare.catalog.labels import GpuCatalog
 from runfare.collector.source import SourceSettings
 from runfare.config.sources import DEFAULT_MAX_AGE
+from runfare.hub import Hub
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.workload import Workload
 
@@ -48,6 +49,7 @@ class DigestSchedule(Struct, frozen=True, kw_only=True):
 class Settings(Struct, frozen=True, kw_only=True):
     path: Path | None  # None when there is no config file
     gpus: GpuCatalog
+    hub: Hub = Hub()
     sources: dict[str, SourceSettings]  # those that are collected
     workloads: dict[str, Workload]
     workload_tables: dict[str, Any] = {}  # as written, so that flags can change single keys

@@ -17,6 +17,7 @@ from runfare.catalog.offer import cuda_order
 from runfare.config import values
 from runfare.config.section import Keys, at, canonical, read_section
 from runfare.config.settings import Settings
+from runfare.hub import Hub
 from runfare.recommender.job import Job, Objective, Optimizer
 from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindSpec
 from runfare.recommender.methods import METHODS
@@ -145,6 +146,7 @@ KEYS: Keys = {
 
 class WorkloadReader(Struct, frozen=True, kw_only=True):
     gpus: GpuCatalog
+    hub: Hub = Hub()
     folder: Path  # against which a config.json is found
     zone: tzinfo = UTC  # in which a deadline's date ends
     channels: tuple[str, ...] = ()
@@ -198,7 +200,11 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
 
     def _job(self, given: dict[str, Any]) -> Job | None:
         details = {key: given.pop(key) for key in _JOB_KEYS if key in given}
-        return Job(model=find_model(given.pop("model"), self.folder), **details) if "model" in given else None
+        return (
+            Job(model=find_model(given.pop("model"), self.folder, self.hub.model), **details)
+            if "model" in given
+            else None
+        )
 
     def _check_channels(self, names: tuple[str, ...]) -> None:
         for name in names:
@@ -316,6 +322,7 @@ def select_workloads(settings: Settings, names: Sequence[str], keys: Mapping[str
             raise InputError(f"unknown workload {name!r}{known}")
     reader = WorkloadReader(
         gpus=settings.gpus,
+        hub=settings.hub,
         folder=settings.path.absolute().parent if settings.path else Path.cwd(),
         zone=ZoneInfo(settings.timezone),
         channels=tuple(settings.channels),

@@ -19,6 +19,7 @@ QWEN_MOE = {"hidden_size": 2048, "num_hidden_layers": 48, "num_attention_heads":
 QWEN_MOE |= {"head_dim": 128, "intermediate_size": 6144, "moe_intermediate_size": 768, "vocab_size": 151_936}
 QWEN_MOE |= {"num_experts": 128, "num_experts_per_tok": 8}
 GEMMA_TEXT = {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10_240, "num_hidden_layers": 34}
+GEMMA_TEXT |= {"sliding_window": 1024}
 GEMMA = {"model_type": "gemma3", "text_config": GEMMA_TEXT, "vision_config": {"hidden_size": 1152}}
 
 
@@ -100,7 +101,8 @@ def test_a_bare_size_gets_dimensions_that_add_up_to_it(size, params_b):
 def test_a_config_gives_the_catalogs_figures(tmp_path, config, name):
     read = from_config(tmp_path, config)
     for field in set(read.__struct_fields__) - {"model", "hf_id"}:
-        assert getattr(read, field) == pytest.approx(getattr(MODELS[name], field), rel=0.005), field
+        listed = getattr(MODELS[name], field)
+        assert getattr(read, field) == (pytest.approx(listed, rel=0.005) if type(listed) is float else listed), field
 
 
 def test_shared_experts_dense_first_layers_and_latent_attention_are_counted(tmp_path):
@@ -197,3 +199,74 @@ def test_a_config_follows_its_family(tmp_path, family, hidden, layers, heads, vo
     config = {"model_type": family, "hidden_size": hidden, "num_hidden_layers": layers, "vocab_size": vocab}
     model = from_config(tmp_path, config | {"num_attention_heads": heads} | more)
     assert model.params_b == pytest.approx(params_b, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("stated", "precision", "size_gb"),
+    [
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}, "int4", 5.7),
+        ({"quant_method": "bitsandbytes", "load_in_8bit": True, "bnb_4bit_quant_type": "fp4"}, "int8", 9.1),
+        ({"quant_method": "awq", "bits": 4}, "int4", 5.7),
+        ({"quant_method": "gptq", "bits": 8}, "int8", 9.1),
+        ({"quant_method": "fbgemm_fp8"}, "fp8", 9.1),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "fp4", 5.8),
+        ({"config_groups": {"group_0": {"weights": {"num_bits": 8, "type": "float"}}}}, "fp8", 9.1),
+    ],
+)
+def test_a_quantized_checkpoint_has_its_own_size(tmp_path, stated, precision, size_gb):
+    model = from_config(tmp_path, LLAMA | {"quantization_config": stated})
+    assert (model.weight_precision, model.weights_gb) == (precision, pytest.approx(size_gb, rel=0.02))
+    assert model.params_b == pytest.approx(8.03, rel=0.01)
+
+
+def test_an_unknown_quantization_is_refused(tmp_path):
+    with pytest.raises(InputError, match="quantization_config names no format"):
+        from_config(tmp_path, LLAMA | {"quantization_config": {"quant_method": "novel"}})
+
+
+def test_a_mixture_whose_experts_alone_are_quantized(tmp_path):
+    config = {"model_type": "gpt_oss", "hidden_size": 2880, "intermediate_size": 2880, "num_hidden_layers": 36}
+    config |= {"num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "vocab_size": 201_088}
+    config |= {"num_local_experts": 128, "num_experts_per_tok": 4, "sliding_window": 128}
+    model, listed = from_config(tmp_path, config | {"quantization_config": {"quant_method": "mxfp4"}}), "gpt-oss-120b"
+    assert model.weights_gb == pytest.approx(MODELS[listed].weights_gb, rel=0.01)
+    assert (model.sliding_window, model.sliding_share, model.needs_bf16) == (128, 0.5, True)
+
+
+def test_layers_with_linear_attention_keep_no_cache(tmp_path):
+    config = {"hidden_size": 2048, "num_hidden_layers": 48, "num_attention_heads": 16, "num_key_value_heads": 2}
+    config |= {"head_dim": 256, "vocab_size": 151_936, "num_experts": 512, "num_experts_per_tok": 10}
+    config |= {"moe_intermediate_size": 512, "shared_expert_intermediate_size": 512, "full_attention_interval": 4}
+    config |= {"linear_num_key_heads": 16, "linear_num_value_heads": 32}
+    model = from_config(tmp_path, config | {"linear_key_head_dim": 128, "linear_value_head_dim": 128})
+    listed = find("Qwen3-Next-80B-A3B")
+    assert model.attention_share == listed.attention_share == 0.25
+    assert (model.params_b, model.active_params_b) == pytest.approx((listed.params_b, listed.active_params_b), rel=0.02)
+
+
+def test_a_window_that_is_switched_off_is_none(tmp_path):
+    assert from_config(tmp_path, LLAMA | {"sliding_window": 4096, "use_sliding_window": False}).sliding_window is None
+    assert from_config(tmp_path, LLAMA | {"sliding_window": 4096}).sliding_share == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "params_b", "active_b", "size_gb"),
+    [
+        ("unsloth/Meta-Llama-3.1-8B-bnb-4bit", 8.03, 8.03, 5.7),
+        ("unsloth/Qwen3-8B-unsloth-bnb-4bit", 8.19, 8.19, 6.1),
+        ("RedHatAI/Llama-3.3-70B-Instruct-FP8-dynamic", 70.6, 70.6, 72.7),
+        ("Qwen/Qwen2.5-7B-Instruct-GPTQ-Int8", 7.6, 7.6, 8.7),
+        ("80B-A3B", 80, 3, 160),
+        ("Ours-120B-A12B-Chat", 120, 12, 240),
+    ],
+)
+def test_a_name_gives_sizes_and_format_without_the_hub(name, params_b, active_b, size_gb):
+    model = find(name)
+    found = (model.params_b, model.active_params_b, model.weights_gb)
+    assert found == pytest.approx((params_b, active_b, size_gb), rel=0.02)
+
+
+def test_an_adapters_folder_gives_its_base_model(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "adapter_config.json").write_text('{"base_model_name_or_path": "Qwen/Qwen3-8B"}')
+    assert find_model("out", tmp_path) == MODELS["Qwen3-8B"]
