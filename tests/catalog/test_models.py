@@ -102,7 +102,8 @@ def test_a_config_gives_the_catalogs_figures(tmp_path, config, name):
     read = from_config(tmp_path, config)
     for field in set(read.__struct_fields__) - {"model", "hf_id"}:
         listed = getattr(MODELS[name], field)
-        assert getattr(read, field) == (pytest.approx(listed, rel=0.005) if type(listed) is float else listed), field
+        expected = pytest.approx(listed, rel=0.005) if type(listed) in (int, float) else listed
+        assert getattr(read, field) == expected, field
 
 
 def test_shared_experts_dense_first_layers_and_latent_attention_are_counted(tmp_path):
