@@ -6,15 +6,17 @@ from datetime import datetime, timedelta
 from typing import Literal, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from runfare.catalog.offer import IDENTITY
+from runfare.catalog.offer import IDENTITY, OfferKey
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.alerts.observation import UNLISTED, Stock, offer_key
+from runfare.recommender.alerts.rules import AlertState
 from runfare.recommender.plan import Plan
 from runfare.storage.database import Database
 from runfare.storage.offer_rows import NULLABLE
 
-Subject = Literal["workload", "source"]
+Subject = Literal["workload", "source", "watch"]
 T = TypeVar("T")
 
 # So that a workload that is commented out for a few days keeps its state.
@@ -32,6 +34,23 @@ def load_alert_states(db: Database, subject: Subject, state_type: type[T]) -> di
         with suppress(msgspec.DecodeError):
             states[name] = msgspec.json.decode(payload, type=state_type)
     return states
+
+
+class Announced(Struct, frozen=True):
+    """What the alert rules hold about a workload, for pages and launch files."""
+
+    plans: tuple[Plan, ...] = ()  # as last announced, in order
+    shortlist: tuple[Plan, ...] = ()  # the same if a list was announced, and empty for a single pick
+    last_change: Alert | None = None  # of the winner, whether or not it was announced
+
+
+def announced(db: Database | None) -> dict[str, Announced]:
+    """By workload. Pass a `shortlist` to `plans_to_try`."""
+    states = load_alert_states(db, "workload", AlertState) if db else {}
+    return {
+        name: Announced(state.announced_plans, state.shortlist.plans if state.shortlist else (), state.last_change)
+        for name, state in states.items()
+    }
 
 
 def save_alert_states(db: Database, subject: Subject, states: Mapping[str, object], now: datetime) -> None:
@@ -89,24 +108,28 @@ class StoredListings:
     def __init__(self, db: Database, now: datetime) -> None:
         self._db = db
         self._since = now - LOOK_BACK
-        self._spans: dict[tuple[object, ...], list[tuple[bool | None, datetime, datetime | None]]] = {}
+        self._spans: dict[OfferKey, list[tuple[bool | None, float, datetime, datetime | None]]] = {}
+        self._now: dict[OfferKey, Stock] = {}
 
     def now(self, plan: Plan) -> Stock:
-        rows = self._db.rows(f"SELECT available FROM current_prices WHERE {_IS_OFFER}", list(offer_key(plan)))
-        return Stock(rows[0][0]) if rows else UNLISTED
+        key = offer_key(plan)
+        if key not in self._now:
+            query = f"SELECT available, true, usd_per_gpu_hour, valid_from FROM current_prices WHERE {_IS_OFFER}"
+            self._now[key] = next((Stock(*row) for row in self._db.rows(query, list(key))), UNLISTED)
+        return self._now[key]
 
     def before(self, plan: Plan) -> Stock | None:
         key = offer_key(plan)
         if key not in self._spans:
             self._spans[key] = self._db.rows(
-                f"""SELECT available, valid_from, valid_to FROM price_history
+                f"""SELECT available, usd_per_gpu_hour, valid_from, valid_to FROM price_history
                     WHERE {_IS_OFFER} AND known_until > ? ORDER BY valid_from DESC LIMIT 2""",
                 [*key, self._since],
             )
         if len(self._spans[key]) < 2:
             return None
-        (_, began, _), (available, _, ended) = self._spans[key]
-        return Stock(available) if ended == began else UNLISTED
+        (_, _, began, _), (available, price, _, ended) = self._spans[key]
+        return Stock(available, True, price, ended) if ended == began else UNLISTED
 
 
 def _json(value: object) -> str:

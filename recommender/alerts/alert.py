@@ -5,26 +5,55 @@ from typing import Literal
 
 from msgspec import Struct
 
+from runfare.catalog.offer import Tier
 from runfare.recommender.plan import Plan
 
-Kind = Literal["first", "winner", "cost", "budget", "infeasible", "source"]
+Kind = Literal["first", "winner", "cost", "budget", "infeasible", "source", "watch", "store"]
 Cause = Literal["price", "stock", "stale", "config"]
+
+
+class WatchedOffer(Struct, frozen=True, kw_only=True):
+    """An offer that meets a watch. Prices are after the source's discount."""
+
+    source: str
+    provider: str
+    sku: str
+    label: str
+    gpu: str
+    gpu_count: int  # of one instance
+    nodes: int = 1  # instances that make up the watched count
+    tier: Tier
+    term_months: float | None = None
+    region: str | None = None
+    country: str | None = None
+    available: bool | None = None
+    usd_per_hour: float  # of one instance
+    usd_per_gpu_hour: float
+    second_hand: bool = False
+    size_known: bool = True
+    url: str | None = None
 
 
 class Alert(Struct, frozen=True, kw_only=True):
     at: datetime
-    workload: str | None  # None for a source
+    workload: str | None  # None for a source, a watch or the store
     kind: Kind
     cause: Cause
     plan: Plan | None
     previous: Plan | None  # as last announced
     staying: Plan | None = None  # the previous pick at current prices, if another has won and it can still be rented
     fallback: Plan | None = None
-    recovered: bool = False  # back under budget, feasible again, or the source is back
+    recovered: bool = False  # back under budget, feasible again, the source is back, or nothing meets the watch
     past_deadline: bool = False  # the previous plan would no longer finish by the deadline
     source: str | None = None
     budget_usd: float | None = None
-    detail: str | None = None  # a source's error, or what to relax
+    detail: str | None = None  # a source's error, what to relax, a watch's terms, or what was restored
+    shortlist: tuple[Plan, ...] = ()  # in the order to try them; one that is sold out has its last known price
+    watch: str | None = None
+    offer: WatchedOffer | None = None  # the cheapest that meets the watch, or the last that did
+    earlier_usd_per_gpu_hour: float | None = None  # the price of `plan` before the cut that made it win
+    lost_because: str | None = None  # why `previous` is not ranked, where it may still be for rent
+    edited: bool = False  # the settings or the release changed, so `previous` was costed on other terms
 
 
 class AlertRules(Struct, frozen=True, kw_only=True):
@@ -33,3 +62,4 @@ class AlertRules(Struct, frozen=True, kw_only=True):
     damping: bool = True
     quiet_spell: timedelta = timedelta(hours=72)  # a change after this long without one is never damped
     patience: float = 0.15  # loss x hours tolerated for each recent change
+    shortlist: int = 1  # picks announced

@@ -1,5 +1,7 @@
 """Whether a ranking differs enough from an earlier plan to report, and the cause of the change."""
 
+from datetime import datetime
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +10,8 @@ from runfare.recommender.alerts.alert import AlertRules, Cause
 from runfare.recommender.alerts.observation import Observation, Stock, offer_key
 from runfare.recommender.plan import Plan
 
+HOST_OBSTACLES = ("driver", "disk", "ram", "host")
+_PRICES = attrgetter("usd_per_gpu_hour", "disk_usd", "transfer_usd", "setup_usd")
 ROUNDING = 1e-9  # a move of exactly the threshold counts, however the floats round
 
 # "route": the stock only seems to have changed, because another route now serves the source. It raises no alert.
@@ -55,7 +59,9 @@ def own_reason(change: Change, observation: Observation, rules: AlertRules) -> R
         moved = _what_moved(previous, kept)
         if change.kind == "cost":
             return moved
-    elif lost := _why_lost(previous, observation):
+    elif kept and change.kind == "cost" and _is_copy_of(kept, previous):
+        return "route"
+    elif lost := why_lost(previous, observation):
         return lost
     elif kept:
         moved = "price"
@@ -70,6 +76,8 @@ def arrival_reason(plan: Plan, observation: Observation, were_stale: frozenset[s
     """Why an offer wins that did not in the previous observation."""
     if plan.source in were_stale:
         return "stale"
+    if plan.second_hand and plan.provider in observation.stale_sources - were_stale:
+        return "route"  # a feed's copy counts now that the provider's own source is down
     before = observation.listings.before(plan)
     if plan.source in observation.switched_sources and not (before and before.listed):
         return "stale"
@@ -90,8 +98,37 @@ def misses_deadline(plan: Plan, observation: Observation) -> bool:
     return allowed is not None and plan.hours > allowed
 
 
-def _why_lost(plan: Plan, observation: Observation) -> Reason | None:
-    if plan.source in observation.stale_sources:
+def unread_row(plan: Plan, observation: Observation) -> str | None:
+    return observation.listings.now(plan).unread_row
+
+
+def lost_because(plan: Plan, observation: Observation) -> str | None:
+    """Why a plan is no longer ranked although it has not sold out."""
+    if row := unread_row(plan, observation):
+        return f"a row of {plan.source} could not be read ({row})"
+    for rejected in observation.ranking.rejected:
+        if (rejected.provider, rejected.gpu, rejected.tier) == plan.pick:
+            is_unfit = rejected.obstacle in (*HOST_OBSTACLES, "suspect")
+            return rejected.reason if is_unfit and _rentable(observation.listings.now(plan), observation) else None
+    return None
+
+
+def price_before_cut(plan: Plan, observation: Observation, since: datetime) -> float | None:
+    """The plan's earlier price for a GPU-hour, if that was higher and held until after `since`."""
+    before = observation.listings.before(plan)
+    if not (before and before.usd_per_gpu_hour and before.changed_at and before.changed_at > since):
+        return None
+    earlier = before.usd_per_gpu_hour * (1 - plan.discount)
+    return earlier if earlier > plan.usd_per_gpu_hour * (1 + ROUNDING) else None
+
+
+def _is_copy_of(kept: Plan, previous: Plan) -> bool:
+    return kept.second_hand and not previous.second_hand and kept.source != previous.source
+
+
+def why_lost(plan: Plan, observation: Observation) -> Reason | None:
+    """None if its offer can still be rented."""
+    if plan.source in observation.stale_sources or unread_row(plan, observation):
         return "stale"
     if misses_deadline(plan, observation):
         return "config"
@@ -106,9 +143,10 @@ def _why_lost(plan: Plan, observation: Observation) -> Reason | None:
 
 
 def _what_moved(previous: Plan, kept: Plan) -> Cause:
-    """At the same prices, a cost moves only with the settings or the estimate."""
-    same_prices = (previous.usd_per_gpu_hour, previous.disk_usd) == (kept.usd_per_gpu_hour, kept.disk_usd)
-    return "config" if same_prices else "price"
+    """At the same prices, a cost moves only with the host's download speed, the settings or the estimate."""
+    if previous.usd_per_gpu_hour == kept.usd_per_gpu_hour and previous.download_hours != kept.download_hours:
+        return "stock"
+    return "config" if _PRICES(previous) == _PRICES(kept) else "price"
 
 
 def _is_suspect(plan: Plan, observation: Observation) -> bool:

@@ -2,21 +2,25 @@
 
 import hashlib
 from datetime import datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from runfare.catalog.offer import OfferKey
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.plan import Plan, Ranking
 from runfare.recommender.workload import Workload
 
+_NOT_RANKED_BY = ("budget_usd", "own", "baseline", "notify", "keys", "summary")
+
 
 class Stock(Struct, frozen=True):
     available: bool | None
     listed: bool = True
+    usd_per_gpu_hour: float | None = None  # before any discount
+    changed_at: datetime | None = None  # when the offer's price or stock last changed
+    unread_row: str | None = None  # of an offer that is missing because its row could not be read: which, and why
 
 
 UNLISTED = Stock(available=False, listed=False)
@@ -60,12 +64,12 @@ def offer_key(plan: Plan) -> OfferKey:
 
 def fingerprint(workload: Workload, rules: AlertRules, market_settings: object) -> str:
     """A hash of every setting that can change the winner."""
-    ranked = replace(workload, name="", budget_usd=None, own=None, notify=None)
-    settings = [_without_defaults(ranked), market_settings, rules.margin, rules.cost_change]
+    ranked = {name: value for name, value in _without_defaults(workload).items() if name not in _NOT_RANKED_BY}
+    settings = [ranked | {"name": ""}, market_settings, rules.margin, rules.cost_change]
     return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:16]
 
 
-def _without_defaults(value: object) -> object:
+def _without_defaults(value: object) -> Any:
     """Leave out defaults and use stored names, so that adding or renaming a field keeps the hash."""
     if isinstance(value, Struct):
         given = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))

@@ -19,9 +19,7 @@ from runfare.recommender.workload import Workload
 
 class Sample(Struct, frozen=True):
     at: datetime
-    dearer: (
-        float | None
-    )  # the announced pick's excess over the best; None when it cannot be rented, or none is announced
+    dearer: float | None  # the excess over the best of the first announced pick that can be rented, if one can
     sold_out: bool
 
 
@@ -49,7 +47,7 @@ def replay(
     listings = ReplayedListings()
     replays = [_WorkloadReplay(Planner(workload, gpus), rules) for workload in workloads]
     for at, market in markets:
-        listings.advance(market.offers)
+        listings.advance(market.offers, at)
         for each in replays:
             each.step(at, market, listings)
     return [each.result() for each in replays]
@@ -62,16 +60,16 @@ class ReplayedListings:
         self._now: dict[OfferKey, Offer] = {}
         self._before: dict[OfferKey, Stock] = {}
 
-    def advance(self, offers: Sequence[Offer]) -> None:
+    def advance(self, offers: Sequence[Offer], at: datetime | None = None) -> None:
         earlier, self._now = self._now, {offer.key: offer for offer in offers}
         for key, old in earlier.items():
             new = self._now.get(key)
             if new != old:
-                self._before[key] = Stock(old.available) if new else UNLISTED
+                self._before[key] = Stock(old.available, True, old.usd_per_gpu_hour, at) if new else UNLISTED
 
     def now(self, plan: Plan) -> Stock:
         offer = self._now.get(offer_key(plan))
-        return Stock(offer.available) if offer else UNLISTED
+        return Stock(offer.available, True, offer.usd_per_gpu_hour) if offer else UNLISTED
 
     def before(self, plan: Plan) -> Stock | None:
         return self._before.get(offer_key(plan))
@@ -94,10 +92,10 @@ class _WorkloadReplay:
             self._winner_changes += 1
         self._state, alerts = evaluate(self._state, observation, self._rules)
         self._alerts += alerts
-        announced = self._state and self._state.announced
-        rentable = observation.plan_for(announced.pick) if announced else None
+        announced = self._state.announced_plans if self._state else ()
+        rentable = next(filter(None, (observation.plan_for(plan.pick) for plan in announced)), None)
         dearer = rentable.total_usd / best.total_usd - 1 if rentable and best else None
-        self._samples.append(Sample(at, dearer, sold_out=announced is not None and rentable is None))
+        self._samples.append(Sample(at, dearer, sold_out=bool(announced) and rentable is None))
 
     def result(self) -> Replay:
         return Replay(

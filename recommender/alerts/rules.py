@@ -1,30 +1,37 @@
-"""The alert rules for a workload, its budget and a source: old state and new input give new state and alerts.
+"""The alert rules for a workload and its budget: old state and new input give new state and alerts.
 
 A workload's state tracks two plans. `announced` is the last one reported. `leader` is what would have been reported
 without damping: each of its changes adds a penalty, and its cause is recorded at once, while the data still shows it.
 """
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.catalog.collection import SourceState
 from runfare.recommender.alerts.alert import Alert, AlertRules, Cause, Kind
 from runfare.recommender.alerts.change import (
+    HOST_OBSTACLES,
     Change,
     Reason,
     arrival_reason,
     differs,
     find_change,
+    lost_because,
     misses_deadline,
     own_reason,
+    price_before_cut,
     same_setup,
+    why_lost,
     why_nothing_fits,
 )
-from runfare.recommender.alerts.damping import Damper
+from runfare.recommender.alerts.damping import Damper, Pick
 from runfare.recommender.alerts.observation import Observation
+from runfare.recommender.alerts.shortlist import Shortlist
 from runfare.recommender.plan import Plan
+
+# Raise this in a release that changes estimates or bills, so that the change is told once, and as `config`.
+ESTIMATES_REVISION = 1
 
 
 class BudgetState(Struct, frozen=True):
@@ -44,12 +51,14 @@ class AlertState(Struct, frozen=True, kw_only=True):
     damper: Damper
     budget: BudgetState = BudgetState()
     stale_sources: frozenset[str] = frozenset()
+    revision: int = 0  # of the estimates
+    unfit_hosts: frozenset[Pick] = frozenset()  # picks whose machines all lacked something
+    shortlist: Shortlist | None = None  # None while one pick is announced
+    last_change: Alert | None = None  # of the winner, announced or not; `previous` is as it stood just before
 
-
-class SourceAlertState(Struct, frozen=True):
-    down: bool = False  # as last announced
-    first_failure: datetime | None = None  # of a source that has never answered
-    route: str | None = None
+    @property
+    def announced_plans(self) -> tuple[Plan, ...]:
+        return self.shortlist.plans if self.shortlist else (self.announced,) if self.announced else ()
 
 
 def evaluate(
@@ -58,23 +67,30 @@ def evaluate(
     best = observation.ranking.winner
     if best and best.stale:  # every source is down, which has its own alert; old prices raise none
         return before, []
-    state, alerts = _update(before, observation, rules) if before else _first_state(observation)
-    stock_change_damped = state.reason in ("stock", "route") and find_change(state.announced, observation, rules)
-    if best and (not stock_change_damped or state.budget.budget_usd != observation.workload.budget_usd):
-        budget, crossed = check_budget(state.budget, observation.workload.budget_usd, best, observation.at, rules)
-        state = replace(state, budget=budget)
-        if crossed and (reason := _budget_reason(before, best, observation, rules, alerts)) != "route":
-            alert = _alert(observation, "budget", reason, best, before.announced if before else None)
-            alerts.append(replace(alert, recovered=not budget.over, budget_usd=budget.budget_usd))
-    return replace(
-        state, fingerprint=observation.fingerprint, best=best, stale_sources=observation.stale_sources
-    ), alerts
+    state, alerts = _update(before, observation, rules) if before else _first_state(observation, rules)
+    state, alerts = _with_budget(before, state, alerts, observation, rules)
+    unfit = (each for each in observation.ranking.rejected if each.obstacle in HOST_OBSTACLES)
+    state = replace(
+        state,
+        fingerprint=observation.fingerprint,
+        best=best,
+        stale_sources=observation.stale_sources,
+        revision=ESTIMATES_REVISION,
+        unfit_hosts=frozenset((each.provider, each.gpu or "", each.tier) for each in unfit),
+    )
+    return state, [replace(alert, shortlist=_shown_list(alert, state, observation)) for alert in alerts]
 
 
-def _first_state(observation: Observation) -> tuple[AlertState, list[Alert]]:
+def _first_state(observation: Observation, rules: AlertRules) -> tuple[AlertState, list[Alert]]:
     best = observation.ranking.winner
-    damper = Damper(seen_at=observation.at).settled(observation, best)
-    state = AlertState(fingerprint=observation.fingerprint, announced=best, leader=best, best=best, damper=damper)
+    state = AlertState(
+        fingerprint=observation.fingerprint,
+        announced=best,
+        leader=best,
+        best=best,
+        damper=Damper(seen_at=observation.at).settled(observation, best),
+        shortlist=Shortlist.start(observation, rules).rebuilt(best, observation) if rules.shortlist > 1 else None,
+    )
     if best is None:
         return state, [_alert(observation, "infeasible", why_nothing_fits(observation), None, None)]
     return state, [_alert(observation, "first", "config", best, None)]
@@ -88,37 +104,157 @@ def _update(before: AlertState, observation: Observation, rules: AlertRules) -> 
     damper = before.damper.advanced(observation, before.announced, leader, change)
     if moved and _can_flap(moved, reason):
         damper = damper.penalised(observation.at)
-    state = replace(before, leader=leader, reason=reason, damper=damper)
+    last_change = _winner_change(before, observation, rules) or before.last_change
+    state = replace(before, leader=leader, reason=reason, damper=damper, last_change=last_change, shortlist=None)
+    if rules.shortlist > 1:
+        return _update_list(before, state, observation, rules)
     if change is None:
         return state, []
 
     just_lost = damper.sold_out_since and not before.damper.sold_out_since
-    edited = (moved or just_lost) and _is_reconfigured(before, observation)
-    own = "config" if edited else own_reason(change, observation, rules)
-    cause = reason if own is None or own == "route" else own
+    edited = bool(moved or just_lost or before.shortlist) and _is_reconfigured(before, observation)
+    cause = "config" if edited else _cause(change, state, observation, rules)
     if cause == "route":
         return state, []
     immediate = not _can_flap(change, cause) or _bypasses_damping(change, before, observation, rules)
     if not (immediate or damper.lets_through(change, rules)):
         return state, []
-    state = replace(state, announced=change.plan, leader=change.plan, damper=damper.settled(observation, change.plan))
-    alert = _alert(observation, change.kind, cause, change.plan, change.previous)
-    return state, [replace(alert, recovered=change.is_recovery)]
+    return _announce(state, change, cause, observation, edited=edited)
+
+
+def _update_list(
+    before: AlertState, state: AlertState, observation: Observation, rules: AlertRules
+) -> tuple[AlertState, list[Alert]]:
+    """A change is measured from the pick that a reader of the list would now take, so most sell-outs are none."""
+    best, edited = observation.ranking.winner, _is_reconfigured(before, observation)
+    if before.shortlist is None or before.shortlist.size != rules.shortlist:
+        state = replace(state, shortlist=Shortlist.start(observation, rules))
+        if best is None and before.announced is None:
+            return state, []
+        same_pick = best and before.announced and best.pick == before.announced.pick
+        change = Change("winner" if best and before.announced else "infeasible", before.announced, best)
+        state, (alert,) = _announce(state, change, "config", observation, edited=True)
+        return state, [replace(alert, kind="first", previous=None) if same_pick else alert]
+
+    listed = before.shortlist.advanced(observation, forget=edited)
+    state = replace(state, shortlist=listed)
+    taken = listed.taken(observation) or before.announced
+    change = find_change(taken, observation, rules)
+    if withdrawn := listed.withdrawn(observation, edited=edited):
+        is_config = edited or misses_deadline(withdrawn, observation)
+        change = Change("winner" if best else "infeasible", withdrawn, best)
+        return _announce(state, change, "config" if is_config else "stale", observation, edited=edited)
+    if change is None:
+        return state, []
+
+    cause = "config" if edited else _cause(change, state, observation, rules)
+    if cause == "route":
+        return state, []
+    back_in_budget = before.budget.over and change.plan and not change.plan.over_budget and cause == "price"
+    urgent = not rules.damping or cause in ("config", "stale") or change.is_recovery or back_in_budget
+    due = urgent or listed.lets_through(change, cause, before.damper, observation, rules)
+    state = replace(state, shortlist=listed.missed(change, observation))
+    return _announce(state, change, cause, observation, edited=edited) if due else (state, [])
+
+
+def _cause(change: Change, state: AlertState, observation: Observation, rules: AlertRules) -> Reason:
+    own = own_reason(change, observation, rules)
+    return state.reason if own is None or own == "route" else own
+
+
+def _announce(
+    state: AlertState, change: Change, cause: Cause, observation: Observation, *, edited: bool
+) -> tuple[AlertState, list[Alert]]:
+    plan, last = change.plan, state.last_change
+    alert = replace(
+        _alert(observation, change.kind, cause, plan, change.previous), recovered=change.is_recovery, edited=edited
+    )
+    if change.kind == "winner" and plan and last and last.plan == plan:
+        alert = replace(alert, earlier_usd_per_gpu_hour=last.earlier_usd_per_gpu_hour)
+    listed = state.shortlist and state.shortlist.rebuilt(plan, observation)
+    damper = state.damper.settled(observation, plan)
+    return replace(state, announced=plan, leader=plan, damper=damper, shortlist=listed), [alert]
+
+
+def _shown_list(alert: Alert, state: AlertState, observation: Observation) -> tuple[Plan, ...]:
+    if alert.plan is None:
+        return ()
+    return state.shortlist.at_present_prices(observation) if state.shortlist else (alert.plan,)
+
+
+def _winner_change(before: AlertState, observation: Observation, rules: AlertRules) -> Alert | None:
+    """How the winner differs from that of the last observation, by however little."""
+    was, best = before.best, observation.ranking.winner
+    if (was and was.pick) == (best and best.pick):
+        return None
+    change = Change("winner" if was and best else "infeasible", was, best)
+    reason = _leader_reason(before, change, observation, replace(rules, margin=0))
+    return replace(
+        _alert(observation, change.kind, "stale" if reason == "route" else reason, best, was),
+        fallback=None,
+        recovered=change.is_recovery,
+        edited=_is_reconfigured(before, observation),
+        earlier_usd_per_gpu_hour=best and price_before_cut(best, observation, before.damper.seen_at),
+    )
 
 
 def _leader_reason(before: AlertState, moved: Change, observation: Observation, rules: AlertRules) -> Reason:
     if _is_reconfigured(before, observation):
         return "config"
-    own = own_reason(moved, observation, rules)
-    return own or (arrival_reason(moved.plan, observation, before.stale_sources) if moved.plan else "stock")
+    if own := own_reason(moved, observation, rules):
+        return own
+    plan, last = moved.plan, before.last_change
+    if plan is None or plan.pick in before.unfit_hosts:
+        return "stock"
+    if last and last.lost_because and last.cause == "stale" and last.previous and last.previous.pick == plan.pick:
+        return "stale"  # its row can be read again
+    return arrival_reason(plan, observation, before.stale_sources)
 
 
 def _is_reconfigured(before: AlertState, observation: Observation) -> bool:
     """Whether the settings were edited, or a new release changed the estimate."""
-    last = before.best
-    kept = last and observation.plan_for(last.pick)
-    estimate_changed = last and kept and same_setup(last, kept) and last.train_hours != kept.train_hours
-    return before.fingerprint != observation.fingerprint or bool(estimate_changed)
+    if before.fingerprint != observation.fingerprint:
+        return True
+    last, best = before.best, observation.ranking.winner
+    kept = observation.plan_for(last.pick) if last else None
+    if last and kept and same_setup(last, kept) and last.train_hours != kept.train_hours:
+        return True
+    if before.revision == ESTIMATES_REVISION:
+        return False
+    if last and not (kept and same_setup(last, kept) and not differs(last.total_usd, kept.total_usd, by=0)):
+        stock = observation.listings.now(last)
+        price = (stock.usd_per_gpu_hour or 0) * (1 - last.discount)
+        return why_lost(last, observation) is None and not differs(last.usd_per_gpu_hour, price, by=0)
+    changed_at = observation.listings.now(best).changed_at if best else None
+    return changed_at is not None and changed_at <= before.damper.seen_at  # so the market cannot be the cause
+
+
+def _with_budget(
+    before: AlertState | None, state: AlertState, alerts: list[Alert], observation: Observation, rules: AlertRules
+) -> tuple[AlertState, list[Alert]]:
+    best, budget_usd = observation.ranking.winner, observation.workload.budget_usd
+    if best is None or (state.budget.budget_usd == budget_usd and _budget_waits(before, state, observation, rules)):
+        return state, alerts
+    budget, crossed = check_budget(state.budget, budget_usd, best, observation.at, rules)
+    state = replace(state, budget=budget)
+    if not crossed or (reason := _budget_reason(before, best, observation, rules, alerts)) == "route":
+        return state, alerts
+    if alerts and before and before.revision != ESTIMATES_REVISION and reason == "config":
+        return state, [replace(alerts[0], budget_usd=budget_usd)]  # an upgrade is told once
+    if state.shortlist and not alerts:
+        listed = state.shortlist.rebuilt(best, observation)
+        state = replace(state, announced=best, damper=state.damper.settled(observation, best), shortlist=listed)
+    alert = _alert(observation, "budget", reason, best, before.announced if before else None)
+    return state, [*alerts, replace(alert, recovered=not budget.over, budget_usd=budget_usd)]
+
+
+def _budget_waits(before: AlertState | None, state: AlertState, observation: Observation, rules: AlertRules) -> bool:
+    """While a change of stock is damped. A list may never announce that change, so there the budget waits as long as
+    one pick would."""
+    change = find_change(state.announced, observation, rules) if state.reason in ("stock", "route") else None
+    if change is None or before is None or state.shortlist is None or state.reason == "route":
+        return change is not None
+    return not (_bypasses_damping(change, before, observation, rules) or state.damper.lets_through(change, rules))
 
 
 def _can_flap(change: Change, reason: Reason) -> bool:
@@ -174,6 +310,7 @@ def _alert(observation: Observation, kind: Kind, cause: Cause, plan: Plan | None
         staying=observation.plan_for(previous.pick) if previous and plan and plan.pick != previous.pick else None,
         fallback=plan and next((other for other in observation.ranking.plans if other.pick != plan.pick), None),
         past_deadline=has_date and previous is not None and misses_deadline(previous, observation),
+        lost_because=previous and lost_because(previous, observation),
         detail=None if plan else " ".join(observation.ranking.relax[:2]) or None,
     )
 
@@ -193,28 +330,3 @@ def check_budget(
     if over == state.over or (over and near_budget and rules.damping):
         return BudgetState(budget_usd, state.over, told_at), False
     return BudgetState(budget_usd, over, now), True
-
-
-def evaluate_source(
-    state: SourceAlertState, source: SourceState, max_age: timedelta, now: datetime
-) -> tuple[SourceAlertState, list[Alert]]:
-    """A source that was not polled (offline, or the machine slept) keeps its state."""
-    first_failure = None if source.last_ok else state.first_failure or source.last_attempt
-    silent_since = source.last_ok or first_failure
-    if silent_since is None:
-        return state, []
-    too_long = now - silent_since > max_age
-    failing = source.failures or source.is_outdated(max_age)
-    down = (state.down or too_long) if failing else (state.down and too_long)
-    alert = Alert(
-        at=now,
-        workload=None,
-        kind="source",
-        cause="stale",
-        plan=None,
-        previous=None,
-        source=source.name,
-        recovered=not down,
-        detail=source.error if down else None,
-    )
-    return SourceAlertState(down, first_failure, source.route), [alert] if down != state.down else []

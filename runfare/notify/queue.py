@@ -102,11 +102,12 @@ def _goes_to(channel: str, workload: Workload | None) -> bool:
 
 def _alert_payload(alert: Alert, settings: Settings) -> AlertPayload:
     alert = replace(alert, detail=alert.detail and redact(alert.detail, settings.secrets))
-    subject = alert.kind if alert.kind in ("budget", "source") else "pick"
+    subject = alert.kind if alert.kind in ("budget", "source", "watch", "store") else "pick"
+    alert_id = new_id()
     return AlertPayload(
-        id=new_id(),
+        id=alert_id,
         at=alert.at,
-        topic=f"{alert.workload or alert.source} {subject}",
+        topic=f"{alert.workload or alert.watch or alert.source or alert_id} {subject}",
         workload=alert.workload,
         title=alert_title(alert),
         lines=alert_lines(alert),

@@ -16,6 +16,8 @@ def alert_title(alert: Alert) -> str:
     """What changed, on one line."""
     if alert.kind == "source":
         return printable(f"Price source {alert.source} is {'back' if alert.recovered else 'down'}")
+    if alert.kind == "store":
+        return "runfare repaired its price history"
     return printable(f"{alert.workload}: {_change_text(alert)}")
 
 
@@ -23,6 +25,8 @@ def alert_lines(alert: Alert) -> list[str]:
     """The cause, the new and previous plans, and the fallback."""
     if alert.kind == "source":
         lines = _source_lines(alert)
+    elif alert.kind == "store":
+        lines = [alert.detail or "See `runfare status`."]
     else:
         plans = {"Now": alert.plan, "Before": alert.previous, "If it sells out": alert.plan and alert.fallback}
         lines = [_why(alert), alert.detail or ""]

@@ -9,7 +9,8 @@ from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.alerts.change import same_setup
 from runfare.recommender.alerts.observation import Observation, fingerprint
-from runfare.recommender.alerts.rules import AlertState, SourceAlertState, evaluate, evaluate_source
+from runfare.recommender.alerts.rules import AlertState, evaluate
+from runfare.recommender.alerts.sources import SourceAlertState, evaluate_source
 from runfare.recommender.plan import Plan
 from runfare.report.result import Results
 from runfare.storage.alerts import StoredListings, add_alerts, add_recommendations, load_alert_states, save_alert_states

@@ -1,5 +1,5 @@
 from runfare.catalog.collection import SourceState
-from runfare.recommender.alerts.rules import SourceAlertState, evaluate_source
+from runfare.recommender.alerts.sources import SourceAlertState, evaluate_source
 from tests.support.alerts import told
 from tests.support.store import MAX_AGE, hour
 
