@@ -3,25 +3,30 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from runfare.recommender.market import Market
+from runfare.catalog.gpu import Gpu
+from runfare.recommender.bill import ASSUMED_MBPS
+from runfare.recommender.filters import OfferFilter
+from runfare.recommender.market import Market, provider_key
 from runfare.recommender.performance.frameworks import framework_class
-from runfare.recommender.plan import Plan
+from runfare.recommender.plan import Plan, Ranking
 from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
-from runfare.util.formatting import count, duration, percent, term, usd
+from runfare.util.formatting import count, counted, duration, percent, term, usd
 from runfare.util.text import did_you_mean
 from runfare.util.units import HOURS_PER_MONTH
 
 _LONG_RUN_HOURS = 14 * 24
 
 
-def warnings_for(
-    estimator: RuntimeEstimator, plans: Sequence[Plan], frontier: Sequence[Plan], market: Market
-) -> list[str]:
-    workload = estimator.workload
+def warnings_for(estimator: RuntimeEstimator, ranking: Ranking, offer_filter: OfferFilter) -> list[str]:
+    workload, market, plans, frontier = estimator.workload, offer_filter.market, ranking.plans, ranking.frontier
     found = [*workload.notes, *_impossible_measurements(estimator), *_unknown_names(workload, market)]
+    if unplaced := offer_filter.unplaced_offers():
+        verb = "was" if unplaced == 1 else "were"
+        found.append(f"{counted(unplaced, 'offer')} {verb} left out for having no known region.")
     if plans:
-        found += _offer_warnings(plans[0], market)
+        found += _gpu_warnings(market.gpus[plans[0].gpu], workload)
+        found += _offer_warnings(plans[0])
         found += _bill_warnings(workload, plans[0])
         found += _run_warnings(workload, plans[0], frontier)
         found += _fp8_dependence(plans)
@@ -40,28 +45,41 @@ def _impossible_measurements(estimator: RuntimeEstimator) -> Iterator[str]:
 
 
 def _unknown_names(workload: Workload, market: Market) -> Iterator[str]:
-    listed = (
-        {offers[0].provider for offers in market.by_product}
-        if workload.providers or workload.exclude_providers
-        else set()
-    )
-    for key, names in {"providers": workload.providers, "exclude_providers": workload.exclude_providers}.items():
+    named = {"providers": workload.providers, "exclude_providers": workload.exclude_providers}
+    offers = market.offers if any(named.values()) else ()
+    sellers = {offer.provider for offer in offers} | {offer.reseller for offer in offers if offer.reseller}
+    listed = set(map(provider_key, sellers))
+    for key, names in named.items():
         for name in names:
-            if listed and name not in listed:
+            if listed and provider_key(name) not in listed:
                 yield f"There are no prices from {name!r}, named in {key}{did_you_mean(name, listed) or '.'}"
     framework = workload.job and workload.job.framework
     if framework and framework_class(framework) is None and not workload.measured_only:
         yield f"The framework {framework!r} is not known, so it is taken as typical, with a wide range."
 
 
-def _offer_warnings(winner: Plan, market: Market) -> Iterator[str]:
-    gpu = market.gpus[winner.gpu]
-    if winner.stale:
-        yield "Every price is stale: no source has answered within its max_age. Check the price before you rent."
+def _gpu_warnings(gpu: Gpu, workload: Workload) -> Iterator[str]:
+    if not gpu.bf16_dense_tflops and not any(each.gpu == gpu.gpu for each in workload.measured):
+        dropped = " PyTorch's default build no longer supports it." if gpu.architecture == "Volta" else ""
+        yield f"{gpu.gpu} has no BF16 and no FlashAttention: the job must run in FP16, with other kernels.{dropped}"
     if gpu.needs_rocm:
         yield f"{gpu.gpu} is an AMD card: the job must run on ROCm."
     if gpu.needs_arm_host:
         yield f"{gpu.gpu} comes with an Arm host: the job's software must be built for arm64."
+
+
+def _offer_warnings(winner: Plan) -> Iterator[str]:
+    if winner.stale:
+        yield "Every price is stale: no source has answered within its max_age. Check the price before you rent."
+    if winner.tier == "queued":
+        yield "The winning price is for queued capacity: the run starts when it is granted, and that wait is left out."
+    if not winner.size_known:
+        yield "The winning price is for one GPU and names no machine: check which sizes are sold at that price."
+    slowed = ["has no NVLink"] * winner.lacks_nvlink
+    slowed += [f"limits each GPU to {winner.power_limit_w:,.0f} W"] if winner.power_limit_w else []
+    if slowed:
+        counts = "Your measured speed is used as it is" if winner.basis == "measured" else "The speed allows for that"
+        yield f"The winner's host {' and '.join(slowed)}. {counts}."
     if winner.nodes > 1:
         yield (
             f"The winner joins {winner.nodes} instances. Price and stock are those of one: check that "
@@ -137,7 +155,9 @@ def _time(workload: Workload, winner: Plan | None) -> Iterator[str]:
     if workload.kind_spec.continuous:
         return
     if winner and winner.basis == "modelled":
-        yield "Speeds are for steady training on packed sequences; padding, evaluation and saving add to them."
+        every = duration(workload.checkpoint_every.total_seconds() / 3600)
+        share = percent(winner.pause_hours / winner.train_hours)
+        yield f"Evaluating, and saving every {every}, add {share} to the steady training time."
     if workload.startup:
         yield f"Start-up takes {duration(workload.startup.total_seconds() / 3600)}, and is billed."
     if workload.wait_usd_per_day:
@@ -163,9 +183,14 @@ def _bill(workload: Workload, winner: Plan | None) -> Iterator[str]:
         yield f"The commitment of {term(winner.term_months)} is {paid}."
     if winner and winner.nodes > 1:
         yield "The instances share a fast network. Scaling between servers is the least tested part of the model."
-    disk = (
-        f"{workload.disk_gb:,.0f} GB of disk is counted, where a price is known"
-        if workload.disk_gb
-        else "Disk is left out (disk_gb)"
-    )
-    yield f"{disk}. Tax and data transfer are left out."
+    if winner and winner.download_gb:
+        speed = f"{winner.download_mbps or ASSUMED_MBPS:,.0f} Mb/s"
+        if winner.download_mbps:
+            yield f"Each start downloads {winner.download_gb:,.0f} GB at the host's {speed}, and is billed for it."
+        elif workload.startup:
+            yield f"No download speed is stated, so {winner.download_gb:,.0f} GB come at {speed} during start-up."
+        else:
+            yield "No download speed is stated and startup is zero, so the download takes no time."
+    disk = f"{winner.disk_gb:,.0f} GB of disk" if winner and winner.disk_gb else "Disk (disk_gb)"
+    once = "Credits, set-up fees and tax are" if workload.kind_spec.continuous else "Tax is"
+    yield f"{disk} and transfer are billed where the offer gives a price. {once} left out."

@@ -44,7 +44,7 @@ class WaitSwitch(Struct, frozen=True, kw_only=True):
 
 
 class Saving(Struct, frozen=True, kw_only=True):
-    """What allowing FP8, spot or reserved would give."""
+    """What allowing FP8, spot or reserved would give, or the fastest setup in place of the trainer config's."""
 
     option: str
     plan: Plan
@@ -141,6 +141,8 @@ def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datet
         variant = _with_fp8(workload, plans, market)
         best = planner.best_for(variant, market, now) if variant else []
         found["fp8"] = [plan for plan in best if plan.precision == "fp8"]
+    if workload.job and workload.job.fixed and not workload.measured:  # a measurement is of the setup as it is
+        found["setup"] = planner.best_for(replace(workload, job=replace(workload.job, fixed=None)), market, now)
     for tier in _CHEAPER_TIERS:
         if tier not in workload.tiers:
             found[tier] = planner.best_for(replace(workload, tiers=(tier,)), market, now)
@@ -188,10 +190,11 @@ def compare_owning(estimator: RuntimeEstimator, rented: Plan, gpus: Mapping[str,
     if own.utilisation is None and workload.runs_per_month:
         runs_per_month = min(runs_per_month, workload.runs_per_month)
     value_lost = (own.price_usd - own.resale_usd) * own.gpu_count
-    rent_per_month = runs_per_month * rented.invoice_usd
+    charged = rented.invoice_usd + rented.credit_usd  # credit would not last the machine's life
+    rent_per_month = runs_per_month * charged
     if rented.term_months:
         hourly = rented.usd_per_gpu_hour * rented.gpu_count
-        rent_per_month = monthly_usd(runs_per_month, rented.invoice_usd, rented.hours, hourly, rented.disk_usd)
+        rent_per_month = monthly_usd(runs_per_month, charged, rented.hours, hourly, rented.extras_usd)
     saved_per_month = rent_per_month - power_usd * runs_per_month
     allowed = workload.hours_allowed(now)
     return Owning(

@@ -9,8 +9,12 @@ from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import RUN_TERMS, Offer
+from runfare.catalog.providers import provider_id
+from runfare.recommender.performance.hardware import has_fabric
 
 _TERMS = attrgetter(*RUN_TERMS)
+_FULL_POWER = 0.95  # of the rated watts; above it a limit is rounding
+_POWER_STEPS = 20  # limits are rounded to these parts of the rated watts, so that hosts share estimates
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -18,7 +22,34 @@ class Entry(Struct, frozen=True, gc=False):
 
     usd_per_hour: float  # after the source's discount
     product: int  # its index in Market.by_product
+    terms: int  # the same for offers on which a run is checked and billed alike
+    credit_usd: float
     offer: Offer
+
+
+class InstanceKind(Struct, frozen=True, gc=False):
+    """All that the speed of a run and its interruptions depend on."""
+
+    gpu: Gpu
+    vram_gb: float
+    gpu_count: int
+    min_nodes: int
+    max_nodes: int
+    spot: bool
+    lacks_fabric: bool = False
+    power_limit_w: float | None = None
+
+    @classmethod
+    def of(cls, offer: Offer, gpu: Gpu) -> "InstanceKind":
+        sizes = (gpu.usable_vram_gb(offer.vram_gb), offer.gpu_count, offer.min_nodes, offer.max_nodes)
+        lacks_fabric = offer.nvlink is False and offer.gpu_count > 1 and has_fabric(gpu)
+        return cls(gpu, *sizes, offer.tier == "spot", lacks_fabric, _power_limit(offer, gpu))
+
+
+def _power_limit(offer: Offer, gpu: Gpu) -> float | None:
+    if not (offer.power_limit_w and gpu.tdp_w) or offer.power_limit_w >= _FULL_POWER * gpu.tdp_w:
+        return None
+    return max(round(offer.power_limit_w / gpu.tdp_w * _POWER_STEPS), 1) / _POWER_STEPS * gpu.tdp_w
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +59,7 @@ class Market:
     stale_sources: frozenset[str] = frozenset()
     discounts: Mapping[str, float] = field(default_factory=dict)  # share off, by source
     credits: Mapping[str, float] = field(default_factory=dict)  # dollars left, by provider
+    unplaced: int | None = None  # offers left out for having no known region, where `offers` is only a selection
 
     @cached_property
     def all_stale(self) -> bool:
@@ -47,16 +79,36 @@ class Market:
         return [by_product[key] for key in sorted(by_product)]
 
     @cached_property
-    def by_terms(self) -> list[list[Entry]]:
-        """The offers that can be rented, by hardware and terms; the cheapest first.
+    def by_kind(self) -> list[tuple[InstanceKind, list[Entry]]]:
+        """The offers that can be rented, by kind of instance and tier; the cheapest first.
 
-        A run is billed alike on every offer of a group, so it is estimated once for each group.
+        A run is estimated once for each group, however many hosts and terms it has.
         """
-        by_terms: dict[object, list[Entry]] = {}
+        groups: dict[tuple[InstanceKind, str], list[Entry]] = {}
+        known: dict[object, tuple[int, list[Entry]]] = {}
         ignored, discounts = self.ignored_sources, self.discounts
         for product, offers in enumerate(self.by_product):
+            if (gpu := self.gpus.get(offers[0].gpu or "")) is None:
+                continue
+            credit = self.credit_at(offers[0].provider)
             for offer in offers:
                 if offer.available is not False and not offer.suspect and offer.source not in ignored:
+                    terms = _TERMS(offer)
+                    if (found := known.get(terms)) is None:
+                        group = groups.setdefault((InstanceKind.of(offer, gpu), offer.tier), [])
+                        found = known[terms] = (len(known), group)
                     price = offer.usd_per_hour * (1 - discounts.get(offer.source, 0.0))
-                    by_terms.setdefault(_TERMS(offer), []).append(Entry(price, product, offer))
-        return [sorted(group, key=attrgetter("usd_per_hour")) for group in by_terms.values()]
+                    found[1].append(Entry(price, product, found[0], credit, offer))
+        return [(kind, sorted(group, key=attrgetter("usd_per_hour"))) for (kind, _), group in groups.items()]
+
+    def credit_at(self, provider: str) -> float:
+        return self._credits_by_id.get(provider_key(provider), 0.0) if self.credits else 0.0
+
+    @cached_property
+    def _credits_by_id(self) -> dict[str, float]:
+        return {provider_key(name): dollars for name, dollars in self.credits.items()}
+
+
+def provider_key(name: str) -> str:
+    """The same for every spelling of a provider, since stored rows and price files may hold any."""
+    return provider_id(name).casefold()

@@ -22,15 +22,21 @@ Obstacle = Literal[
     "unmeasured",
     "memory",
     "latency",
-    "driver",
     "disk",
     "ram",
+    "driver",
     "deadline",
     "host",
     "suspect",
     "stale",
     "stock",
 ]
+
+
+class Blocked(Struct, frozen=True, gc=False):
+    obstacle: Obstacle
+    reason: str
+    excess: float = 1.0  # the need over the supply, where that tells nearer misses from farther ones
 
 
 class Plan(Struct, frozen=True, kw_only=True, gc=False):
@@ -85,6 +91,12 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     transfer_usd: float = 0.0  # this and the next two are inside invoice_usd, the last subtracted
     setup_usd: float = 0.0
     credit_usd: float = 0.0
+    credit_left_usd: float = 0.0  # at the provider, after this run
+    download_gb: float = 0.0  # to each instance, at every start
+    download_mbps: float | None = None  # as the offer states it
+    pause_hours: float = 0.0  # to evaluate and save; inside hours, and only where the speed is modelled
+    lacks_nvlink: bool = False  # this and the next are set where the host states it and it slows the run
+    power_limit_w: float | None = None
     unchecked: tuple[str, ...] = ()  # which of disk, ram and driver the offer does not state
 
     @property
@@ -97,12 +109,26 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
         return (self.provider, self.gpu, self.tier)
 
     @property
+    def rental_usd(self) -> float:
+        """The billed hours at the price."""
+        return self.billed_hours * self.gpu_count * self.usd_per_gpu_hour
+
+    @property
+    def extras_usd(self) -> float:
+        return self.disk_usd + self.transfer_usd + self.setup_usd
+
+    @property
+    def seller(self) -> str:
+        via = f" via {self.reseller}" if self.reseller and self.reseller != self.provider else ""
+        return self.provider + via
+
+    @property
     def name(self) -> str:
         details: list[str] = [self.tier] if self.tier != "on-demand" else []
         details += [f"for {term(self.term_months)}"] if self.term_months else []
         details = [" ".join(details)] if details else []
         details += ["FP8"] if self.precision == "fp8" else []
-        return f"{self.gpu_count} × {self.gpu} on {self.provider}" + (f" ({', '.join(details)})" if details else "")
+        return f"{self.gpu_count} × {self.gpu} on {self.seller}" + (f" ({', '.join(details)})" if details else "")
 
     @property
     def with_figures(self) -> str:
@@ -113,7 +139,8 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
 
     def price_for_total(self, total_usd: float) -> float:
         """The price of a GPU-hour at which this plan would cost that much."""
-        return (total_usd - self.wait_usd - self.disk_usd) / (self.billed_hours * self.gpu_count)
+        credit_usd = self.credit_usd + self.credit_left_usd if total_usd >= self.wait_usd else 0.0
+        return (total_usd - self.wait_usd - self.extras_usd + credit_usd) / (self.billed_hours * self.gpu_count)
 
 
 class Rejected(Struct, frozen=True, kw_only=True, gc=False):
@@ -132,7 +159,8 @@ class RunShape(Struct, frozen=True, gc=False):
 
     kind_id: int
     gpu_hours: float  # billed
-    fixed_usd: float  # waiting and disk, which do not move with the GPU price
+    fixed_usd: float  # on the invoice, and does not move with the GPU price
+    wait_usd: float = 0.0
 
 
 class DailyCost(Struct, frozen=True):

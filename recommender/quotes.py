@@ -1,60 +1,63 @@
-"""Pricing every feasible run on every offer, and turning the best quotes into plans."""
+"""Pricing the feasible runs on the offers that could matter, and turning the best quotes into plans."""
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 
 from msgspec import Struct
 
+from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
-from runfare.recommender.bill import Bill, monthly_usd
+from runfare.recommender.bill import Bill, download_hours, monthly_usd, wait_usd
 from runfare.recommender.filters import OfferFilter
 from runfare.recommender.market import Entry
+from runfare.recommender.needs import unchecked
 from runfare.recommender.plan import Plan, Rejected
 from runfare.recommender.runs import Run
 from runfare.recommender.workload import Workload
 from runfare.util.units import HOURS_PER_MONTH
 
 TIE_USD = 1e-8  # totals this near differ only by rounding
+_SURELY_BELOW = 1 - 1e-6  # keeps a lower bound one, however the floats round
 
 
 class Costing:
     """A run on one set of terms, at any price."""
 
-    __slots__ = ("_range", "_terms", "_workload", "bill", "run")
+    __slots__ = ("_details", "_terms", "_workload", "bill", "run")
 
-    def __init__(self, workload: Workload, terms: Offer, run: Run) -> None:
-        self._workload, self._terms, self.run = workload, terms, run
-        self.bill = self._bill_for(run.hours)
-        self._range: tuple[Bill, Bill] | None = None
+    def __init__(self, workload: Workload, terms: Offer, run: Run, bill: Bill) -> None:
+        self._workload, self._terms, self.run, self.bill = workload, terms, run, bill
+        self._details: tuple[Bill, Bill, tuple[str, ...]] | None = None
 
-    def range(self) -> tuple[Bill, Bill]:
-        """The low and high bills, computed on demand since most costings never become a plan."""
-        if self._range is None:
-            self._range = (self._bill_for(self.run.hours_low), self._bill_for(self.run.hours_high))
-        return self._range
-
-    def _bill_for(self, hours: float) -> Bill:
-        return Bill.of(self._workload, self._terms, self.run.hardware.instances, hours)
+    def details(self) -> tuple[Bill, Bill, tuple[str, ...]]:
+        """The low and high bills and the unchecked needs; on demand, since most costings never become a plan."""
+        if self._details is None:
+            workload, terms, needs, runtime = self._workload, self._terms, self.run.needs, self.run.runtime
+            scale = self.run.work_hours / runtime.hours
+            low = Bill.of(workload, terms, needs, runtime.low_hours * scale)
+            high = Bill.of(workload, terms, needs, runtime.high_hours * scale)
+            self._details = (low, high, unchecked(needs, terms))
+        return self._details
 
 
 class Quote(Struct, frozen=True, gc=False):
     """One run on one offer, priced. It is kept small, since few quotes become a Plan."""
 
     total_usd: float
+    invoice_usd: float
+    credit_usd: float  # used
     entry: Entry
     costing: Costing
 
     @property
-    def invoice_usd(self) -> float:
-        return self.costing.bill.invoice_usd(self.entry.usd_per_hour)
-
-    @property
-    def order(self) -> tuple[float, bool, float, int, str, str]:
-        """Of equal totals, confirmed stock comes first, then speed; the rest makes the order deterministic."""
-        offer, hours = self.entry.offer, self.costing.run.hours
+    def order(self) -> tuple[float, float, bool, float, int, str, str]:
+        """Of equal totals, the least credit used leads, then confirmed stock, then speed; the rest fixes the order."""
+        offer, hours = self.entry.offer, self.costing.bill.hours
         total = (self.total_usd + TIE_USD / 2) // TIE_USD
-        return (total, offer.available is not True, hours, self.entry.product, offer.sku, offer.region or "")
+        unsure = offer.available is not True
+        return (total, round(self.credit_usd, 6), unsure, hours, self.entry.product, offer.sku, offer.region or "")
 
     def beats(self, other: "Quote | None") -> bool:
         if other is None:
@@ -63,66 +66,33 @@ class Quote(Struct, frozen=True, gc=False):
         return gap < 0 if abs(gap) > TIE_USD else self.order[1:] < other.order[1:]
 
 
-def make_plan(offer_filter: OfferFilter, quote: Quote, close_call: bool = False) -> Plan:
-    workload = offer_filter.workload
-    offer, price, costing = quote.entry.offer, quote.entry.usd_per_hour, quote.costing
-    run, bill, tokens = costing.run, costing.bill, workload.tokens
-    hardware, runtime, instances = run.hardware, run.runtime, run.hardware.instances
-    invoice, per_gpu = bill.invoice_usd(price), price / offer.gpu_count
-    low, high = costing.range()
-    return Plan(
-        source=offer.source,
-        provider=offer.provider,
-        sku=offer.sku,
-        gpu=hardware.gpu.gpu,
-        gpu_count=offer.gpu_count * instances,
-        nodes=instances,
-        tier=offer.tier,
-        term_months=offer.term_months,
-        region=offer.region,
-        available=offer.available,
-        precision=runtime.precision,
-        usd_per_gpu_hour=per_gpu,
-        tokens_per_s=tokens and tokens / (runtime.hours * 3600),
-        memory_gb=runtime.memory_gb,
-        basis=runtime.basis,
-        train_hours=run.train_hours,
-        hours=run.hours,
-        compute_usd=run.train_hours * price * instances,
-        disk_usd=bill.disk_usd,
-        invoice_usd=invoice,
-        wait_usd=bill.wait_usd,
-        total_usd=quote.total_usd,
-        total_low_usd=low.total_usd(price),
-        total_high_usd=high.total_usd(price),
-        hours_low=run.hours_low,
-        hours_high=run.hours_high,
-        billed_hours=bill.instance_hours / instances,
-        kind=workload.kind,
-        launch=runtime.launch,
-        usd_per_million_tokens=tokens and invoice / tokens * 1e6,
-        usd_per_billion_tokens=tokens and invoice / tokens * 1e9,
-        usd_per_month=_usd_per_month(workload, quote),
-        usd_per_tflop_hour=per_gpu / hardware.gpu.half_tflops,
-        over_budget=workload.budget_usd is not None and invoice > workload.budget_usd + 0.005,
-        commitment_usd=offer.term_months and offer.term_months * HOURS_PER_MONTH * price * instances,
-        discount=offer_filter.market.discounts.get(offer.source, 0.0),
-        may_miss_deadline=run.hours_high > offer_filter.hours_allowed,
-        close_call=close_call,
-        stale=offer_filter.market.all_stale,
-        second_hand=offer.second_hand,
-        url=offer.url,
-    )
+class _Candidates:
+    """One run and the offers that might serve it, the cheapest first.
 
+    Every marketplace host has terms of its own, so an offer is checked and billed only if the least that it could
+    cost, `usd_per_hour * least_hours - credit_usd + least_wait_usd`, leaves it a chance.
+    """
 
-def _usd_per_month(workload: Workload, quote: Quote) -> float | None:
-    runs, run = workload.runs_per_month, quote.costing.run
-    if workload.kind_spec.continuous:
-        return quote.invoice_usd * HOURS_PER_MONTH / run.hours  # a server that is always on
-    if runs is None or quote.entry.offer.term_months is None:
-        return runs and runs * quote.invoice_usd
-    hourly = quote.entry.usd_per_hour * run.hardware.instances
-    return monthly_usd(runs, quote.invoice_usd, run.hours, hourly, quote.costing.bill.disk_usd)
+    __slots__ = ("_costings", "_offer_filter", "_takes_credit", "entries", "least_hours", "least_wait_usd", "run")
+
+    def __init__(self, offer_filter: OfferFilter, run: Run, entries: list[Entry]) -> None:
+        self._offer_filter, self.run, self.entries = offer_filter, run, entries
+        self.least_hours = run.least_hours * run.hardware.instances * _SURELY_BELOW
+        self.least_wait_usd = wait_usd(offer_filter.workload, run.least_hours)
+        self._takes_credit = not offer_filter.workload.kind_spec.continuous  # credit runs out, and a server does not
+        self._costings: dict[int, Costing | None] = {}
+
+    def quote(self, entry: Entry) -> Quote | None:
+        """None if the offer cannot do the run."""
+        if entry.terms not in self._costings:
+            bill, workload = self._offer_filter.bill_on(entry.offer, self.run), self._offer_filter.workload
+            feasible = Costing(workload, entry.offer, self.run, bill) if isinstance(bill, Bill) else None
+            self._costings[entry.terms] = feasible
+        if (costing := self._costings[entry.terms]) is None:
+            return None
+        charged = costing.bill.charged_usd(entry.usd_per_hour)
+        credit = min(entry.credit_usd, charged) if entry.credit_usd and self._takes_credit else 0.0
+        return Quote(charged - credit + costing.bill.wait_usd, charged - credit, credit, entry, costing)
 
 
 class QuoteSet:
@@ -130,43 +100,149 @@ class QuoteSet:
 
     def __init__(self, offer_filter: OfferFilter) -> None:
         self.offer_filter = offer_filter
-        self._costed: list[tuple[Costing, list[Entry]]] = []
-        for group in offer_filter.market.by_terms:
-            terms = group[0].offer
-            if (entries := offer_filter.admitted(group)) and isinstance(runs := offer_filter.runs_on(terms), list):
-                self._costed += [(Costing(offer_filter.workload, terms, run), entries) for run in runs]
+        self._candidates: list[_Candidates] = []
+        for kind, group in offer_filter.market.by_kind:
+            if (entries := offer_filter.admitted(group)) and isinstance(runs := offer_filter.runs_of(kind), list):
+                timely = (run for run in runs if run.least_hours <= offer_filter.hours_allowed)
+                self._candidates += [_Candidates(offer_filter, run, entries) for run in timely]
 
     @cached_property
-    def cheapest(self) -> list[Quote]:
-        """The cheapest quote for each run and tier, across providers."""
-        found: dict[tuple[Run, str], Quote] = {}
-        for costing, entries in self._costed:
-            key = (costing.run, entries[0].offer.tier)
-            for entry in entries:
-                quote = Quote(costing.bill.total_usd(entry.usd_per_hour), entry, costing)
-                if key in found and quote.total_usd > found[key].total_usd + TIE_USD:
-                    break
-                if quote.beats(found.get(key)):
-                    found[key] = quote
-        return list(found.values())
+    def frontier(self) -> list[Quote]:
+        """The quotes that none beats on both invoice and time, fastest first."""
+        quotes = [quote for candidates in self._candidates for quote in self._undominated(candidates)]
+        frontier: list[Quote] = []
+        lowest, longest = math.inf, -math.inf
+        for quote in sorted(quotes, key=lambda each: (each.costing.bill.hours, each.order, each.invoice_usd)):
+            if quote.costing.bill.hours > longest and quote.invoice_usd < lowest * (1 - 1e-12):
+                frontier.append(quote)
+                lowest, longest = quote.invoice_usd, quote.costing.bill.hours
+        return frontier
+
+    def _undominated(self, candidates: _Candidates) -> list[Quote]:
+        """For one run, a dearer host is of interest only if it downloads faster."""
+        workload, gigabytes = self.offer_filter.workload, candidates.run.needs.download_gb
+        found: list[Quote] = []
+        hours, unstated = candidates.least_hours, download_hours(workload, gigabytes, None)
+        quickest, its_invoice = math.inf, math.inf
+        for entry in candidates.entries:
+            mbps = entry.offer.download_mbps
+            download = download_hours(workload, gigabytes, mbps) if mbps else unstated
+            if download >= quickest and entry.usd_per_hour * hours - entry.credit_usd > its_invoice + TIE_USD:
+                continue
+            if quote := candidates.quote(entry):
+                found.append(quote)
+                quickest, its_invoice = min((quickest, its_invoice), (download, quote.invoice_usd))
+        return found
 
     @cached_property
     def best(self) -> list[Quote]:
         """The cheapest quote for each provider, GPU, tier and precision."""
         by_precision: dict[str, dict[int, Quote]] = defaultdict(dict)
-        for costing, entries in self._costed:
-            found, bill = by_precision[costing.run.runtime.precision], costing.bill
-            hours, disk_usd, wait_usd = bill.instance_hours, bill.disk_usd, bill.wait_usd
-            for entry in entries:
-                total = entry.usd_per_hour * hours + disk_usd + wait_usd  # Bill.total_usd, without a call for each
+        for candidates in self._candidates:
+            found = by_precision[candidates.run.runtime.precision]
+            hours, wait = candidates.least_hours, candidates.least_wait_usd - TIE_USD
+            for entry in candidates.entries:
                 held = found.get(entry.product)
-                gap = total - held.total_usd if held else -math.inf
-                if gap < -TIE_USD or (gap <= TIE_USD and Quote(total, entry, costing).beats(held)):
-                    found[entry.product] = Quote(total, entry, costing)
+                if held and entry.usd_per_hour * hours - entry.credit_usd + wait > held.total_usd:
+                    continue
+                if (quote := candidates.quote(entry)) and quote.beats(held):
+                    found[entry.product] = quote
         return [quote for found in by_precision.values() for quote in found.values()]
+
+    def best_where(self, on_gpu: Callable[[Gpu], bool], on_offer: Callable[[Offer], bool]) -> Quote | None:
+        """The lowest total among all offers that qualify, not only the best of each provider."""
+        held: Quote | None = None
+        for candidates in self._candidates:
+            hours, wait = candidates.least_hours, candidates.least_wait_usd - TIE_USD
+            for entry in candidates.entries if on_gpu(candidates.run.hardware.gpu) else ():
+                if held and entry.usd_per_hour * hours - entry.credit_usd + wait > held.total_usd:
+                    continue
+                if on_offer(entry.offer) and (quote := candidates.quote(entry)) and quote.beats(held):
+                    held = quote
+        return held
 
     def rejected(self) -> list[Rejected]:
         planned = {quote.entry.product for quote in self.best}
         return self.offer_filter.rejections(
             [each for place, each in enumerate(self.offer_filter.market.by_product) if place not in planned]
         )
+
+    def plan(self, quote: Quote, close_call: bool = False) -> Plan:
+        workload, market = self.offer_filter.workload, self.offer_filter.market
+        offer, price, costing = quote.entry.offer, quote.entry.usd_per_hour, quote.costing
+        run, bill, tokens = costing.run, costing.bill, workload.tokens
+        hardware, runtime, needs, instances = run.hardware, run.runtime, run.needs, run.needs.instances
+        invoice, per_gpu = quote.invoice_usd, price / offer.gpu_count
+        credit = quote.entry.credit_usd if quote.credit_usd else 0.0
+        low, high, unstated = costing.details()
+        return Plan(
+            source=offer.source,
+            provider=offer.provider,
+            sku=offer.sku,
+            gpu=hardware.gpu.gpu,
+            gpu_count=offer.gpu_count * instances,
+            nodes=instances,
+            tier=offer.tier,
+            term_months=offer.term_months,
+            region=offer.region,
+            available=offer.available,
+            precision=runtime.precision,
+            usd_per_gpu_hour=per_gpu,
+            tokens_per_s=tokens and tokens / (runtime.hours * 3600),
+            memory_gb=runtime.memory_gb,
+            basis=runtime.basis,
+            train_hours=run.train_hours,
+            hours=bill.hours,
+            compute_usd=run.train_hours * price * instances,
+            disk_usd=bill.disk_usd,
+            invoice_usd=invoice,
+            wait_usd=bill.wait_usd,
+            total_usd=quote.total_usd,
+            total_low_usd=low.total_usd(price, credit),
+            total_high_usd=high.total_usd(price, credit),
+            hours_low=low.hours,
+            hours_high=high.hours,
+            billed_hours=bill.instance_hours / instances,
+            kind=workload.kind,
+            launch=runtime.launch,
+            usd_per_million_tokens=tokens and invoice / tokens * 1e6,
+            usd_per_billion_tokens=tokens and invoice / tokens * 1e9,
+            usd_per_month=_usd_per_month(workload, quote),
+            usd_per_tflop_hour=per_gpu / hardware.gpu.half_tflops,
+            over_budget=workload.budget_usd is not None and invoice > workload.budget_usd + 0.005,
+            commitment_usd=offer.term_months and offer.term_months * HOURS_PER_MONTH * price * instances,
+            discount=market.discounts.get(offer.source, 0.0),
+            may_miss_deadline=high.hours > self.offer_filter.hours_allowed,
+            close_call=close_call,
+            stale=market.all_stale,
+            second_hand=offer.second_hand,
+            url=offer.url,
+            country=offer.country,
+            reseller=offer.reseller,
+            size_known=offer.size_known,
+            disk_gb=needs.disk_gb,
+            ram_gb=needs.ram_gb,
+            min_cuda=needs.min_cuda,
+            download_hours=bill.download_hours,
+            transfer_usd=bill.transfer_usd,
+            setup_usd=bill.setup_usd,
+            credit_usd=quote.credit_usd,
+            credit_left_usd=credit - quote.credit_usd,
+            download_gb=needs.download_gb,
+            download_mbps=offer.download_mbps,
+            pause_hours=run.work_hours - run.train_hours,
+            lacks_nvlink=hardware.lacks_fabric,
+            power_limit_w=hardware.power_limit_w and offer.power_limit_w,
+            unchecked=unstated,
+        )
+
+
+def _usd_per_month(workload: Workload, quote: Quote) -> float | None:
+    """Before credits, which are spent only once."""
+    runs, bill, charged = workload.runs_per_month, quote.costing.bill, quote.invoice_usd + quote.credit_usd
+    if workload.kind_spec.continuous:
+        return charged * HOURS_PER_MONTH / bill.hours  # a server that is always on
+    if runs is None or quote.entry.offer.term_months is None:
+        return runs and runs * charged
+    hourly = quote.entry.usd_per_hour * quote.costing.run.hardware.instances
+    return monthly_usd(runs, charged, bill.hours, hourly, bill.extras_usd)

@@ -1,24 +1,28 @@
 """Ranking a workload's plans over a market."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
-from runfare.recommender.bill import Bill
+from runfare.recommender.alternatives import as_baseline, dependable_quote, saving_against, sooner_quote
 from runfare.recommender.caveats import warnings_for
 from runfare.recommender.filters import OfferFilter, RunCache
 from runfare.recommender.market import Market
 from runfare.recommender.performance.ranges import close_call_spread
-from runfare.recommender.plan import Plan, Ranking, RunShape
-from runfare.recommender.quotes import Quote, QuoteSet, make_plan
+from runfare.recommender.plan import BaselineSaving, Plan, Ranking, RunShape
+from runfare.recommender.quotes import Quote, QuoteSet
 from runfare.recommender.relax import what_to_relax
 from runfare.recommender.runtime import MEASURED_SPREAD, RuntimeEstimator
 from runfare.recommender.workload import Workload
 
 __all__ = ["Market", "Planner"]
+
+_SPEED_INPUTS = attrgetter("job", "measured", "measured_only", "memory_gb")
+_RUN_INPUTS = attrgetter("gpu_counts", "fp8", "disk_gb", "ram_gb", "min_cuda")  # the others that variants change
 
 
 class Planner:
@@ -29,62 +33,74 @@ class Planner:
         self.estimator = RuntimeEstimator(workload, gpus)
         self._gpus = gpus
         self._runs: RunCache = {}
+        self._estimators = {_SPEED_INPUTS(workload): self.estimator}
 
     def rank(self, market: Market, now: datetime) -> Ranking:
-        quote_set = QuoteSet(OfferFilter(self.workload, self.estimator, self._runs, market, now))
+        quote_set = self.quotes(self.workload, market, now)
         quotes = sorted(quote_set.best, key=attrgetter("order"))
         near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
-        close = [quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
-        plans = [
-            make_plan(quote_set.offer_filter, quote, is_close)
-            for quote, is_close in zip(quotes, [any(close), *close], strict=False)
-        ]
-        frontier = [make_plan(quote_set.offer_filter, quote) for quote in _frontier(quote_set.cheapest)]
+        close = [0 < quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
+        plans = list(map(quote_set.plan, quotes, [any(close), *close]))
+        frontier = list(map(quote_set.plan, quote_set.frontier))
         relax = [] if plans else what_to_relax(self.workload, lambda loose: self.best_for(loose, market, now), market)
-        runtime_warnings = [
-            quote.costing.run.runtime.warning for quote in quotes[:1] if quote.costing.run.runtime.warning
-        ]
-        return Ranking(
+        ranking = Ranking(
             name=self.workload.name,
             plans=plans,
             rejected=quote_set.rejected(),
-            warnings=[*warnings_for(self.estimator, plans, frontier, market), *runtime_warnings, *relax],
+            warnings=[],
             frontier=frontier,
             relax=relax,
         )
+        notes: list[str | None] = []
+        if quotes:
+
+            def plan_of(quote: Quote | None) -> Plan | None:
+                return quote and (plans[quotes.index(quote)] if quote in quotes else quote_set.plan(quote))
+
+            baseline, unpriced = self._baseline(plans[0], market, now)
+            dependable, sooner = plan_of(dependable_quote(quote_set)), plan_of(sooner_quote(quote_set, quotes[0]))
+            ranking = replace(ranking, dependable=dependable, sooner=sooner, baseline=baseline)
+            notes = [quotes[0].costing.run.runtime.warning, unpriced]
+        warnings = warnings_for(self.estimator, ranking, quote_set.offer_filter)
+        return replace(ranking, warnings=[*warnings, *filter(None, notes), *relax])
+
+    def quotes(self, variant: Workload, market: Market, now: datetime) -> QuoteSet:
+        """For this workload with other settings, reusing the estimates that still hold."""
+        speeds = _SPEED_INPUTS(variant)
+        if speeds not in self._estimators:
+            self._estimators[speeds] = RuntimeEstimator(variant, self._gpus)
+        estimator = self._estimators[speeds]
+        same_runs = estimator is self.estimator and _RUN_INPUTS(variant) == _RUN_INPUTS(self.workload)
+        return QuoteSet(OfferFilter(variant, estimator, self._runs if same_runs else {}, market, now))
 
     def best_for(self, variant: Workload, market: Market, now: datetime) -> list[Plan]:
-        """The frontier of this workload with other constraints, lowest total first."""
-        same_speeds = _speed_inputs(variant) == _speed_inputs(self.workload)
-        same_runs = same_speeds and (variant.gpu_counts, variant.fp8) == (self.workload.gpu_counts, self.workload.fp8)
-        estimator = self.estimator if same_speeds else RuntimeEstimator(variant, self._gpus)
-        quote_set = QuoteSet(OfferFilter(variant, estimator, self._runs if same_runs else {}, market, now))
-        quotes = sorted(_frontier(quote_set.cheapest), key=attrgetter("order"))
-        return [make_plan(quote_set.offer_filter, quote) for quote in quotes]
+        """The frontier of this workload with other settings, lowest total first."""
+        quote_set = self.quotes(variant, market, now)
+        return list(map(quote_set.plan, sorted(quote_set.frontier, key=attrgetter("order"))))
 
     def shapes(self, kinds: Mapping[int, Offer], market: Market, now: datetime) -> list[RunShape]:
         """Every way to do the run on these kinds of instance, whether or not they are on the market."""
         offer_filter, found = OfferFilter(self.workload, self.estimator, self._runs, market, now), []
         for kind_id, terms in kinds.items():
-            if not offer_filter.unwanted_product(terms) and isinstance(runs := offer_filter.runs_on(terms), list):
-                bills = [Bill.of(self.workload, terms, run.hardware.instances, run.hours) for run in runs]
-                found += [RunShape(kind_id, b.instance_hours * terms.gpu_count, b.disk_usd + b.wait_usd) for b in bills]
+            if not offer_filter.unwanted_product(terms) and isinstance(bills := offer_filter.bills_on(terms), list):
+                found += [
+                    RunShape(kind_id, b.instance_hours * terms.gpu_count, b.extras_usd, b.wait_usd) for b in bills
+                ]
         return found
 
-
-def _speed_inputs(workload: Workload) -> tuple[object, ...]:
-    return (workload.job, workload.measured, workload.measured_only, workload.memory_gb)
-
-
-def _frontier(quotes: Iterable[Quote]) -> list[Quote]:
-    frontier: list[Quote] = []
-    lowest = math.inf
-    for quote in sorted(quotes, key=lambda each: (each.costing.run.hours, each.order, each.invoice_usd)):
-        slower = not frontier or quote.costing.run.hours > frontier[-1].costing.run.hours
-        if slower and quote.invoice_usd < lowest * (1 - 1e-12):
-            frontier.append(quote)
-            lowest = quote.invoice_usd
-    return frontier
+    def _baseline(self, winner: Plan, market: Market, now: datetime) -> tuple[BaselineSaving | None, str | None]:
+        """The saving, or else a warning that says why there is none."""
+        if (baseline := self.workload.baseline) is None:
+            return None, None
+        variant, offered = as_baseline(self.workload, baseline, market)
+        quote_set = self.quotes(variant, offered, now)
+        if not quote_set.best:
+            quote_set = self.quotes(replace(variant, regions=()), offered, now)
+        if quote_set.best:
+            plan = quote_set.plan(min(quote_set.best, key=attrgetter("order")))
+            return saving_against(plan, winner, self.workload, self._gpus), None
+        why = next((each.reason for each in quote_set.rejected()), f"there is no current {baseline.tier} price for it")
+        return None, f"The baseline, {baseline.gpu} on {baseline.provider}, cannot be compared: {why}."
 
 
 def _could_swap(winner: Quote, other: Quote) -> bool:

@@ -1,92 +1,144 @@
-"""When no plan is feasible: what to loosen, and by how much."""
+"""When no plan is feasible: what to loosen, and by how much. Advice is ranked as worded before it is given."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from runfare.catalog.offer import TIERS
-from runfare.recommender.market import Market
+from runfare.catalog.offer import TIERS, Offer
+from runfare.recommender.job import Job
+from runfare.recommender.market import Market, provider_key
+from runfare.recommender.needs import IMAGE_GB
 from runfare.recommender.plan import Plan
 from runfare.recommender.workload import Workload
 
 BestFor = Callable[[Workload], list[Plan]]
 
-_LOOSEST: dict[str, Any] = {
-    "deadline": None,
-    "gpu_counts": (),
-    "disk_gb": None,
-    "stock": "not-sold-out",
-    "tiers": TIERS,
-    "providers": (),
-    "exclude_providers": (),
-    "gpus": (),
-    "regions": (),
-    "measured_only": False,
-    "memory_gb": 0.0,
-    "fp8": True,
-}
+_NOTHING_HELPS = "No looser constraint helps: every offer is too small, unmeasured, sold out or unusable."
 
 
 def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list[str]:
     if not market.offers:
         return ["There are no prices to rank."]
-    tight = [key for key, loosest in _LOOSEST.items() if getattr(workload, key) != loosest]
-    if workload.job is None and workload.workload_class is None and "measured_only" in tight:
-        tight.remove("measured_only")  # it has no model or class to fall back on
-    if workload.memory_gb is None and workload.workload_class is None:
-        tight.remove("memory_gb")
+    return _advice(workload, best_for, market) or _lighter_method(workload, best_for, market) or [_NOTHING_HELPS]
+
+
+def _advice(workload: Workload, best_for: BestFor, market: Market) -> list[str]:
+    """Each setting that is enough alone, or else the fewest that are enough together."""
+    loosest = _loosest(workload)
 
     def plans_without(keys: Iterable[str]) -> list[Plan]:
-        return best_for(replace(workload, **{key: _LOOSEST[key] for key in keys}))
+        return best_for(_changed(workload, {key: loosest[key] for key in keys}))
 
-    if not plans_without(tight):
-        return [_beyond_constraints(replace(workload, **{key: _LOOSEST[key] for key in tight}), best_for)]
-    alone = {key: plans_without([key]) for key in tight}
-    if any(alone.values()):
-        return [_suggestion(market, [key], plans) for key, plans in alone.items() if plans]
-    needed = tight
-    for key in reversed(tight):
+    def suggestion(keys: list[str]) -> list[str]:
+        plans = plans_without(keys)
+        for plan in sorted(plans, key=lambda each: each.hours) if "deadline" in keys else plans:
+            steps = {key: _step(key, workload, plan, market) for key in keys}
+            if tested := best_for(_changed(workload, {key: value for key, (value, _) in steps.items()})):
+                text = " and ".join(text for _, text in steps.values())
+                return [f"{text[0].upper()}{text[1:]}. Then {tested[0].with_figures} is feasible."]
+        return []
+
+    if not plans_without(loosest):
+        return []
+    if alone := [text for key in loosest for text in suggestion([key])]:
+        return alone
+    needed = list(loosest)
+    for key in reversed(loosest):
         fewer = [other for other in needed if other != key]
         needed = fewer if plans_without(fewer) else needed
-    return [_suggestion(market, needed, plans_without(needed))]
+    return suggestion(needed)
 
 
-def _suggestion(market: Market, keys: list[str], plans: list[Plan]) -> str:
-    plan = min(plans, key=lambda each: each.hours) if "deadline" in keys else plans[0]
-    steps = " and ".join(_step(key, plan, market) for key in keys)
-    return f"{steps[0].upper()}{steps[1:]}. Then {plan.with_figures} is feasible."
+def _loosest(workload: Workload) -> dict[str, Any]:
+    """The settings that could be looser, at their loosest; those that users give up most readily come first."""
+    job = workload.job
+    loosest: dict[str, Any] = {"deadline": None, "gpu_counts": (), "stock": "not-sold-out", "tiers": TIERS}
+    loosest |= dict.fromkeys(("providers", "exclude_providers", "gpus", "exclude_gpus", "vendors", "regions"), ())
+    # No setting makes the weights smaller, so disk and RAM are never advised below what the job implies.
+    least_disk = IMAGE_GB + job.model.weights_gb + workload.dataset_gb if job else 0.0
+    if workload.disk_gb is None or workload.disk_gb > least_disk:
+        loosest["disk_gb"] = least_disk or None
+    loosest |= {"ram_gb": None, "min_cuda": "1.0"}
+    if job or workload.workload_class:  # something to fall back on
+        loosest["measured_only"] = False
+    if workload.memory_gb is not None or workload.workload_class:
+        loosest["memory_gb"] = 0.0
+    if job and workload.kind_spec.trains:
+        loosest |= {"global_batch": None, "offload": True}
+    loosest["fp8"] = True
+    return {key: value for key, value in loosest.items() if getattr(job if _of_job(key) else workload, key) != value}
 
 
-def _step(key: str, plan: Plan, market: Market) -> str:
-    offer = next(
-        each
-        for each in market.offers
-        if (each.source, each.provider, each.sku) == (plan.source, plan.provider, plan.sku)
-    )
-    vram_gb = market.gpus[plan.gpu].usable_vram_gb(offer.vram_gb)
-    hours = math.ceil(plan.hours)
-    return {
-        "deadline": f"extend the deadline to {f'{hours}h' if hours <= 72 else f'{math.ceil(hours / 24)}d'}",
-        "gpu_counts": f"allow gpu_count = {plan.gpu_count}",
-        "disk_gb": f"lower disk_gb to {math.floor(offer.max_disk_gb or 0)}",
-        "memory_gb": f"set memory_gb = {math.floor(vram_gb)}, if the job fits in that",
-        "fp8": "set fp8 = true",
-        "stock": 'accept unknown stock (stock = "not-sold-out")',
-        "tiers": f"add {plan.tier} to tiers",
-        "providers": f"add {plan.provider} to providers",
-        "exclude_providers": f"take {plan.provider} out of exclude_providers",
-        "gpus": f"add {plan.gpu} to gpus",
-        "regions": f"add {plan.region} to regions" if plan.region else "drop regions",
-        "measured_only": "set measured_only = false",
-    }[key]
+def _of_job(key: str) -> bool:
+    return key in Job.__struct_fields__
 
 
-def _beyond_constraints(loose: Workload, best_for: BestFor) -> str:
-    job = loose.job
-    if job and loose.kind_spec.trains:
-        for method in job.method_spec.lighter if loose.tokens else ():
-            if plans := best_for(replace(loose, job=replace(job, method=method), measured=())):
-                return f'Nothing that can be rented now holds this job. With method = "{method}", {plans[0].name} does.'
-    return "No looser constraint helps: every offer is too small, unmeasured, sold out or unusable."
+def _changed(workload: Workload, settings: Mapping[str, Any]) -> Workload:
+    of_job = {key: value for key, value in settings.items() if _of_job(key)}
+    job = replace(workload.job, **of_job) if workload.job and of_job else workload.job
+    return replace(workload, job=job, **{key: value for key, value in settings.items() if key not in of_job})
+
+
+def _step(key: str, workload: Workload, plan: Plan, market: Market) -> tuple[Any, str]:
+    """The least change to one setting that lets the plan in, and its wording."""
+    offer, gpu = _offer_of(plan, market), market.gpus[plan.gpu]
+    days = math.ceil(plan.hours / 24) if plan.hours > 72 else 0
+    hours = days * 24 or math.ceil(plan.hours)
+    disk_gb = math.floor((offer.max_disk_gb or 0) * plan.nodes)
+    fewer_saves = ", and keep fewer or smaller checkpoints" if workload.disk_gb is None else ""
+    ram_gb, vram_gb = math.floor(offer.ram_gb or 0), math.floor(gpu.usable_vram_gb(offer.vram_gb))
+    batch = max(round(((workload.job and workload.job.global_batch) or 0) / plan.gpu_count), 1) * plan.gpu_count
+    sellers = {provider_key(name) for name in (plan.provider, plan.reseller) if name}
+    excluded = [name for name in workload.exclude_providers if provider_key(name) in sellers]
+    vendor, place, cuda = gpu.vendor.casefold(), plan.region or plan.country, offer.cuda_version
+    deadline = timedelta(hours=min(hours, timedelta.max.days))
+    steps: dict[str, tuple[Any, str]] = {
+        "deadline": (deadline, f"extend the deadline to {f'{days}d' if days else f'{hours}h'}"),
+        "gpu_counts": ((*workload.gpu_counts, plan.gpu_count), f"allow gpu_count = {plan.gpu_count}"),
+        "stock": ("not-sold-out", 'accept unknown stock (stock = "not-sold-out")'),
+        "tiers": ((*workload.tiers, plan.tier), f"add {plan.tier} to tiers"),
+        "providers": ((*workload.providers, plan.provider), f"add {plan.provider} to providers"),
+        "exclude_providers": (
+            tuple(name for name in workload.exclude_providers if name not in excluded),
+            f"take {' and '.join(excluded)} out of exclude_providers",
+        ),
+        "gpus": ((*workload.gpus, plan.gpu), f"add {plan.gpu} to gpus"),
+        "exclude_gpus": (
+            tuple(name for name in workload.exclude_gpus if name != plan.gpu),
+            f"take {plan.gpu} out of exclude_gpus",
+        ),
+        "vendors": ((*workload.vendors, vendor), f"add {vendor} to vendors"),
+        "regions": ((*workload.regions, place), f"add {place} to regions") if place else ((), "drop regions"),
+        "disk_gb": (disk_gb, f"lower disk_gb to {disk_gb}{fewer_saves}"),
+        "ram_gb": (ram_gb, f"lower ram_gb to {ram_gb}"),
+        "min_cuda": (cuda, f'set min_cuda = "{cuda}", if your software is built for it'),
+        "measured_only": (False, "set measured_only = false"),
+        "memory_gb": (vram_gb, f"set memory_gb = {vram_gb}, if the job fits in that"),
+        "global_batch": (batch, f"set global_batch = {batch}"),
+        "offload": (True, "set offload = true"),
+        "fp8": (True, "set fp8 = true"),
+    }
+    return steps[key]
+
+
+def _offer_of(plan: Plan, market: Market) -> Offer:
+    size = plan.gpu_count // plan.nodes
+    key = (plan.source, plan.provider, plan.sku, size, plan.tier, plan.term_months, plan.region)
+    return next(offer for offer in market.offers if offer.key == key)
+
+
+def _lighter_method(workload: Workload, best_for: BestFor, market: Market) -> list[str]:
+    job = workload.job
+    if not (job and workload.kind_spec.trains and workload.tokens):
+        return []
+    for method in job.method_spec.lighter:
+        lighter = replace(workload, job=replace(job, method=method), measured=(), measured_only=False)
+        too_big = f'Nothing that can be rented now holds this job. With method = "{method}"'
+        if plans := best_for(lighter):
+            return [f"{too_big}, {plans[0].name} does."]
+        if advice := _advice(lighter, best_for, market):
+            return [f"{too_big}, also {advice[0][0].lower()}{advice[0][1:]}"]
+    return []

@@ -1,50 +1,43 @@
-"""The ways to run a workload on one kind of instance, before any price is known."""
+"""The ways to run a workload on one kind of instance, before any price or host is known."""
 
 from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
 from runfare.recommender.bill import rented_hours
 from runfare.recommender.job import Runtime, TooBig
+from runfare.recommender.market import InstanceKind
+from runfare.recommender.needs import Needs, needs_of
+from runfare.recommender.performance.host import pauses_of
 from runfare.recommender.performance.setup import Hardware
-from runfare.recommender.plan import Obstacle
+from runfare.recommender.plan import Blocked
 from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
 
 _EVERY_COUNT_UP_TO = 16  # instances; larger clusters are tried at the usual sizes only
 
 
-class InstanceKind(Struct, frozen=True):
-    gpu: Gpu
-    vram_gb: float
-    gpu_count: int
-    min_nodes: int
-    max_nodes: int
-    spot: bool
-
-
 class Run(Struct, frozen=True, kw_only=True, eq=False):
     hardware: Hardware
     runtime: Runtime
+    needs: Needs
     train_hours: float
-    hours: float  # until done
-    hours_low: float
-    hours_high: float
-
-
-class Blocked(Struct, frozen=True):
-    obstacle: Obstacle
-    reason: str
+    work_hours: float  # with the pauses to evaluate and save
+    least_hours: float  # until done, on a host that downloads in no time
 
 
 def possible_runs(workload: Workload, estimator: RuntimeEstimator, kind: InstanceKind) -> list[Run] | Blocked:
     """One run for each instance count and precision that works, or the reason that none does."""
+    if blocked := _lacks_software(workload, kind.gpu):
+        return blocked
     counts = _instance_counts(workload, kind)
     if not counts:
         return Blocked("gpu_count", _wrong_size(workload, kind))
+    if (job := workload.job) and not (counts := [n for n in counts if job.keeps_batch(n * kind.gpu_count)]):
+        return Blocked("batch", _uneven_batch(workload, kind))
     runs: list[Run] = []
     too_big: tuple[Hardware, TooBig] | None = None
     for instances in counts:
-        hardware = Hardware(kind.gpu, kind.vram_gb, kind.gpu_count, instances)
+        hardware = Hardware(kind.gpu, kind.vram_gb, kind.gpu_count, instances, kind.lacks_fabric, kind.power_limit_w)
         for fp8 in (False, True) if workload.fp8 else (False,):
             runtime = estimator.runtime(hardware, fp8=fp8)
             if isinstance(runtime, Runtime):
@@ -54,22 +47,41 @@ def possible_runs(workload: Workload, estimator: RuntimeEstimator, kind: Instanc
     if runs:
         return runs
     if too_big:
-        return Blocked("memory", _too_big(workload, *too_big))
+        return Blocked("memory", _too_big(workload, *too_big), too_big[1].needed_gb / kind.vram_gb)
     return Blocked("unmeasured", "no measurement for this GPU at a size on offer")
 
 
 def _run(workload: Workload, hardware: Hardware, runtime: Runtime, *, spot_instances: int) -> Run:
-    train, low, high = (
-        hours / workload.utilisation for hours in (runtime.hours, runtime.low_hours, runtime.high_hours)
-    )
+    work = train = runtime.hours / workload.utilisation
+    if workload.job and workload.kind_spec.trains and runtime.basis == "modelled":  # a measured run has its own
+        work *= 1 + pauses_of(workload.job, hardware.nodes, workload.checkpoint_every).total
     return Run(
         hardware=hardware,
         runtime=runtime,
+        needs=needs_of(workload, hardware, runtime.launch),
         train_hours=train,
-        hours=rented_hours(workload, train, spot_instances=spot_instances),
-        hours_low=rented_hours(workload, low, spot_instances=spot_instances),
-        hours_high=rented_hours(workload, high, spot_instances=spot_instances),
+        work_hours=work,
+        least_hours=rented_hours(workload, work, spot_instances=spot_instances),
     )
+
+
+def _lacks_software(workload: Workload, gpu: Gpu) -> Blocked | None:
+    """A run that the user measured on the card shows that it works there."""
+    job = workload.job
+    if job is None or not job.model.needs_bf16 or gpu.bf16_dense_tflops:
+        return None
+    if any(each.gpu == gpu.gpu for each in workload.measured):
+        return None
+    return Blocked("software", f"{job.model.model} overflows in FP16 and needs BF16, which the card lacks")
+
+
+def _uneven_batch(workload: Workload, kind: InstanceKind) -> str:
+    assert workload.job is not None
+    job, gpus = workload.job, _instance_counts(workload, kind)[0] * kind.gpu_count
+    split = (job.fixed and job.fixed.tensor_parallel) or 1
+    if gpus % split:
+        return f"tensor parallel {split} needs a multiple of {split} GPUs, not {gpus}"
+    return f"a global batch of {job.global_batch} cannot be shared equally by {gpus} GPUs"
 
 
 def _instance_counts(workload: Workload, kind: InstanceKind) -> list[int]:

@@ -56,7 +56,7 @@ class RuntimeEstimator:
     def _measurement_of(self, hardware: Hardware, precision: Precision) -> Measurement | None:
         usual = Hardware.usual(hardware.gpu, hardware.count)
         differs = hardware.nodes > usual.nodes or hardware.vram_gb < SAME_CARD_VRAM * usual.vram_gb
-        if differs and not self.workload.measured_only:
+        if (differs or hardware.hosted_gpu != hardware.gpu) and not self.workload.measured_only:
             return None
         wanted = (hardware.gpu.gpu, hardware.count, precision == "fp8")
         return next((m for m in self.workload.measured if (m.gpu, m.gpu_count, m.precision == "fp8") == wanted), None)
@@ -84,4 +84,5 @@ class RuntimeEstimator:
             precision=precision,
             memory_gb=fit.memory_gb,
             launch=fit.launch,
+            warning=fit.warning,
         )

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import cast
 
 from runfare.catalog.offer import RUN_TERMS, Offer, Tier
-from runfare.recommender.filters import in_regions
+from runfare.catalog.places import country_of, in_regions
 from runfare.storage.database import Database, time_literal
 from runfare.storage.offer_rows import read_offers
 
@@ -13,9 +13,12 @@ from runfare.storage.offer_rows import read_offers
 _COLLECTED = "source IN (SELECT source FROM internal.sources WHERE origin = 'collected')"
 KNOWN_OFFERS = f"(FROM internal.listed WHERE {_COLLECTED})"
 
+# One value for all that says where an offer is. A region's code can mean another country at another provider.
+PLACE = "concat(provider, chr(31), region, chr(31), country)"
+
 # Of the offers that agree on all of this, only the cheapest can win.
 _ALIKE = f"""source, provider, CASE WHEN gpu IS NULL THEN label END, available, suspect IS NULL, second_hand,
-    {", ".join(RUN_TERMS)}"""
+    reseller, size_known, {", ".join(RUN_TERMS)}"""
 
 
 def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime | None = None) -> list[Offer]:
@@ -24,20 +27,35 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
     Without `at`, the collected offers, stale ones included. With it, all that held then, imported ones included.
     """
     # Choosing row numbers first, by a hash, takes a third of the time of a window over every column.
-    if at is None:
-        numbered = f"NOT MATERIALIZED (SELECT *, rowid AS row_id FROM internal.listed WHERE {_COLLECTED})"
-    else:
-        numbered = f"MATERIALIZED (SELECT *, row_number() OVER () AS row_id FROM prices_at({time_literal(at)}))"
-    in_region, params = "true", []
+    numbered, in_region, params = _numbered(at), "true", []
     if regions:
-        in_region = "list_contains(?::VARCHAR[], region)"
-        params = [matching_regions(db, f"(WITH offers AS {numbered} FROM offers)", regions)]
+        in_region = f"{PLACE} IN (SELECT unnest(?::VARCHAR[]))"
+        params = [matching_places(db, f"(WITH offers AS {numbered} FROM offers)", regions)]
     cheapest = f"""
         WITH offers AS {numbered} FROM offers WHERE row_id IN (
             SELECT arg_min(row_id, (usd_per_hour, sku, region)) FROM offers WHERE {in_region} GROUP BY hash({_ALIKE})
         )
     """
     return sorted(read_offers(db, cheapest, params), key=_in_stable_order)
+
+
+def unplaced_offers(db: Database, regions: Sequence[str], at: datetime | None = None) -> int:
+    """How many offers these regions leave out only because nothing says where they are."""
+    rows = db.rows(
+        f"""WITH offers AS {_numbered(at)}
+            SELECT provider, region, count(*) FROM offers WHERE country IS NULL GROUP BY ALL"""
+    )
+    return sum(
+        count
+        for provider, region, count in rows
+        if not country_of(region, provider) and not in_regions(region, None, regions)
+    )
+
+
+def _numbered(at: datetime | None) -> str:
+    if at is None:
+        return f"NOT MATERIALIZED (SELECT *, rowid AS row_id FROM internal.listed WHERE {_COLLECTED})"
+    return f"MATERIALIZED (SELECT *, row_number() OVER () AS row_id FROM prices_at({time_literal(at)}))"
 
 
 def source_offers(db: Database, source: str) -> list[Offer]:
@@ -79,9 +97,14 @@ def market_prices(db: Database) -> dict[tuple[str, Tier], list[tuple[str, str, f
     return prices
 
 
-def matching_regions(db: Database, table: str, wanted: Sequence[str]) -> list[str]:
-    stored = db.rows(f"SELECT DISTINCT region FROM {table} WHERE region IS NOT NULL")
-    return [region for (region,) in stored if in_regions(region, wanted)]
+def matching_places(db: Database, table: str, wanted: Sequence[str]) -> list[str]:
+    """The values of PLACE in this table that lie in the wanted regions."""
+    stored = db.rows(f"SELECT *, {PLACE} FROM (SELECT DISTINCT provider, region, country FROM {table})")
+    return [
+        place
+        for provider, region, country, place in stored
+        if in_regions(region, country or country_of(region, provider), wanted)
+    ]
 
 
 def _in_stable_order(offer: Offer) -> tuple[float, str, str, str, int, str, float, str]:

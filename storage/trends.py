@@ -11,7 +11,7 @@ from runfare.catalog.offer import KIND_TERMS, Offer, Tier
 from runfare.recommender.plan import DailyCost, RunShape
 from runfare.recommender.workload import Workload
 from runfare.storage.database import Database
-from runfare.storage.market import KNOWN_OFFERS, matching_regions
+from runfare.storage.market import KNOWN_OFFERS, PLACE, matching_places
 from runfare.storage.rollup import KIND_COLUMNS, LOWS_KEPT, day_of, day_parts, open_day, with_kinds
 
 Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
@@ -37,7 +37,7 @@ _DAILY_LOWS = f"""
         WHERE gpu IS NOT NULL AND suspect IS NULL AND NOT stale AND tier <> 'reserved' GROUP BY gpu, provider, tier
     )"""
 
-_SHAPE = '{"kind_id": "INTEGER", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE"}'
+_SHAPE = '{"kind_id": "INTEGER", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE", "wait_usd": "DOUBLE"}'
 
 
 class DailyPrice(msgspec.Struct, frozen=True):
@@ -146,9 +146,9 @@ def daily_run_costs(
         conditions.append("NOT list_contains($excluded, lower(provider))")
         params["excluded"] = [name.lower() for name in workload.exclude_providers]
     if workload.regions:
-        conditions.append("list_contains($regions::VARCHAR[], region)")
-        stored = "(SELECT region FROM internal.offers UNION ALL SELECT region FROM internal.listed)"
-        params["regions"] = matching_regions(db, stored, workload.regions)
+        conditions.append(f"{PLACE} IN (SELECT unnest($places::VARCHAR[]))")
+        stored = " UNION ALL ".join(f"SELECT provider, region, country FROM internal.{t}" for t in ("offers", "listed"))
+        params["places"] = matching_places(db, f"({stored})", workload.regions)
     share_paid = "1"
     if discounted := {source: 1 - discount for source, discount in discounts.items() if discount}:
         share_paid = "coalesce(($shares::DOUBLE[])[list_position($discounted, source)], 1)"
@@ -159,7 +159,8 @@ def daily_run_costs(
         f"""
         SELECT day, best.total_usd, best.provider, gpu, tier FROM (
             SELECT day, arg_min(struct_pack(total_usd, provider, kind_id), total_usd) AS best FROM (
-                SELECT day, provider, kind_id, usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd AS total_usd
+                SELECT day, provider, kind_id,
+                    usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd + wait_usd AS total_usd
                 FROM {prices} AS prices
                 JOIN (SELECT unnest(from_json(line, '{_SHAPE}')) FROM unnest($shapes) AS lines(line)) USING (kind_id)
                 WHERE {" AND ".join(conditions)}

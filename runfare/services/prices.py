@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runfare.app import App
 from runfare.catalog.collection import Rejection
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
-from runfare.recommender.filters import in_regions
+from runfare.catalog.places import in_regions
+from runfare.recommender.filters import country_at
+from runfare.recommender.market import provider_key
 from runfare.report.json import offer_json
 from runfare.report.result import PriceOrigin
+from runfare.util.formatting import counted
 from runfare.util.text import did_you_mean
 from runfare.util.units import HOURS_PER_MONTH
 
@@ -61,13 +65,14 @@ class PriceFilter(Struct, frozen=True, kw_only=True):
 
     def apply(self, offers: Sequence[Offer], catalog: GpuCatalog) -> list[Offer]:
         gpus = {gpu for name in self.gpus for gpu in catalog.family(name)}
+        providers = set(map(provider_key, self.providers))
         return [
             offer
             for offer in offers
             if (not gpus or offer.gpu in gpus)
-            and (not self.providers or offer.provider.lower() in map(str.lower, self.providers))
+            and (not self.providers or not providers.isdisjoint(_sellers(offer)))
             and (not self.tiers or offer.tier in self.tiers)
-            and (not self.regions or in_regions(offer.region, self.regions))
+            and (not self.regions or in_regions(offer.region, country_at(offer), self.regions))
             and (not self.gpu_counts or offer.gpu_count in self.gpu_counts)
             and (not self.min_vram or _vram_gb(offer, catalog) >= self.min_vram)
             and (not self.max_price or offer.usd_per_gpu_hour <= self.max_price)
@@ -102,9 +107,10 @@ def list_prices(
     catalog = app.settings.gpus
     loaded = _from_file(app, file, now) if file else _stored(app, now) or _bundled(catalog)
     tflops: dict[str | None, float] = {name: gpu.half_tflops for name, gpu in catalog.by_id.items()}
+    offers = catalog.with_user_matches(loaded.offers)
     priced = [
         PricedOffer(offer, tflops.get(offer.gpu), offer.source in loaded.stale_sources)
-        for offer in wanted.apply(catalog.with_user_matches(loaded.offers), catalog)
+        for offer in wanted.apply(offers, catalog)
     ]
     priced.sort(key=lambda each: (each.doubtful, SORT_KEYS[sort](each), *_tie_break(each.offer)))
     return PriceList(
@@ -113,7 +119,7 @@ def list_prices(
         as_of=loaded.as_of,
         unfiltered=len(loaded.offers),
         rejected=loaded.rejected,
-        warnings=_absent_providers(wanted.providers, loaded.offers),
+        warnings=[*_absent_providers(wanted.providers, offers), *_unplaced(wanted, offers, catalog)],
     )
 
 
@@ -152,9 +158,19 @@ def _bundled(catalog: GpuCatalog) -> _Loaded:
 
 
 def _absent_providers(providers: Sequence[str], offers: Sequence[Offer]) -> list[str]:
-    listed = {offer.provider.lower() for offer in offers}
-    absent = [name for name in providers if name.lower() not in listed]
+    listed = {name for offer in offers for name in _sellers(offer)} if providers else set()
+    absent = [name for name in providers if provider_key(name) not in listed]
     return [f"there are no prices from {name!r}{did_you_mean(name, listed)}" for name in absent]
+
+
+def _unplaced(wanted: PriceFilter, offers: Sequence[Offer], catalog: GpuCatalog) -> list[str]:
+    otherwise = replace(wanted, regions=()).apply(offers, catalog) if wanted.regions else []
+    left_out = sum(not country_at(each) and not in_regions(each.region, None, wanted.regions) for each in otherwise)
+    return [f"{counted(left_out, 'offer')} left out for having no known region"] if left_out else []
+
+
+def _sellers(offer: Offer) -> tuple[str, str]:
+    return provider_key(offer.provider), provider_key(offer.reseller or offer.provider)
 
 
 def _vram_gb(offer: Offer, catalog: GpuCatalog) -> float:

@@ -1,6 +1,7 @@
 """Ranking workloads on stored, bundled or file prices."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,7 +77,7 @@ def recommend_stored(
     look_back: timedelta = timedelta(days=365),
 ) -> Results:
     """From the stored prices, as they are or as they were `at` a time; else from the bundled ones."""
-    from runfare.storage.market import candidate_offers, prices_as_of
+    from runfare.storage.market import candidate_offers, prices_as_of, unplaced_offers
     from runfare.storage.sources import source_states
 
     offers = candidate_offers(db, at=at) if db else []
@@ -90,7 +91,10 @@ def recommend_stored(
     market = market_of(settings, offers, stale)
     as_of = prices_as_of(db, at) or at or now
     regional = {
-        regions: market_of(settings, [*candidate_offers(db, regions=regions, at=at), *offers], stale)
+        regions: replace(
+            market_of(settings, [*candidate_offers(db, regions=regions, at=at), *offers], stale),
+            unplaced=unplaced_offers(db, regions, at),
+        )
         for regions in {workload.regions for workload in workloads if workload.regions}
     }
     return Results(
