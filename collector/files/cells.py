@@ -16,10 +16,44 @@ from runfare.util.units import HOURS_PER_MONTH
 
 _NULLS = {"", "null", "nan", "\\n"}
 _BLANKS = _NULLS | {"none", "nil", "n/a", "n.a.", "#n/a", "<na>", "nat", "unknown", "tbd", "?", "-", "--", "–", "—"}
-_YES = {"true", "t", "yes", "y", "1", "on", "x", "available", "instock", "wahr", "ja", "vrai", "oui", "verdadero", "sí"}
-_YES |= {"si", "sim", "vero", "waar", "limited", "low", "medium", "high", "✓", "✔", "✅", "☑"}
-_NO = {"false", "f", "no", "n", "0", "off", "unavailable", "notavailable", "soldout", "outofstock", "nostock", "falsch"}
-_NO |= {"nein", "faux", "non", "falso", "não", "nee", "onwaar", "waitlist", "notinstock", "✗", "✘", "❌", "☐"}
+_IN_STOCK = {"available", "instock", "limited", "low", "medium", "high"}
+_SOLD_OUT = {"unavailable", "notavailable", "soldout", "outofstock", "nostock", "waitlist", "notinstock"}
+STOCK_WORDS = _IN_STOCK | _SOLD_OUT
+_YES = _IN_STOCK | {
+    "true",
+    "t",
+    "yes",
+    "y",
+    "1",
+    "on",
+    "x",
+    "wahr",
+    "ja",
+    "vrai",
+    "oui",
+    "verdadero",
+    "sí",
+    "si",
+    "sim",
+}
+_YES |= {"vero", "waar", "✓", "✔", "✅", "☑"}
+_NO = _SOLD_OUT | {
+    "false",
+    "f",
+    "no",
+    "n",
+    "0",
+    "off",
+    "falsch",
+    "nein",
+    "faux",
+    "non",
+    "falso",
+    "não",
+    "nee",
+    "onwaar",
+}
+_NO |= {"✗", "✘", "❌", "☐"}
 _TIER_WORDS: dict[Tier, str] = {
     "on-demand": "ondemand|od|payg|payasyougo|secure|hourly",
     "community": "community",

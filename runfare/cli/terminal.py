@@ -4,12 +4,13 @@ import os
 import shutil
 import sys
 import textwrap
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 
 import click
 import msgspec
 
-from runfare.util.text import printable, redact
+from runfare.util.text import printable, printable_json, redact
 
 _secrets: set[str] = set()
 
@@ -51,12 +52,17 @@ def warn(message: str) -> None:
     note(f"warning: {message}")
 
 
+def show_python_warnings() -> None:
+    """In one line each, like the command's own. The Python interface gives the same ones to its caller."""
+    warnings.showwarning = lambda message, *_, **__: warn(str(message))
+
+
 def fail(message: str) -> None:
     note(f"error: {message}")
 
 
 def print_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+    click.echo(printable_json(msgspec.json.format(msgspec.json.encode(value), indent=2).decode()).encode())
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, right: Collection[str] = ()) -> None:

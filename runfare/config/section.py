@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from runfare.config.values import Reader, letters
+from runfare.config.values import Reader, letters, place_being_read
 from runfare.util.errors import InputError
-from runfare.util.text import did_you_mean
+from runfare.util.text import did_you_mean, without_addresses
 
 Keys = Mapping[str, Reader[Any]]
 
@@ -25,12 +25,16 @@ class LocatedError(InputError):
 
 @contextmanager
 def at(where: str) -> Iterator[None]:
+    outer = place_being_read.set(where)
     try:
         yield
     except LocatedError:
         raise
     except InputError as error:
-        raise LocatedError(f"{where}: {error}") from None
+        # A webhook's address is a credential, also when it is typed under the wrong key.
+        raise LocatedError(without_addresses(f"{where}: {error}")) from None
+    finally:
+        place_being_read.reset(outer)
 
 
 def table(value: object) -> dict[str, Any]:

@@ -1,20 +1,24 @@
 """Readers for single config values. Each takes what TOML or a flag gives, or raises InputError with the cause."""
 
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from runfare.catalog.offer import TIERS
-from runfare.collector.files.cells import is_blank, read_boolean, read_tier
+from runfare.collector.files.cells import STOCK_WORDS, is_blank, read_boolean, read_tier
 from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean
 from runfare.util.units import parse_count, parse_duration, parse_number, parse_share
 
 T = TypeVar("T")
 Reader = Callable[[object], T]
+
+place_being_read: ContextVar[str] = ContextVar("place_being_read", default="")  # for a warning to name
 
 _LARGEST = 1e18  # beyond any real figure, and small enough that products stay finite
 
@@ -33,10 +37,17 @@ def verbatim(value: object) -> str:
 
 
 def boolean(value: object) -> bool:
-    with suppress(ValueError):
-        if (answer := read_boolean(str(value))) is not None:
-            return answer
-    raise InputError(f"expected true or false, not {value!r}")
+    """Words for stock, such as "medium", are still accepted, with a warning."""
+    try:
+        answer = read_boolean(str(value))
+    except ValueError:
+        answer = None
+    if answer is None:
+        raise InputError(f"expected true or false, not {value!r}")
+    if letters(str(value)) in STOCK_WORDS:
+        where = f"{place}: " if (place := place_being_read.get()) else ""
+        warnings.warn(f"{where}{value!r} is taken as {str(answer).lower()}; write true or false", stacklevel=1)
+    return answer
 
 
 def tier(value: object) -> str:
@@ -129,6 +140,8 @@ def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
     """A list, one item, or items in one string between commas."""
 
     def read_list(value: object) -> tuple[T, ...]:
+        if read is not web_address and "://" in str(value):  # else it would be shown later, as a name that matches nothing
+            raise InputError("expected names, not an address")
         items = re.split(r"[,;]", value) if isinstance(value, str) else value if isinstance(value, list) else [value]
         return tuple(dict.fromkeys(read(item) for item in items if not isinstance(item, str) or item.strip()))
 

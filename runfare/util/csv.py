@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cache
 
+from runfare.util.text import printable
+
 # Spreadsheets skip leading blanks, and some take the full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NUMBER = re.compile(r"-(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
@@ -36,6 +38,8 @@ def _cell(value: object) -> str:
 
 def _safe(text: str) -> str:
     text = text.replace("\r\n", "\n").replace("\r", "\n")  # csv leaves a bare CR unquoted
+    if not text.isprintable():  # a terminal would act on an escape character
+        text = re.sub(r"[^\t\n]+", lambda line: printable(line[0]), text)
     if _NUMBER.fullmatch(text):
         return text
     text = _FORMULA_AFTER_SEPARATOR.sub(r"\1'", text)
