@@ -61,7 +61,8 @@ class JobKeys(Struct, frozen=True, kw_only=True):
     packing: bool = True
     epochs: float | None = None
     steps: int | None = None
-    tokens: float | None = None  # the same as Workload.tokens
+    tokens: float | None = None  # trained on, over all epochs; for DPO both sequences of a pair
+    padded_tokens: float | None = None  # the same as Workload.tokens
     defaulted: tuple[str, ...] = ()  # keys that took the trainer's default
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from warnings import warn
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, json
 
 from runfare.app import App, utc_now
 from runfare.config.workloads import select_workloads
@@ -54,14 +54,14 @@ class Recommendation(Struct, frozen=True, kw_only=True):
 
     def rows(self) -> list[dict[str, Any]]:
         """The plans as plain dictionaries, for a data frame."""
-        return [to_builtins(plan) for plan in self.plans]
+        return json.decode(json.encode(self.plans), type=list[dict[str, Any]])
 
     def __repr__(self) -> str:
         return f"<Recommendation {self.name}, from {self.prices} prices: {self.headline}>"
 
 
 def recommend(
-    workload: str | None = None,
+    workload: str | Path | None = None,
     /,
     *,
     prices: str | Path | None = None,
@@ -70,10 +70,10 @@ def recommend(
     data_dir: str | Path | None = None,
     **keys: object,
 ) -> Recommendation:
-    """Rank the plans for a configured workload, changed by any keys given, or for the job that the keys describe."""
+    """Rank the plans for a configured workload or a trainer's config, changed by any keys, or for the keys' own job."""
     app, now = App.locate(config, data_dir), utc_now()
     given = {key.rstrip("_"): _as_config_value(value) for key, value in keys.items() if value is not None}
-    workloads = select_workloads(app.settings, [workload] if workload else [], given)
+    workloads = select_workloads(app.settings, [str(workload)] if workload else [], given)
     if len(workloads) != 1:
         raise InputError(f"name one workload ({', '.join(app.settings.workloads)}), or give model= and tokens=")
     moment = parse_moment(str(at), now) if at else None

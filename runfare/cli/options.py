@@ -1,5 +1,6 @@
 """Shared options: the global ones, the price filters, and the flags that describe a workload."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -23,13 +24,18 @@ _COUNT = click.IntRange(1)
 
 # A workload's keys as flags: metavar and help.
 _SINGLE = {
-    "model": ("NAME", "A catalog name, a config.json, or a size: 1.5B."),
+    "trainer_config": ("FILE", "A config of Axolotl, LLaMA-Factory, torchtune, TRL, ms-swift, LitGPT or Oumi."),
+    "dataset": ("PATH", "JSONL, JSON, CSV, Parquet or a folder of them, to count."),
+    "model": ("NAME", "A Hugging Face id, a catalog name, a config.json, or a size: 1.5B."),
     "method": ("NAME", "full (default), lora or qlora."),
     "tokens": ("COUNT", "Tokens in one epoch: 500M."),
-    "epochs": ("N", "Passes over the tokens. Default 1."),
+    "examples": ("COUNT", "Examples in one epoch."),
+    "tokens_per_example": ("N", "Their mean length; for DPO, the prompt and one answer."),
+    "epochs": ("N", "Passes over the data. Default 1."),
+    "steps": ("N", "Optimizer steps, with --global-batch, in place of epochs."),
     "seq_len": ("N", "Tokens in a sequence. Default 2048."),
     "framework": ("NAME", "The trainer: torchtune, unsloth, ..."),
-    "optimizer": ("NAME", "adamw (default), adamw-bf16, adamw-8bit, adafactor or sgd."),
+    "optimizer": ("NAME", "adamw (default), adamw-bf16, adamw-8bit, adafactor, sgd, or a trainer's name for one."),
     "lora_rank": ("N", "Default 16."),
     "objective": ("NAME", "sft (default), pretrain, dpo or grpo."),
     "global_batch": ("N", "Sequences in one optimizer step."),
@@ -62,9 +68,10 @@ _REPEATED = {
     "exclude_gpus": ("GPU,...", "Not these GPUs or families."),
     "vendors": ("NAME,...", "Only GPUs from these makers: nvidia, amd."),
     "regions": ("NAME,...", "Only these places: us, european-union, Germany, eu-west-1."),
-    "measured": ("K=V,...", "A run of yours: gpu=H100-SXM,tokens_per_s=9000."),
+    "measured": ("K=V,...", "A run of yours: gpu=L4,log=train.log; or tokens_per_s, seconds_per_step or hours."),
 }
 _SWITCHES = {
+    "packing": "Examples are packed to --seq-len. Default: only for --tokens and pre-training.",
     "fp8": "Also consider FP8 where the GPU has it.",
     "offload": "Also consider keeping state in host memory.",
     "measured_only": "Rank only what is measured.",
@@ -177,6 +184,12 @@ def workload_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
     for key in keys.keys() & {"own", "baseline"}:
         keys[key] = _pairs(key, keys[key])
     return keys
+
+
+def show_counting(done: float) -> None:
+    """A bar on a terminal's stderr while a data set is counted."""
+    if sys.stderr.isatty():
+        terminal.status("" if done >= 1 else f"Counting the data set [{'#' * round(30 * done):-<30}] {done:.0%}")
 
 
 def _flag(key: str) -> str:

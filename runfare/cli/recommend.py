@@ -7,7 +7,7 @@ import click
 
 from runfare.app import App, utc_now
 from runfare.cli import terminal
-from runfare.cli.options import json_option, pass_app, workload_flags, workload_keys
+from runfare.cli.options import json_option, pass_app, show_counting, workload_flags, workload_keys
 from runfare.cli.ranking_view import print_results, warn_of_rejections
 from runfare.config.workloads import select_workloads
 from runfare.report.json import results_json
@@ -18,7 +18,7 @@ _TOP_IN_A_TABLE = 8
 
 
 @click.command("recommend")
-@click.argument("names", nargs=-1, metavar="[WORKLOAD]...")
+@click.argument("names", nargs=-1, metavar="[WORKLOAD|FILE]...")
 @workload_flags
 @click.option("--prices", type=click.Path(path_type=Path), help="Rank this price file, not the stored prices.")
 @click.option("--at", metavar="TIME", help="Rank the past: 2026-08-01T12:00Z, or 3d for three days ago.")
@@ -40,17 +40,19 @@ def command(
 ) -> None:
     """Rank the ways to finish a run, cheapest first.
 
-    With no WORKLOAD, --model starts a new job, as does --measured with --class or --measured-only. Otherwise the
-    flags change the configured workloads.
+    A FILE is a trainer's config. With no WORKLOAD, --model starts a new job too, as does --measured with --class or
+    --measured-only. Otherwise the flags change the configured workloads.
 
     \b
     Examples:
+      runfare recommend train.yaml --dataset train.jsonl
       runfare recommend --model llama-3.1-8b --method lora --tokens 500M
       runfare recommend llama-8b-lora --deadline 2d --tiers on-demand,spot
       runfare recommend --prices quotes.xlsx --json
     """
     now = utc_now()
-    workloads = select_workloads(app.settings, names, workload_keys(flags))
+    problems: list[str] = []
+    workloads = select_workloads(app.settings, names, workload_keys(flags), show_counting, problems)
     results, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
     warn_of_rejections(str(prices), skipped)
     if as_json:
@@ -59,3 +61,7 @@ def command(
             terminal.warn(notice)
     else:
         print_results(results, top=top or _TOP_IN_A_TABLE, details=explain)
+    for problem in problems:
+        terminal.fail(problem)
+    if problems:
+        raise SystemExit(2)

@@ -35,6 +35,13 @@ def read_text(path: Path, what: str, limit_mb: int) -> str:
     return text
 
 
+def path_in(folder: Path, written: str) -> Path:
+    try:
+        return (folder / Path(written).expanduser()).absolute()
+    except RuntimeError:
+        raise InputError(f"{written} is in the home folder of an unknown user") from None
+
+
 def find_near(written: str, config: Path) -> Path | None:
     """A path in a trainer's config is relative to wherever the trainer is started: here, or a folder above the file."""
     for folder in (config.parent, Path.cwd(), *config.absolute().parents[1:4]):

@@ -8,6 +8,7 @@ import json
 import random
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -42,7 +43,7 @@ def sample_file(path: Path, budget: int) -> Sample:
     size = path.stat().st_size
     with path.open("rb") as file:
         head = file.read(_HEAD)
-    if head.startswith(b"PAR1"):
+    if is_parquet(path):
         return _parquet(path, budget)
     if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"ARROW", b"\xff\xff\xff\xff")):
         raise InputError("it is compressed or binary; a data set is JSONL, JSON, CSV or Parquet")
@@ -70,6 +71,20 @@ def sample_file(path: Path, budget: int) -> Sample:
 
     sample.rows = rows()
     return sample
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def first_row(path: Path) -> Row | None:
+    """None if the file does not start like a data set."""
+    with suppress(InputError):
+        with path.open("rb") as file:
+            head = file.read(2 * MB)
+        return next(_all_rows(decode_text(head if len(head) < 2 * MB else head.rpartition(b"\n")[0] or head)), None)
+    return None
 
 
 def _offsets(size: int, budget: int) -> Iterator[int]:
@@ -255,7 +270,7 @@ def _parquet(path: Path, budget: int) -> Sample:
                 listed = ", ".join('"{}"'.format(column.replace('"', '""')) for column in columns) or "NULL"
                 source = "read_parquet(?, file_row_number = true)"
                 for condition in _parquet_filters(groups, budget, sample):
-                    found = db.execute(f"SELECT {listed} FROM {source} WHERE {condition}", [name])  # noqa: S608
+                    found = db.execute(f"SELECT {listed} FROM {source} WHERE {condition}", [name])
                     while batch := found.fetchmany(256):
                         yield from (dict(zip(columns, values, strict=False)) for values in batch)
         except duckdb.Error as error:

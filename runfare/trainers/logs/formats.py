@@ -13,7 +13,8 @@ _LONGEST_LINE = 4000  # the rest is a dumped prompt or config
 _CLOCK = r"\d{1,6}(?::\d\d){1,2}"
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BAR = re.compile(
-    rf"(?<![\d.])(\d{{1,12}})/(\d{{1,12}}) \[({_CLOCK})(?:<[^,\]]*)?, *(\?|\d+\.?\d*) ?(s/(?:it|steps?)|(?:it|steps?)/s)"
+    rf"(?<![\d.])(\d{{1,12}})/(\d{{1,12}}) \[({_CLOCK})(?:<[^,\]]*)?, *"
+    r"(\?|\d+\.?\d*) ?(s/(?:it|steps?)|(?:it|steps?)/s)"
 )
 _OTHER_BARS = re.compile(
     r"(load|fetch|resolv|eval|valid|val\b|predict|infer|generat|tokeniz|map\b|pack|filter|captur|process|writ|sav|merg"
@@ -139,7 +140,7 @@ class Evidence:
                     with suppress(ValueError):
                         self.clock.append(
                             (self.step, (datetime.fromisoformat(stamp[0]) - datetime.min).total_seconds())
-                        )  # noqa: DTZ901
+                        )
         elif match := _TORCHTUNE.search(line):
             self.format, self.only_loss_tokens = "torchtune", "rewards/" not in line  # DPO counts every token
             self.per_gpu_rates.append(number(match[1]) or 0.0)

@@ -59,6 +59,8 @@ def find_log(path: Path) -> TrainingLog | None:
     if step_s is None:
         step_s = _rough_step_seconds(seen, bar, total, notes)
     tokens_per_step = _tokens_per_step(seen, total)
+    if step_s and (pace := steady_pace(seen.token_clock)):
+        tokens_per_step = step_s / pace  # a console's counts may be printed before or after their step
     tokens_per_s, per_gpu = _token_rate(seen, tokens_per_step, step_s)
     if step_s is None and tokens_per_s is None:
         if seen.format or seen.summary or seen.stated or bar.readings:

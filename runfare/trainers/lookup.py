@@ -1,0 +1,72 @@
+"""Finding the model, the tokenizer and the data that a workload or a trainer's config names."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from runfare.catalog.model import Model
+from runfare.catalog.models import LookUp, find_model, hub_id
+from runfare.hub import Hub
+from runfare.trainers.configs.trainer import TrainerConfig
+from runfare.trainers.datasets.count import DatasetCount, Progress, count_dataset
+from runfare.trainers.datasets.tokens import Tokenizer, can_tokenize
+from runfare.trainers.files import find_near
+from runfare.util.errors import InputError
+
+_TOKENIZER = "tokenizer.json"
+_IN_HUB_CACHE = re.compile(r"models--([^/]+?)--([^/]+)")
+
+
+def model_of_config(file: TrainerConfig, path: Path, look_up: LookUp | None) -> Model:
+    """The config's path to the model is often one on the training machine, so the names in it are tried too."""
+    if (local := find_near(file.model, path)) and local.is_dir():
+        with suppress(InputError):
+            return find_model(str(local), path.parent, look_up)
+    cached = _IN_HUB_CACHE.search(file.model)
+    typed = f"{cached[1]}/{cached[2]}" if cached else file.model
+    folders = [] if hub_id(typed) else reversed(re.split(r"[/\\]", typed))
+    problems = []
+    for name in filter(None, (file.architecture, typed, *folders)):
+        try:
+            # Folders such as 8B or 1000 are no sizes, and only an id as typed is worth a request to the Hub.
+            if name == typed or name[0].isalpha():
+                return find_model(name, None, look_up if name == typed or "/" in name else None)
+        except InputError as error:
+            problems += [error] if name == typed else []
+    raise InputError(f"{path}: {problems[0]}. Set model, or --model, to say which it is")
+
+
+def local_datasets(file: TrainerConfig, path: Path) -> list[Path]:
+    """The config's data sets, if every one is on this machine."""
+    found = [find_near(name, path) for name in file.datasets]
+    return [each for each in found if each] if all(found) else []
+
+
+def find_tokenizer(written: str, model: Model | None, folder: Path, hub: Hub) -> Tokenizer | None:
+    """From beside the model's files, or from the Hub. None without the `tokenizers` extra."""
+    if not can_tokenize():
+        return None
+    with suppress(OSError, RuntimeError, ValueError):
+        local = folder / Path(written).expanduser()
+        if (file := (local.parent if local.is_file() else local) / _TOKENIZER).is_file():
+            return Tokenizer(written, file)
+    for repository in dict.fromkeys(filter(None, (hub_id(written), model and model.hf_id))):
+        if found := hub.file(repository, _TOKENIZER):
+            return Tokenizer(repository, found)
+    return None
+
+
+def count_kept(paths: Sequence[Path], tokenizer: Tokenizer | None, hub: Hub, progress: Progress | None) -> DatasetCount:
+    return count_dataset(paths, tokenizer, cache=hub.data_dir and hub.data_dir / "datasets", progress=progress)
+
+
+def why_estimated(model: str | None) -> str:
+    remedy = (
+        "install runfare[tokenizers] to count them"
+        if not can_tokenize()
+        else f"the {_TOKENIZER} of {model} could not be had"
+        if model
+        else "give --model to count them"
+    )
+    return f"Tokens are estimated from characters, and may be a quarter out; {remedy}."
