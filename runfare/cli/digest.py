@@ -78,5 +78,8 @@ def _write(app: App, db: "Database | None") -> "tuple[Path, Results]":
     from runfare.report.site import write_site
     from runfare.services.recommend import recommend_stored
 
-    results = recommend_stored(app.settings, db, list(app.settings.workloads.values()), utc_now())
+    workloads, problems = app.settings.workloads.readable()
+    for problem in problems:
+        terminal.warn(problem)
+    results = recommend_stored(app.settings, db, workloads, utc_now())
     return write_site(app.site_dir, app.settings, results, db), results

@@ -18,8 +18,8 @@ from runfare.recommender.kinds import KindSpec
 from runfare.recommender.workload import JobKeys
 from runfare.trainers import lookup
 from runfare.trainers.configs.trainer import TrainerConfig
-from runfare.trainers.datasets.count import DatasetCount
 from runfare.trainers.files import find_near, path_in
+from runfare.trainers.lengths import DatasetCount
 from runfare.trainers.optimizers import nearest_optimizer, optimizer_note
 from runfare.trainers.size import Size, SizeKeys, size_job
 from runfare.util.errors import InputError
@@ -48,7 +48,7 @@ class JobReader(Struct, frozen=True, kw_only=True):
             paths = lookup.local_datasets(file, path)
         with at(f"{self.prefix}dataset"):
             data = self._count(paths, file.model, model, config) if paths else None
-        keys = SizeKeys(**{"tokens": kind.default_tokens} | sizes)
+        keys = replace(SizeKeys(tokens=kind.default_tokens), **sizes)
         size = _checked(size_job(keys, file, data, _named_count(given, measured)), keys, file, bool(measured))
         framework = given.pop("framework", file.trainer or None)
         objective_is_known = "objective" in own or (path is not None and "objective" not in file.defaulted)
@@ -59,7 +59,7 @@ class JobReader(Struct, frozen=True, kw_only=True):
                 'set objective = "grpo" (--objective grpo), which takes several times as long.'
             )
         job = model and _job(model, file, size, framework, own)
-        fields = {
+        fields: dict[str, Any] = {
             "job": job,
             "tokens": size.padded_tokens,
             "notes": notes,
@@ -86,7 +86,7 @@ class JobReader(Struct, frozen=True, kw_only=True):
 
     def _count(self, paths: list[Path], name: str, model: Model | None, config: Path | None) -> DatasetCount:
         local = config and find_near(name, config)
-        tokenizer = model and lookup.find_tokenizer(str(local or name), model, self.folder, self.hub)
+        tokenizer = lookup.find_tokenizer(str(local or name), model, self.folder, self.hub) if model else None
         return lookup.count_kept(paths, tokenizer, self.hub, self.progress)
 
 
@@ -202,7 +202,7 @@ def _job_keys(
 ) -> JobKeys:
     return JobKeys(
         trainer=file.trainer or None,
-        trainer_config=path and str(path),
+        trainer_config=str(path) if path else None,
         model=file.model,
         method=job.method,
         objective=job.objective,
@@ -213,9 +213,9 @@ def _job_keys(
         gradient_accumulation=file.gradient_accumulation,
         global_batch=size.global_batch,
         dataset=str(paths[0]) if len(paths) == 1 else None,
-        tokenizer=data and data.tokenizer,
+        tokenizer=data.tokenizer if data else None,
         examples=size.examples,
-        tokens_per_example=size.lengths and size.lengths.mean,
+        tokens_per_example=size.lengths.mean if size.lengths else None,
         packing=size.packing,
         epochs=size.epochs,
         steps=size.steps,

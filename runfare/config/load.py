@@ -15,7 +15,7 @@ from runfare.config.gpus import read_gpus
 from runfare.config.section import Keys, at, read_section, table
 from runfare.config.settings import Channel, DigestSchedule, Settings, url_secrets
 from runfare.config.sources import read_sources
-from runfare.config.workloads import WorkloadReader
+from runfare.config.workloads import WorkloadReader, read_workloads
 from runfare.hub import Hub
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.util.encoding import decode_text
@@ -136,7 +136,7 @@ def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: Channel
         gpus=gpus,
         hub=hub,
         sources=sources,
-        workloads={name: reader.read(name, section, f"workloads.{name}") for name, section in tables.items()},
+        workloads=read_workloads(reader, tables),
         workload_tables=tables,
         usd_rates=_usd_rates(top.get("usd_rates", {})),
         credits=_credits(top.get("credits", {})),

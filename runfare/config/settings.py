@@ -12,9 +12,9 @@ from runfare.catalog.collection import SourceState
 from runfare.catalog.labels import GpuCatalog
 from runfare.collector.source import SourceSettings
 from runfare.config.sources import DEFAULT_MAX_AGE
+from runfare.config.workloads import Workloads
 from runfare.hub import Hub
 from runfare.recommender.alerts.alert import AlertRules
-from runfare.recommender.workload import Workload
 
 
 class Channel(Struct, frozen=True, kw_only=True):
@@ -51,7 +51,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     gpus: GpuCatalog
     hub: Hub = Hub()
     sources: dict[str, SourceSettings]  # those that are collected
-    workloads: dict[str, Workload]
+    workloads: Workloads
     workload_tables: dict[str, Any] = {}  # as written, so that flags can change single keys
     usd_rates: dict[str, float] = {}
     credits: dict[str, float] = {}  # dollars left, by provider

@@ -118,36 +118,32 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
         return moment if moment.tzinfo else moment.replace(tzinfo=self.zone)
 
 
+class _Deferred(Struct, frozen=True):
+    read: Callable[[], Workload]
+    notify: tuple[str, ...] | None
+
+
 class Workloads(Mapping[str, Workload]):
     """The configured workloads. One that rests on another file or on the Hub is read each time that it is used.
 
     So it follows its files, costs other commands nothing, and cannot stop them. Looking it up may raise InputError.
     """
 
-    def __init__(self, reader: WorkloadReader, tables: Mapping[str, Any]) -> None:
-        self._reader, self._tables = reader, tables
-        self._channels: dict[str, tuple[str, ...] | None] = {}
-        self._ready: dict[str, Workload] = {}
-        for name, table in tables.items():
-            given = reader.check(name, table, f"workloads.{name}")
-            self._channels[name] = given.get("notify")
-            has_files = (
-                "trainer_config" in given or "dataset" in given or any("log" in e.keys for e in given["measured"])
-            )
-            if not has_files and not needs_hub(given.get("model", ""), reader.folder):
-                self._ready[name] = self[name]
+    def __init__(self, entries: Mapping[str, Workload | _Deferred]) -> None:
+        self._entries = entries
 
     def __getitem__(self, name: str) -> Workload:
-        return self._ready.get(name) or self._reader.read(name, self._tables[name], f"workloads.{name}")
+        entry = self._entries[name]
+        return entry.read() if isinstance(entry, _Deferred) else entry
 
     def __contains__(self, name: object) -> bool:
-        return name in self._tables
+        return name in self._entries
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._tables)
+        return iter(self._entries)
 
     def __len__(self) -> int:
-        return len(self._tables)
+        return len(self._entries)
 
     def readable(self) -> tuple[list[Workload], list[str]]:
         """Those that can be read now, and a warning for each of the others."""
@@ -161,7 +157,19 @@ class Workloads(Mapping[str, Workload]):
 
     def channels_of(self, name: str | None) -> tuple[str, ...] | None:
         """A workload's `notify`, without reading its files. None means every channel."""
-        return self._channels.get(name or "")
+        return self._entries[name].notify if name in self._entries else None
+
+
+def read_workloads(reader: WorkloadReader, tables: Mapping[str, Any]) -> Workloads:
+    def entry(name: str) -> Workload | _Deferred:
+        arguments = (name, tables[name], f"workloads.{name}")
+        given = reader.check(*arguments)
+        has_log = any("log" in each.keys for each in given["measured"])
+        if has_log or given.keys() & {"trainer_config", "dataset"} or needs_hub(given.get("model", ""), reader.folder):
+            return _Deferred(lambda: reader.read(*arguments), given.get("notify"))
+        return reader.read(*arguments)
+
+    return Workloads({name: entry(name) for name in tables})
 
 
 def _without_unused_keys(given: dict[str, Any], kind: KindSpec) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from runfare.config.settings import DigestSchedule, Settings
 from runfare.notify.digest import build_digest
 from runfare.notify.payload import AlertPayload, Digest, new_id
 from runfare.recommender.alerts.alert import Alert
-from runfare.recommender.workload import Workload
 from runfare.report.alerts import alert_lines, alert_link, alert_title, plan_flags
 from runfare.report.result import Results
 from runfare.storage.database import Database
@@ -67,7 +66,9 @@ def queue_alerts(db: Database, settings: Settings, alerts: Sequence[Alert], now:
         return
     payloads = [_alert_payload(alert, settings) for alert in alerts]
     for channel in settings.channels:
-        routed = [payload for payload in payloads if _goes_to(channel, settings.workloads.get(payload.workload or ""))]
+        routed = [
+            payload for payload in payloads if _goes_to(channel, settings.workloads.channels_of(payload.workload))
+        ]
         if routed:
             add_entries(db, channel, "alerts", [_encode(payload) for payload in routed], now)
 
@@ -88,7 +89,7 @@ def queue_due_digest(db: Database, settings: Settings, results: Results, now: da
 def queue_digest(db: Database, settings: Settings, results: Results, now: datetime) -> None:
     """Each channel gets its own workloads, compared with the last digest that reached it."""
     for channel in settings.channels:
-        routed = [result for result in results.workloads if _goes_to(channel, result.workload)]
+        routed = [result for result in results.workloads if _goes_to(channel, result.workload.notify)]
         if routed:
             stored = sent_digest(db, channel)
             last = msgspec.json.decode(stored, type=Digest) if stored else None
@@ -96,8 +97,8 @@ def queue_digest(db: Database, settings: Settings, results: Results, now: dateti
             add_entries(db, channel, "digest", [_encode(digest)], now)
 
 
-def _goes_to(channel: str, workload: Workload | None) -> bool:
-    return workload is None or workload.notify is None or channel in workload.notify
+def _goes_to(channel: str, chosen: tuple[str, ...] | None) -> bool:
+    return chosen is None or channel in chosen
 
 
 def _alert_payload(alert: Alert, settings: Settings) -> AlertPayload:

@@ -1,6 +1,6 @@
 """Opening the files that a user points at, within a size limit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from runfare.util.encoding import decode_text
 from runfare.util.errors import InputError
 
 MB = 1 << 20
+Progress = Callable[[float], None]  # takes the share that is done, and 1 at the end
 
 
 @contextmanager

@@ -15,10 +15,9 @@ from runfare.trainers import lookup
 from runfare.trainers.configs import document
 from runfare.trainers.configs.read import TRAINERS, read_trainer_config, trainer_of
 from runfare.trainers.configs.trainer import TrainerConfig
-from runfare.trainers.datasets.count import Progress
 from runfare.trainers.datasets.rows import example_of
 from runfare.trainers.datasets.sampling import SUFFIXES, first_row, is_parquet
-from runfare.trainers.files import MB, reading
+from runfare.trainers.files import MB, Progress, reading
 from runfare.trainers.logs.read import TrainingLog, find_log
 from runfare.trainers.optimizers import optimizer_note
 from runfare.util.errors import InputError

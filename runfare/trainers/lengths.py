@@ -1,17 +1,39 @@
-"""From the lengths of examples to the tokens that a trainer processes: truncation, then padding."""
+"""The lengths of a data set's examples, and what truncation and padding make of them."""
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
 from msgspec import Struct
 
-from runfare.trainers.datasets.count import Bucket
 from runfare.util.errors import InputError
 
 # Assumed where only a mean is known: log-normal lengths, 80% of them within a factor of 1.9 of the median.
 _SPREAD = 0.5
 _QUANTILES = 50
+
+
+class Bucket(Struct, frozen=True, array_like=True):
+    """Examples of about one length, in tokens."""
+
+    share: float
+    length: float  # of the prompt and one answer
+    longest: float  # with the longer answer of a pair
+    prompt: float
+
+
+class DatasetCount(Struct, frozen=True, kw_only=True):
+    examples: int
+    buckets: tuple[Bucket, ...]  # shortest first
+    longest: int  # of those read
+    layout: str
+    tokenizer: str | None  # None where tokens are estimated from characters
+    sampled: bool
+    size_gb: float
+    notes: tuple[str, ...] = ()
+
+    @property
+    def tokens_per_example(self) -> float:
+        return sum(bucket.share * bucket.length for bucket in self.buckets)
 
 
 class Lengths(Struct, frozen=True, kw_only=True):
@@ -46,6 +68,8 @@ def counted_lengths(buckets: Sequence[Bucket], batching: Batching) -> Lengths:
 
 def assumed_lengths(mean: float, batching: Batching) -> Lengths:
     """The mean is taken as given, up to the limit. Only the padding rests on the assumed spread."""
+    from statistics import NormalDist
+
     ratios = [math.exp(NormalDist(0, _SPREAD).inv_cdf((n + 0.5) / _QUANTILES)) for n in range(_QUANTILES)]
     longest = [(1 / _QUANTILES, mean * ratio * _QUANTILES / sum(ratios)) for ratio in ratios]
     cut = min(mean, batching.limit)

@@ -9,9 +9,9 @@ from runfare.catalog.model import Model
 from runfare.catalog.models import LookUp, find_model, hub_id
 from runfare.hub import Hub
 from runfare.trainers.configs.trainer import TrainerConfig
-from runfare.trainers.datasets.count import DatasetCount, Progress, count_dataset
 from runfare.trainers.datasets.tokens import Tokenizer, can_tokenize
-from runfare.trainers.files import find_near
+from runfare.trainers.files import Progress, find_near
+from runfare.trainers.lengths import DatasetCount
 from runfare.util.errors import InputError
 
 _TOKENIZER = "tokenizer.json"
@@ -51,13 +51,15 @@ def find_tokenizer(written: str, model: Model | None, folder: Path, hub: Hub) ->
         local = folder / Path(written).expanduser()
         if (file := (local.parent if local.is_file() else local) / _TOKENIZER).is_file():
             return Tokenizer(written, file)
-    for repository in dict.fromkeys(filter(None, (hub_id(written), model and model.hf_id))):
+    for repository in dict.fromkeys(filter(None, (hub_id(written), model.hf_id if model else None))):
         if found := hub.file(repository, _TOKENIZER):
             return Tokenizer(repository, found)
     return None
 
 
 def count_kept(paths: Sequence[Path], tokenizer: Tokenizer | None, hub: Hub, progress: Progress | None) -> DatasetCount:
+    from runfare.trainers.datasets.count import count_dataset
+
     return count_dataset(paths, tokenizer, cache=hub.data_dir and hub.data_dir / "datasets", progress=progress)
 
 

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from runfare.recommender.methods import OBJECTIVES
 from runfare.trainers.configs.trainer import TrainerConfig
-from runfare.trainers.datasets.count import Bucket, DatasetCount
-from runfare.trainers.lengths import Batching, Lengths, assumed_lengths, counted_lengths
+from runfare.trainers.lengths import Batching, Bucket, DatasetCount, Lengths, assumed_lengths, counted_lengths
 from runfare.util.errors import InputError
 from runfare.util.formatting import count, percent
 
@@ -154,7 +153,7 @@ class _Sizing:
     def _examples(self) -> float | None:
         """In one epoch of training, without those that the config caps, holds out or drops."""
         file = self.file
-        if (found := self.keys.examples or (self.data and self.data.examples)) is None:
+        if (found := self.keys.examples or (self.data.examples if self.data else None)) is None:
             return None
         examples = min(found, (file.max_examples or math.inf) * max(len(file.datasets), 1))
         if examples < found:

@@ -1,13 +1,15 @@
 """What is read from a trainer's config, and what a trainer's module provides."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from runfare.recommender.job import Objective
 from runfare.recommender.methods import Method
-from runfare.trainers.configs.document import Document
+
+if TYPE_CHECKING:
+    from runfare.trainers.configs.document import Document
 
 Found = dict[str, Any]  # fields of TrainerConfig; None where the file does not say
 
@@ -59,8 +61,8 @@ class TrainerConfig(Struct, frozen=True, kw_only=True):
 class Trainer(Struct, frozen=True, kw_only=True):
     name: str
     label: str
-    recognises: Callable[[Document], bool]
-    read: Callable[[Document], Found]  # raises InputError for a file that trains nothing
+    recognises: Callable[["Document"], bool]
+    read: Callable[["Document"], Found]  # raises InputError for a file that trains nothing
     defaults: Mapping[str, Any]
 
 

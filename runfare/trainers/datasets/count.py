@@ -4,21 +4,19 @@ import hashlib
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 import msgspec
-from msgspec import Struct
 
 from runfare.trainers.datasets.rows import Example, example_of
 from runfare.trainers.datasets.sampling import SUFFIXES, sample_file
 from runfare.trainers.datasets.tokens import Tokenizer, estimate_tokens
-from runfare.trainers.files import MB, reading
+from runfare.trainers.files import MB, Progress, reading
+from runfare.trainers.lengths import Bucket, DatasetCount
 from runfare.util.errors import InputError
-
-Progress = Callable[[float], None]  # takes the share that is done
 
 SAMPLE_BYTES = 24 * MB
 _TOKENIZED_CHARACTERS = 4_000_000
@@ -27,30 +25,6 @@ _BUCKETS_PER_E = 100  # lengths within 1% share a bucket
 _VERSION = 1  # of the counting; raise it to recount what is kept
 _OTHER_SPLITS = re.compile(r"(?<![a-z])(test|val|valid|validation|eval|dev)(?![a-z])")
 _NOT_DATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "metadata.json")
-
-
-class Bucket(Struct, frozen=True, array_like=True):
-    """Examples of about one length, in tokens."""
-
-    share: float
-    length: float  # of the prompt and one answer
-    longest: float  # with the longer answer of a pair
-    prompt: float
-
-
-class DatasetCount(Struct, frozen=True, kw_only=True):
-    examples: int
-    buckets: tuple[Bucket, ...]  # shortest first
-    longest: int  # of those read
-    layout: str
-    tokenizer: str | None  # None where tokens are estimated from characters
-    sampled: bool
-    size_gb: float
-    notes: tuple[str, ...] = ()
-
-    @property
-    def tokens_per_example(self) -> float:
-        return sum(bucket.share * bucket.length for bucket in self.buckets)
 
 
 def count_dataset(

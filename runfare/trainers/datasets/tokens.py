@@ -64,8 +64,8 @@ class Tokenizer:
         with reading(self.file):
             data = read_bytes(self.file, "a tokenizer", _LIMIT_MB)
             try:
-                loaded = tokenizers.Tokenizer.from_buffer(data)
-            except ValueError as error:
+                loaded = tokenizers.Tokenizer.from_str(data.decode())
+            except Exception as error:  # the library raises nothing narrower
                 raise InputError(f"it is not a tokenizer: {error}") from None
         loaded.no_truncation()  # some files carry the settings of their last use
         loaded.no_padding()

@@ -126,9 +126,9 @@ class Evidence:
                     bar.seconds_per_step = rate if match[5].startswith("s/") else 1 / rate
                 if int(match[2]) == self.stated.get("total_steps", next(iter(self.bars))):
                     self.step = int(match[1])
-        if (match := _NOTEBOOK_BAR.search(line)) and int(match[1]) > 1:
-            bar = self.bars.setdefault(int(match[2]), Bar())
-            bar.readings += [(1, 0.0), (int(match[1]), seconds(match[3]) or 0.0)]  # its clock starts after one step
+        if (shown := _NOTEBOOK_BAR.search(line)) and int(shown[1]) > 1:
+            bar = self.bars.setdefault(int(shown[2]), Bar())
+            bar.readings += [(1, 0.0), (int(shown[1]), seconds(shown[3]) or 0.0)]  # its clock starts after one step
 
     def _add_step_line(self, line: str) -> None:
         if "ps:" in line and (match := _TITAN.search(line)):
@@ -138,9 +138,7 @@ class Evidence:
                 self.per_gpu_rates.append(number(match[2]) or 0.0)
                 if stamp := _TIMESTAMP.search(line):
                     with suppress(ValueError):
-                        self.clock.append(
-                            (self.step, (datetime.fromisoformat(stamp[0]) - datetime.min).total_seconds())
-                        )
+                        self.clock.append((self.step, datetime.fromisoformat(f"{stamp[0]}Z").timestamp()))
         elif match := _TORCHTUNE.search(line):
             self.format, self.only_loss_tokens = "torchtune", "rewards/" not in line  # DPO counts every token
             self.per_gpu_rates.append(number(match[1]) or 0.0)
