@@ -3,6 +3,12 @@
 
 def main() -> None:
     try:
+        import sys
+
+        from runfare.util.interrupt import exit_on_lost_interrupt
+
+        sys.unraisablehook = exit_on_lost_interrupt
+
         from runfare.cli.main import main as run
 
         run()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -14,6 +15,17 @@ Params = Sequence[object] | Mapping[str, object]
 
 # Without this a DuckDB 1.x client cannot open the file.
 STORAGE_VERSION = "v1.4.0"
+# DuckDB has no class of exception for a damaged file, and wraps these in others.
+_DAMAGE = (
+    "Corrupt database file",
+    "Corrupt WAL",
+    "replaying WAL",
+    "not a valid DuckDB database",
+    "Could not read enough bytes",
+    "Failed to deserialize",
+    "Data Corruption",
+    os.strerror(errno.EIO),
+)
 
 
 class Database:
@@ -72,6 +84,11 @@ class Database:
             self._in_transaction = False
 
 
+def scratch_database() -> Database:
+    """For reading. DuckDB makes its folder only if a query outgrows memory, and removes it again."""
+    return Database(Path(tempfile.gettempdir(), f"runfare-{os.urandom(8).hex()}"))
+
+
 def literal(text: str) -> str:
     """A quoted string, for the statements that take no parameters."""
     return "'" + text.replace("'", "''") + "'"
@@ -81,10 +98,17 @@ def time_literal(moment: datetime) -> str:
     return f"TIMESTAMPTZ '{moment.isoformat()}'"
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0]
 
 
 def is_disk_full(error: Exception) -> bool:
     """DuckDB reports the system's message, but no error number."""
     return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+
+
+def is_damage(error: BaseException | None) -> bool:
+    """Whether DuckDB met a damaged file, in this error or in one that led to it."""
+    while error is not None and not isinstance(error, duckdb.Error):
+        error = error.__cause__ or error.__context__
+    return error is not None and any(words in first_line(error) for words in _DAMAGE)

@@ -24,6 +24,7 @@ from runfare.storage.sources import (
     save_source,
     source_rows,
 )
+from runfare.storage.unreadable import forget_unreadable, record_unreadable
 
 INSTANT = timedelta(microseconds=1)
 _DETAIL_COLUMNS = ", ".join(DETAILS)
@@ -43,7 +44,10 @@ def record_collection(db: Database, collection: Collection, *, now: datetime, ma
             return
         roll_up(db, max(now, collection.at))
         _apply_max_age(db, row, max_age, collection.at)
-        changed = _record_listing(db, row, collection, max_age) if collection.outcome == "ok" else 0
+        changed = 0
+        if collection.outcome == "ok":
+            record_unreadable(db, collection)
+            changed = _record_listing(db, row, collection, max_age)
         row.record_attempt(collection)
         save_source(db, row)
         log_collection(db, collection, changed)
@@ -59,6 +63,7 @@ def expire_sources(db: Database, max_ages: Mapping[str, timedelta], now: datetim
             if name not in max_ages:
                 _end_listing(db, row, now)
                 delete_source(db, name)
+                forget_unreadable(db, name)
             elif _apply_max_age(db, row, max_ages[name], now):
                 save_source(db, row)
 
@@ -112,7 +117,12 @@ def delist(db: Database, source: str, at: datetime) -> None:
 def add_spans(db: Database, spans: str) -> None:
     """Store the rows of a table that has an offer's columns, valid_from, and valid_to where the span has ended."""
     append_ended(db, f"FROM {spans} WHERE valid_to IS NOT NULL")
-    db.execute(f"{_INSERT_LISTED} SELECT {OFFER_COLUMNS}, valid_from, 0 FROM {spans} WHERE valid_to IS NULL")
+    add_open_spans(db, f"FROM {spans} WHERE valid_to IS NULL")
+
+
+def add_open_spans(db: Database, spans: str, params: Params = ()) -> None:
+    """With no fingerprint, so that the next collection compares them by their terms."""
+    db.execute(f"{_INSERT_LISTED} SELECT {OFFER_COLUMNS}, valid_from, 0 FROM ({spans})", params)
 
 
 def delete_spans(db: Database, source: str) -> None:

@@ -32,6 +32,7 @@ class SourceRow(msgspec.Struct):
     skus_by_route: str = "{}"
     held_skus: str = "[]"
     stands_until: datetime | None = None
+    memory: str = "{}"
 
     def state(self) -> SourceState:
         return SourceState(
@@ -44,6 +45,7 @@ class SourceRow(msgspec.Struct):
             error=self.error,
             skus_by_route=msgspec.json.decode(self.skus_by_route),
             held_skus=tuple(msgspec.json.decode(self.held_skus)),
+            memory=msgspec.json.decode(self.memory),
         )
 
     def record_attempt(self, collection: Collection) -> None:
@@ -51,6 +53,8 @@ class SourceRow(msgspec.Struct):
         skus = len({offer.sku for offer in collection.offers})
         self.last_attempt, self.error = collection.at, _error_of(collection)
         self.held_skus = msgspec.json.encode([*state.held_skus, skus] if collection.outcome == "held" else []).decode()
+        if collection.memory is not None:
+            self.memory = msgspec.json.encode(collection.memory).decode()
         if collection.outcome != "ok":
             self.failures += 1
             return

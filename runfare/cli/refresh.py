@@ -17,6 +17,7 @@ from runfare.report.json import results_json
 from runfare.services.refresh import CycleResult, OnCollected, run_cycle
 from runfare.util.errors import RunfareError
 from runfare.util.formatting import counted
+from runfare.util.interrupt import exit_on_interrupt
 
 _TOP_IN_A_TABLE = 5
 
@@ -36,6 +37,7 @@ def command(app: App, quiet: bool, top: int | None, as_json: bool) -> None:
       runfare refresh
       runfare refresh --quiet --config /etc/runfare/runfare.toml
     """
+    exit_on_interrupt()
     with _progress(app, quiet) as on_collected:
         result = run_cycle(app, on_collected=on_collected)
     skipped = [each.source for each in result.collections if each.outcome == "skipped"]
@@ -86,6 +88,8 @@ def _report(collection: Collection, quiet: bool) -> None:
         how = f"{collection.route}, {collection.seconds:.1f} s"
         if not quiet:
             terminal.note(f"{collection.source}: {counted(len(collection.offers), 'offer')}{extras} ({how})")
+            for note in collection.notes:
+                terminal.note(f"  {note}")
         if collection.error:
             terminal.warn(f"{collection.source}: {collection.error}")
 
@@ -117,6 +121,7 @@ def _source_json(collection: Collection) -> dict[str, Any]:
         "rejected": len(collection.rejected),
         "unrecognised": sorted({offer.label for offer in collection.offers if offer.gpu is None}),
         "error": collection.error,
+        "notes": collection.notes,
     }
 
 

@@ -23,7 +23,7 @@ from runfare.config.settings import DigestSchedule
 from runfare.daemon.workers import CycleRunner
 from runfare.notify.queue import next_digest_time
 from runfare.storage.outbox import ChannelState, outbox_state
-from runfare.storage.store import open_snapshot
+from runfare.storage.store import read_snapshot
 from runfare.util.errors import RunfareError
 
 log = logging.getLogger(__name__)
@@ -130,6 +130,8 @@ class Scheduler:
         with self._lock:
             for job in self._jobs.values():
                 job.behind = True
+                if job.not_before and job.not_before > utc_now() + LONGEST_RETRY_AFTER * (1 + JITTER):
+                    job.not_before = None  # set under a clock that was ahead
                 self._schedule_source(job, max(utc_now(), job.not_before or utc_now()))
 
     def _run_job(self, name: str | None) -> None:
@@ -189,8 +191,7 @@ class Scheduler:
         if not self._app.settings.channels:
             return []
         try:
-            with open_snapshot(self._app.data_dir) as db:
-                return outbox_state(db) if db else []
+            return read_snapshot(self._app.data_dir, outbox_state, [])
         except RunfareError as error:
             log.warning("%s", error)
             return []

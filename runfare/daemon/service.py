@@ -1,6 +1,7 @@
 """The daemon's main thread: it handles signals, reloads an edited config, and notices jumps of the clock."""
 
 import logging
+import re
 import signal
 from contextlib import suppress
 from datetime import timedelta
@@ -9,10 +10,12 @@ from queue import Empty, SimpleQueue
 from msgspec.structs import replace
 
 from runfare.app import App, utc_now
+from runfare.config.settings import Settings
 from runfare.daemon.scheduler import Scheduler
 from runfare.daemon.web import WebServer
 from runfare.daemon.workers import CycleRunner
 from runfare.services.health import Health, check_health
+from runfare.util.encoding import decode_text
 from runfare.util.errors import RunfareError
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ class ConfigWatch:
     def reload(self) -> bool:
         self._tried = self._last_seen = self._content()
         try:
-            self._app.settings = self._app.load_settings()
+            self._app.settings = self._load()
         except Exception as error:
             self.problem = "the edited config is not valid, so the one before it is still in use"
             log.error("%s: %s", self.problem, error)
@@ -47,6 +50,15 @@ class ConfigWatch:
         self.problem = None
         log.info("config reloaded")
         return True
+
+    def _load(self) -> Settings:
+        """An empty file is a valid config, but `render > runfare.toml` leaves one until it has finished."""
+        if self._tried is not None and not re.search(r"^\s*[^#\s\0]", decode_text(self._tried), re.MULTILINE):
+            raise RunfareError(f"{self._app.config_path} is empty")
+        settings = self._app.load_settings()
+        if self._content() != self._tried:
+            raise RunfareError(f"{self._app.config_path} changed while it was read")
+        return settings
 
     def _content(self) -> bytes | None:
         # The path is fixed once a file is found: deleting it must not switch to the example workloads.
@@ -93,17 +105,21 @@ class Daemon:
         if problem := self._config.problem:
             health = replace(health, warnings=[problem, *health.warnings])
         if failure := self._cycles.failure:
-            health = replace(health, healthy=False, working=False, problems=[failure, *health.problems])
+            health = replace(
+                health, healthy=False, working=False, problems=[*dict.fromkeys([failure, *health.problems])]
+            )
         return health
 
     def _watch(self) -> None:
+        looked = utc_now()
         while True:
-            before, received = utc_now(), None
+            received = None
             with suppress(Empty):
                 received = self._signals.get(timeout=TICK_SECONDS)
             if received in (signal.SIGTERM, signal.SIGINT):
                 return
-            if abs(utc_now() - before) > CLOCK_JUMP:
+            before, looked = looked, utc_now()
+            if abs(looked - before) > CLOCK_JUMP:
                 log.info("the machine slept or its clock was set, so every source is collected now")
                 self._scheduler.catch_up()
             if (received or self._config.is_edited()) and self._config.reload():

@@ -2,7 +2,7 @@
 
 import shutil
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -12,17 +12,23 @@ from runfare.app import App, utc_now
 from runfare.catalog.collection import SourceState
 from runfare.collector.source import SourceSettings
 from runfare.config.settings import Settings
+from runfare.storage.clock import future_time
+from runfare.storage.condition import noted_failure, store_problem
+from runfare.storage.database import Database
 from runfare.storage.outbox import ChannelState, outbox_state
+from runfare.storage.recovery import STORE_NAME, in_utc, repairs_since
 from runfare.storage.snapshots import LINK_NAME
 from runfare.storage.sources import source_states
-from runfare.storage.store import STORE_NAME, open_snapshot
+from runfare.storage.store import read_snapshot
+from runfare.storage.unreadable import UnreadableRow, unreadable_rows
 from runfare.util.errors import RunfareError
-from runfare.util.formatting import duration
+from runfare.util.formatting import counted, duration
 from runfare.util.text import redact
 
 # failing: the last attempt failed, but its prices are still fresh. down: it was asked, and they are not.
 # overdue: nothing failed, but nobody has asked it within max_age. waiting: it has never been asked.
 Condition = Literal["ok", "failing", "down", "overdue", "waiting"]
+_REPAIRS_SHOWN = timedelta(days=7)
 
 
 class SourceHealth(Struct, frozen=True, kw_only=True):
@@ -35,6 +41,7 @@ class SourceHealth(Struct, frozen=True, kw_only=True):
     last_attempt: datetime | None
     failures: int
     error: str | None
+    unreadable: int = 0  # rows of its last good listing
 
 
 class StoreHealth(Struct, frozen=True, kw_only=True):
@@ -55,18 +62,31 @@ class Health(Struct, frozen=True, kw_only=True):
     outbox: list[ChannelState]
 
 
-def check_health(app: App, now: datetime) -> Health:
-    settings = app.settings
+class _Stored(Struct, frozen=True):
     states: dict[str, SourceState] = {}
     outbox: list[ChannelState] = []
-    critical: list[str] = []
+    unreadable: dict[str, list[UnreadableRow]] = {}
+    repairs: list[tuple[datetime, str]] = []
+    future: datetime | None = None
+
+
+def check_health(app: App, now: datetime, *, just_published: bool = False) -> Health:
+    settings = app.settings
+    stored = _Stored()
+    critical = [] if just_published else list(filter(None, [store_problem(app.data_dir)]))
+    if failure := noted_failure(app.data_dir):
+        critical.append(f"the last cycle failed: {failure}")
     try:
-        with open_snapshot(app.data_dir) as db:
-            if db is not None:
-                states, outbox = source_states(db), outbox_state(db)
+        stored = read_snapshot(app.data_dir, lambda db: _read(db, now), stored)
     except RunfareError as error:
         critical.append(str(error))
-    sources = [_source(each, states.get(name, SourceState(name=name)), now) for name, each in settings.sources.items()]
+    if stored.future:
+        critical.append(describe_clock(stored.future, now))
+    states, outbox = stored.states, stored.outbox
+    sources = [
+        _source(each, states.get(name, SourceState(name=name)), stored.unreadable.get(name, []), now)
+        for name, each in settings.sources.items()
+    ]
     store = _store(app.data_dir, now)
     critical = (
         (critical or _collection_problems(sources, now)) + _disk_problems(store) + _channel_problems(settings, outbox)
@@ -75,6 +95,13 @@ def check_health(app: App, now: datetime) -> Health:
     if any(source.ok for source in sources):
         problems += [_describe(source, now) for source in sources if source.state == "overdue" and not app.offline]
     warnings = [_describe(source, now) for source in sources if source.state == "failing"]
+    for name, rows in stored.unreadable.items():
+        # A provider always lists some rows that are no offers; a file's author meant each one.
+        if name in settings.sources and settings.sources[name].kind == "file":
+            (problems if any(row.displaced for row in rows) else warnings).append(_describe_unreadable(name, rows))
+        elif name in settings.sources and (displacing := [row for row in rows if row.displaced]):
+            warnings.append(_describe_unreadable(name, displacing))
+    warnings += [f"{age(at, now)} ago: {detail}" for at, detail in stored.repairs]
     # Only a warning: the shell that asks may lack a variable that the service has.
     warnings += [f"channel {name}: {channel.problem}" for name, channel in settings.channels.items() if channel.problem]
     return Health(
@@ -93,7 +120,24 @@ def age(moment: datetime, now: datetime) -> str:
     return duration((now - moment).total_seconds() / 3600)
 
 
-def _source(settings: SourceSettings, state: SourceState, now: datetime) -> SourceHealth:
+def describe_clock(future: datetime, now: datetime) -> str:
+    return f"the clock reads {in_utc(now)}, but a cycle ran at {in_utc(future)}; check this machine's clock"
+
+
+def _read(db: Database, now: datetime) -> _Stored:
+    repairs = repairs_since(db, now - _REPAIRS_SHOWN)[-3:]
+    return _Stored(source_states(db), outbox_state(db), unreadable_rows(db), repairs, future_time(db, now))
+
+
+def _describe_unreadable(source: str, rows: list[UnreadableRow]) -> str:
+    first = max(rows, key=lambda row: bool(row.displaced))
+    more = ", and others (see the view unreadable_rows)" if rows[1:] else ""
+    return f"source {source}: {counted(len(rows), 'row')} could not be read: {first.row}: {first.reason}{more}"
+
+
+def _source(
+    settings: SourceSettings, state: SourceState, unreadable: list[UnreadableRow], now: datetime
+) -> SourceHealth:
     fresh = state.last_ok is not None and not state.is_stale(now, settings.max_age)
     condition: Condition
     if state.failures:
@@ -112,6 +156,7 @@ def _source(settings: SourceSettings, state: SourceState, now: datetime) -> Sour
         last_attempt=state.last_attempt,
         failures=state.failures,
         error=state.error,
+        unreadable=len(unreadable),
     )
 
 
@@ -169,7 +214,7 @@ def send_heartbeat(app: App) -> str | None:
     monitor = HookSettings(name="heartbeat", kind="webhook", url=app.settings.heartbeat_url)
     if is_skipped(monitor, offline=app.offline):
         return None
-    health = check_health(app, utc_now())
+    health = check_health(app, utc_now(), just_published=True)
     if not health.working:
         return f"heartbeat withheld: {health.problems[0]}"
     try:

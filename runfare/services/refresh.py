@@ -1,14 +1,16 @@
 """One cycle: collect, store, rank, alert, publish, deliver. Cron and the daemon both run this."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runfare.app import App, utc_now
-from runfare.catalog.collection import Collection
+from runfare.catalog.collection import Collection, SourceState
 from runfare.catalog.offer import Offer
 from runfare.collector.run import collect
 from runfare.collector.suspect import mark_suspects
@@ -19,14 +21,20 @@ from runfare.recommender.alerts.alert import Alert
 from runfare.report.result import Results
 from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
-from runfare.services.health import send_heartbeat
+from runfare.services.health import describe_clock, send_heartbeat
 from runfare.services.recommend import recommend_stored
-from runfare.storage.database import Database
+from runfare.storage.alerts import add_alerts
+from runfare.storage.clock import clock_was_ahead, future_time, rewind
+from runfare.storage.condition import forget_failure, note_failure
+from runfare.storage.database import Database, is_damage
 from runfare.storage.market import market_prices, source_offers
 from runfare.storage.prices import expire_sources, record_collection, record_gpus
+from runfare.storage.recovery import add_repair, in_utc, take_unannounced_repairs
+from runfare.storage.snapshots import published, set_aside
 from runfare.storage.sources import source_states
-from runfare.storage.store import Store, open_snapshot, open_store
-from runfare.util.errors import describe_error
+from runfare.storage.store import Store, once_more_if_repaired, open_store, read_snapshot
+from runfare.util.errors import RunfareError, describe_error
+from runfare.util.text import redact
 
 OnCollected = Callable[[Collection], None]
 
@@ -35,7 +43,7 @@ class CycleResult(Struct, frozen=True, kw_only=True):
     answer: Results
     collections: list[Collection]
     alerts: list[Alert]
-    problems: list[str]  # after collection: the digest, deliveries, the heartbeat
+    problems: list[str]  # after collection: repairs, the digest, deliveries, the heartbeat
     digest_path: Path | None  # None when it could not be written
 
 
@@ -50,17 +58,36 @@ def run_cycle(
     collections = _collect(app, app.settings, names, on_collected)
     if before_store:
         before_store()
-    problems: list[str] = []
+    try:
+        result = once_more_if_repaired(lambda: _store_and_deliver(app, collections, ignore_backoff=names is None))
+    except Exception as error:
+        note_failure(app.data_dir, redact(describe_error(error), app.settings.secrets))
+        raise
+    forget_failure(app.data_dir)
+    result.problems.extend(filter(None, [send_heartbeat(app)]))
+    return result
+
+
+def _store_and_deliver(app: App, collections: list[Collection], *, ignore_backoff: bool) -> CycleResult:
+    settings = app.settings  # the daemon may have read an edited config meanwhile
     with open_store(app.data_dir) as store:
-        settings = app.settings  # the daemon may have read an edited config meanwhile
-        collections = [collection for collection in collections if collection.source in settings.sources]
-        results, alerts = _record_and_rank(store, settings, collections, utc_now())
+        now = utc_now()
+        collections = [
+            replace(each, at=min(each.at, now))  # the clock may have gone back since
+            for each in collections
+            if each.source in settings.sources
+        ]
+        problems = _follow_clock(store, settings, now)
+        results, alerts = _record_and_rank(store, settings, collections, now)
+        problems += [alert.detail for alert in alerts if alert.kind == "store" and alert.detail]
         digest_path = _write_digest(app, settings, results, store.db, problems)
         store.publish()
-        delivery = deliver_pending(store.db, settings, offline=app.offline, now=utc_now(), ignore_backoff=names is None)
+        delivery = deliver_pending(
+            store.db, settings, offline=app.offline, now=utc_now(), ignore_backoff=ignore_backoff
+        )
         if delivery.attempted:
             store.publish()
-    problems += [*delivery.problems, *filter(None, [send_heartbeat(app)])]
+    problems += delivery.problems
     return CycleResult(
         answer=results, collections=collections, alerts=alerts, problems=problems, digest_path=digest_path
     )
@@ -73,8 +100,9 @@ def _collect(
     sources = [source for source in settings.sources.values() if names is None or source.name in names]
     if not sources:
         return []
-    with open_snapshot(app.data_dir) as db:
-        states = source_states(db) if db else {}
+    states: dict[str, SourceState] = {}
+    with suppress(RunfareError):  # if the store cannot be mended either, storing fails and says why
+        states = read_snapshot(app.data_dir, source_states, {})
     return collect(
         sources,
         gpus=settings.gpus,
@@ -89,8 +117,34 @@ def _collect(
 
 
 def _known_offers(data_dir: Path, source: str) -> list[Offer]:
-    with open_snapshot(data_dir) as db:
-        return source_offers(db, source) if db else []
+    return read_snapshot(data_dir, lambda db: source_offers(db, source), [])
+
+
+def _follow_clock(store: Store, settings: Settings, now: datetime) -> list[str]:
+    """Undo the cycles that ran under a clock that was ahead. Returns a warning if it seems to be behind instead."""
+    future = future_time(store.db, now)
+    if future is None:
+        return []
+    if not clock_was_ahead(store.db, now):
+        return [describe_clock(future, now)]
+    folder = set_aside(store.data_dir, published(store.data_dir)[-1:], copy=True)
+    with store.db.transaction():
+        rewind(store.db, now, {name: source.max_age for name, source in settings.sources.items()})
+        detail = (
+            f"The clock ran ahead, to {in_utc(future)}, and is back at {in_utc(now)}. The prices collected under it "
+            f"were dropped, and the rest of the history is whole. A copy with them is kept in {folder.as_posix()}/."
+        )
+        add_repair(store.db, detail, now)
+    return []
+
+
+def _repair_alerts(db: Database, now: datetime) -> list[Alert]:
+    alerts = [
+        Alert(at=now, workload=None, kind="store", cause="stale", plan=None, previous=None, detail=detail)
+        for detail in take_unannounced_repairs(db)
+    ]
+    add_alerts(db, alerts)
+    return alerts
 
 
 def _record_and_rank(
@@ -103,11 +157,11 @@ def _record_and_rank(
             _record(store.db, settings, collections, now)
             recorded = True
             results = recommend_stored(settings, store.db, list(settings.workloads.values()), now)
-            alerts = record_alerts(store.db, settings, results, now)
+            alerts = _repair_alerts(store.db, now) + record_alerts(store.db, settings, results, now)
             queue_alerts(store.db, settings, alerts, now)
             queue_due_digest(store.db, settings, results, now)
-    except Exception:
-        if recorded:  # these prices cannot be collected again, so a fault in ranking must not lose them
+    except Exception as error:
+        if recorded and not is_damage(error):  # a fault in ranking must not lose prices
             with store.db.transaction():
                 _record(store.db, settings, collections, now)
             store.publish()

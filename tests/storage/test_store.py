@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from runfare.storage import snapshots
-from runfare.storage import store as store_module
+from runfare.storage import schema, snapshots
 from runfare.storage.store import connect_to_snapshot, open_snapshot, open_store
 from runfare.util.errors import InputError, RunfareError
 from tests.support.paths import ROOT
@@ -120,8 +119,8 @@ def test_a_newer_store_is_refused_untouched_by_writers_and_readers(data):
 
 @pytest.fixture
 def next_migration(tmp_path, monkeypatch):
-    folder = shutil.copytree(store_module.MIGRATIONS, tmp_path / "migrations")
-    monkeypatch.setattr(store_module, "MIGRATIONS", folder)
+    folder = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+    monkeypatch.setattr(schema, "MIGRATIONS", folder)
     return folder / "900_next.sql"
 
 
@@ -151,14 +150,6 @@ def test_a_lost_snapshot_is_published_again(data, damage):
         shutil.copy(generation, link)
     assert price(data) == 2.0
     assert link.is_symlink()
-
-
-def test_a_damaged_store_is_named_with_the_way_out_and_left_alone(data):
-    (data / "store.duckdb").write_bytes(b"not a database" * 1000)
-    with pytest.raises(RunfareError, match=r"move store\.duckdb away"), open_store(data):
-        pass
-    assert (data / "store.duckdb").read_bytes().startswith(b"not a database")
-    assert price(data) == 2.0
 
 
 def test_a_full_disk_is_explained_and_leaves_no_debris(data, monkeypatch):

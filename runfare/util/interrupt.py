@@ -1,0 +1,25 @@
+"""Making Ctrl-C certain. A KeyboardInterrupt is lost if it is raised inside a finalizer, or in code that DuckDB calls."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+
+def exit_on_interrupt() -> None:
+    """For work that survives being killed: Ctrl-C then ends the process, with no exception that could be lost."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
+        with suppress(ValueError):  # only the main thread gets signals
+            signal.signal(signal.SIGINT, _abort)
+
+
+def exit_on_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    if issubclass(unraisable.exc_type, KeyboardInterrupt):
+        _abort()
+    sys.__unraisablehook__(unraisable)
+
+
+def _abort(*_: object) -> None:
+    with suppress(OSError):
+        os.write(2, b"\nAborted!\n")  # as click words it
+    os._exit(1)

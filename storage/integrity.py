@@ -1,0 +1,131 @@
+"""Reading a database file back whole, to learn whether it is damaged.
+
+DuckDB checks a block only when a query reads it, and a query of the whole history is slow. So every block is compared
+with the CRC that it had when it was last found whole, and only the others have DuckDB's checksum worked out. If one of
+those fails, DuckDB reads every table and decides: the block may be one that is not in use.
+"""
+
+import os
+import struct
+import zlib
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+import duckdb
+import msgspec
+
+from runfare.storage.database import first_line, is_damage, scratch_database
+
+_CHECKED_NAME = "store.checked"
+_HEADER_BYTES = 4096  # the file has three: one fixed, and two that checkpoints write by turns
+_HEADER = struct.Struct("<8xQ16xQQ")  # checkpoints so far, blocks, bytes in a block
+_BLOCK_BYTES = 256 * 1024
+_SEED, _MULTIPLIER = 5381, 0xBF58476D1CE4E5B9  # of DuckDB's checksum
+
+
+class Damaged(Exception):
+    """The message completes "the file ..."."""
+
+
+class Checked(msgspec.Struct, frozen=True):
+    """A file as it was when found whole."""
+
+    checkpoints: int = -1
+    blocks: list[tuple[bytes, int]] = []  # the checksum that each begins with, and the CRC of all of it
+
+
+def check_file(path: Path, known: Checked) -> Checked:
+    """Raises Damaged. Call it while this process has the file closed: closing it again would drop DuckDB's lock."""
+    with path.open("rb", buffering=0) as file:
+        checkpoints, block_count = _read_headers(file.read(3 * _HEADER_BYTES))
+        blocks: list[tuple[bytes, int]] = []
+        doubtful = False
+        buffer = memoryview(bytearray(_BLOCK_BYTES))
+        while len(blocks) < block_count and (size := file.readinto(buffer)):
+            block = buffer[:size]
+            found = bytes(block[:8]), zlib.crc32(block)
+            before = known.blocks[len(blocks)] if len(blocks) < len(known.blocks) else None
+            if found != before:
+                # DuckDB's checksum misses changes that cancel out, such as 64 zeros that became 64 of another byte.
+                if before and checkpoints == known.checkpoints and found[0] == before[0]:
+                    raise Damaged(f"has changed on disk, in block {len(blocks)}")
+                doubtful = doubtful or not _checksum_holds(block)
+            blocks.append(found)
+    if doubtful or len(blocks) < block_count:
+        _read_every_table(path)
+    return Checked(checkpoints, blocks)
+
+
+def checkpoints_of(path: Path) -> int:
+    """Of two copies of one store, the later has more. -1 for a file that is missing or no database."""
+    try:
+        with path.open("rb") as file:
+            return _read_headers(file.read(3 * _HEADER_BYTES))[0]
+    except (OSError, Damaged):
+        return -1
+
+
+def last_checked(data_dir: Path) -> Checked:
+    """Only a cache: without it, the next check is slower."""
+    try:
+        return msgspec.msgpack.decode(zlib.decompress((data_dir / _CHECKED_NAME).read_bytes()), type=Checked)
+    except (OSError, zlib.error, msgspec.DecodeError):
+        return Checked()
+
+
+def save_checked(data_dir: Path, checked: Checked) -> None:
+    with suppress(OSError):  # a torn file fails zlib's own checksum
+        (data_dir / _CHECKED_NAME).write_bytes(zlib.compress(msgspec.msgpack.encode(checked), 1))
+
+
+def _read_headers(start: bytes) -> tuple[int, int]:
+    if not start:
+        raise Damaged("is empty")
+    if len(start) < 3 * _HEADER_BYTES:
+        raise Damaged("is cut short")
+    headers = [memoryview(start)[offset : offset + _HEADER_BYTES] for offset in range(0, len(start), _HEADER_BYTES)]
+    if not all(map(_checksum_holds, headers)):
+        raise Damaged("has a damaged header")
+    checkpoints, blocks, block_bytes = max(_HEADER.unpack_from(header) for header in headers[1:])
+    return checkpoints, blocks * block_bytes // _BLOCK_BYTES
+
+
+def _checksum_holds(block: memoryview) -> bool:
+    """DuckDB's checksum is the XOR of every 64-bit word times a constant.
+
+    One big integer holds all the words, every other one at a time so that no product reaches its neighbour.
+    """
+    words, mask = int.from_bytes(block[8:], "little"), _every_other_word()
+    folded = ((words & mask) * _MULTIPLIER ^ (words >> 64 & mask) * _MULTIPLIER) & mask
+    bits = _BLOCK_BYTES * 8
+    while (bits := bits // 2) >= 128:
+        folded = folded >> bits ^ folded & ((1 << bits) - 1)
+    return folded ^ _SEED == int.from_bytes(block[:8], "little")
+
+
+@cache
+def _every_other_word() -> int:
+    return int.from_bytes((b"\xff" * 8 + bytes(8)) * (_BLOCK_BYTES // 16), "little")
+
+
+def _read_every_table(path: Path) -> None:
+    with closing(scratch_database()) as db:
+        try:
+            db.attach(path, read_only=True)
+            tables = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = 'prices'"
+            for names in db.rows(tables):
+                table = ".".join('"' + name.replace('"', '""') + '"' for name in names)
+                db.rows(f"SELECT max(hash(COLUMNS(*))) FROM {table}")
+        except duckdb.Error as error:
+            if not is_damage(error):
+                raise
+            raise Damaged(describe_damage(error, path)) from error
+
+
+def describe_damage(error: BaseException, path: Path) -> str:
+    if "checksum" in str(error):
+        return "has a block that fails its checksum"
+    if "read enough bytes" in str(error):
+        return "is cut short"
+    return f"cannot be read ({first_line(error).replace(os.fspath(path), path.name).rstrip('.!')})"
