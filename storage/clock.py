@@ -58,7 +58,8 @@ def clock_was_ahead(db: Database, now: datetime) -> bool:
             (SELECT arg_max(collected_at, rowid) FROM internal.collections WHERE rowid < first_row),
             (SELECT arg_min(collected_at, rowid) FROM internal.collections WHERE rowid > last_row)
         FROM (
-            SELECT min(collected_at) AS first, max(collected_at) AS last, min(rowid) AS first_row, max(rowid) AS last_row
+            SELECT min(collected_at) AS first, max(collected_at) AS last,
+                min(rowid) AS first_row, max(rowid) AS last_row
             FROM internal.collections WHERE collected_at > ?
         )
         """,

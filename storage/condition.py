@@ -1,4 +1,4 @@
-"""Why a refresh could not use the store, found without changing anything. A snapshot cannot say: it is the last success."""
+"""Why a refresh cannot use the store, found without changing it. A snapshot shows only the last success."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""Making Ctrl-C certain. A KeyboardInterrupt is lost if it is raised inside a finalizer, or in code that DuckDB calls."""
+"""Making Ctrl-C certain. A KeyboardInterrupt is lost if it is raised in a finalizer, or in code that DuckDB calls."""
 
 import os
 import signal
