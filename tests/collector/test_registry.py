@@ -6,9 +6,12 @@ import pytest
 
 from runfare.catalog.labels import GpuCatalog
 from runfare.collector.registry import BUILT_IN
-from runfare.collector.source import SourceError
-from tests.support.expected import assert_reproduces, assert_survives_fuzzing, parse
+from runfare.collector.source import SourceError, SourceSettings
+from runfare.collector.validation import require_offers
+from tests.support.collecting import collect_all
+from tests.support.expected import assert_has_expected_rows, assert_reproduces, assert_survives_fuzzing, parse
 from tests.support.paths import ROOT, shared
+from tests.support.recorded_market import recorded_routes
 
 FIXTURES = ROOT / "tests/collector/fixtures"
 # RunPod, Lambda and Spheron are fuzzed and checked against their recordings beside their own tests.
@@ -42,7 +45,7 @@ def test_a_source_needs_no_key_and_is_documented_with_its_options(source):
 @pytest.mark.parametrize("body", [b"", b"null", b"{}", b"[]", b"<title>Sign in</title><h1>Welcome</h1>"])
 def test_a_reply_that_holds_no_prices_fails_in_words(source, body):
     with pytest.raises(SourceError):
-        parse(source, body)
+        require_offers(parse(source, body))
 
 
 @pytest.mark.parametrize("source", WIDER_MARKET)
@@ -57,12 +60,26 @@ def test_the_recordings_give_their_expected_rows(source):
     recordings = [path for path in folder.iterdir() if path.with_suffix(".expected.csv").exists()]
     assert recordings
     for path in recordings:
-        assert_reproduces(source, path.name)
+        assert_reproduces(source, path.name, ignore=["available"] if source == "scaleway" else [])
+
+
+def test_scaleways_recorded_stock_which_is_in_other_replies_gives_the_expected_rows(serve, tmp_path):
+    server = serve(recorded_routes("scaleway"))
+    settings = SourceSettings(name="scaleway", kind="scaleway", base_url=server.url, options={"regions": ()})
+    [collection] = collect_all(tmp_path, settings, usd_rates={"EUR": 1})
+    for page in (1, 2):
+        assert_has_expected_rows(
+            collection.offers, shared(f"providers/scaleway/api-fr-par-2-page{page}-2026-07-30.json")
+        )
 
 
 @pytest.mark.parametrize(
     ("source", "recording"),
-    [("coreweave", "page-2026-08-22.html"), ("gcp", "page-2026-10.html"), ("nebius", "page-2026-07-12.html")],
+    [
+        *((source, "page-2026-08-22.html") for source in ("coreweave", "civo", "hotaisle", "tensorpool")),
+        *((source, "page-2026-10.html") for source in ("gcp", "hyperstack")),
+        ("nebius", "page-2026-07-12.html"),
+    ],
 )
 def test_a_recorded_page_reads_the_same_without_its_class_names(source, recording):
     page = shared(f"providers/{source}/{recording}").read_bytes()

@@ -27,7 +27,10 @@ def parse(source, body):
 def assert_reproduces(source, recording, *, ignore=()):
     """Each row of the recording's `.expected.csv` is some offer. An empty cell, or an ignored column, matches all."""
     path = shared(f"providers/{source}/{recording}")
-    offers = parse(source, path.read_bytes()).offers
+    assert_has_expected_rows(parse(source, path.read_bytes()).offers, path, ignore)
+
+
+def assert_has_expected_rows(offers, path, ignore=()):
     with path.with_suffix(".expected.csv").open(encoding="utf-8", newline="") as file:
         rows = [
             {name: cell for name, cell in row.items() if cell and name not in ignore} for row in csv.DictReader(file)

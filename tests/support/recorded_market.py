@@ -8,6 +8,7 @@
 
 import json
 import threading
+from datetime import UTC, datetime
 from urllib.parse import quote, unquote, urlencode
 
 from runfare.collector.registry import BUILT_IN
@@ -62,13 +63,61 @@ def recorded_routes(source):
         ),
         "gcp": lambda: {"/products/compute/pricing/accelerator-optimized": read("page-2026-10.html")},
         "azure": lambda: azure_pages(json.loads(read("api-2026-07-27.json"))["Items"]),
-        "nebius": lambda: {"/prices": read("page-2026-07-12.html")},
+        "nebius": lambda: {
+            "/prices": read("page-2026-07-12.html"),
+            "/billing/v1alpha1/spot-price": shared("providers/nebius-spot/api-2026-10-21.json").read_bytes(),
+        },
         "oracle": lambda: {"/pls/apex/cetools/api/v1/products/": read("api-2026-10-01.json")},
         "skypilot": lambda: skypilot_files(
             verda=read("verda-000c1d0.csv"), shadeform=read("shadeform-002363d-excerpt.csv")
         ),
+        "shadeform": lambda: {
+            "/v1/instances/types": read("api-from-page-2026-08-22.json"),
+            "/v1/volumes/types": read("volumes-2026-10-14.json"),
+        },
+        "verda": lambda: {"/v1/instance-types": read("api-2026-10.json")},
+        "hyperstack": lambda: {"/gpu-pricing": read("page-2026-10.html")},
+        "scaleway": lambda: scaleway_zone(
+            *([read(f"{call}-fr-par-2-page{n}-2026-07-30.json") for n in (1, 2, 3)] for call in ("api", "availability"))
+        ),
+        "ovh": lambda: ovh_catalogs(US=read("api-us-2026-08-22.json"), FR=read("api-fr-2026-11-13.json")),
+        "vultr": lambda: {
+            "/v2/plans": read("api-2026-11-13.json"),
+            "/v2/plans-metal": read("api-metal-2026-11-13.json"),
+        },
+        "linode": lambda: {"/v4/linode/types": read("api-2024-07-11.json")},
+        "lium": lambda: {"/api/executors": read("api-2026-08-22.json")},
+        "hyperbolic": lambda: {"/v2/alpha/on-demand/rental-options": read("api-2026-08.json")},
+        "gpuai": lambda: {
+            "/v1/pricing": lambda request: read(f"api-page{2 if 'cursor' in request.query else 1}-2026-08-22.json")
+        },
+        "voltagepark": lambda: {"/api/v1/bare-metal/locations": read("api-2026-08-22.json")},
+        "hotaisle": lambda: {"/pricing": read("page-2026-08-22.html")},
+        "civo": lambda: {"/pricing": read("page-2026-08-22.html")},
+        "tensorpool": lambda: {"/pricing": read("page-2026-08-22.html")},
+        "runcrate": lambda: {"/api/gpu-pricing": read("api-2026-11-08.json")},
+        # Dated today, or no price of the feed could win.
+        "gpurentalprices": lambda: {
+            "/api/latest.json": read("api-2026-08-22.json").replace(
+                b"2026-08-22", str(datetime.now(UTC).date()).encode()
+            )
+        },
     }
     return routes[source]()
+
+
+def scaleway_zone(servers, stock, zone="fr-par-2"):
+    """The pages of one zone; other zones answer 404."""
+    path = f"/instance/v1/zones/{zone}/products/servers"
+    return {path: numbered_pages(servers), f"{path}/availability": numbered_pages(stock)}
+
+
+def numbered_pages(pages):
+    return lambda request: pages[int(request.query["page"]) - 1]
+
+
+def ovh_catalogs(**catalogs):
+    return {"/1.0/order/catalog/public/cloud": lambda request: catalogs.get(request.query["ovhSubsidiary"], NOT_FOUND)}
 
 
 def aws_files(*, locations, spot, on_demand, reserved):
