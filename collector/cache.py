@@ -1,4 +1,4 @@
-"""A source's files on disk: replies cached for conditional requests, its last failed reply, and success times."""
+"""A source's files on disk: replies cached for conditional requests, and its last failed reply."""
 
 import json
 import zlib
@@ -29,10 +29,8 @@ class SourceFolder:
         path = self._path / f"failed-{quote(route, safe='')}.txt"
         return path.relative_to(self._data_dir) if try_writing(path, body) else None
 
-    def note_served(self, part: str, at: datetime) -> None:
-        try_writing(self._path / f"served-{part}.txt", at.isoformat().encode())
-
     def last_served(self, part: str) -> datetime | None:
+        """The first release kept these times in files. They are read until the store has its own."""
         try:
             at = datetime.fromisoformat((self._path / f"served-{part}.txt").read_text(encoding="ascii"))
         except (OSError, ValueError):

@@ -16,6 +16,7 @@ from runfare.collector.cache import ReplyCache
 from runfare.collector.decompress import decompressed
 from runfare.collector.documents import check_size, is_page, load_json, page_title
 from runfare.collector.parsing import dig
+from runfare.collector.sanitize import secrets_of
 from runfare.collector.source import HttpError, OfflineError, SourceError, SourceSettings
 from runfare.net import BrokenReplyError, Client, NetError, Reply, UnreachableError, retry_after, user_agent
 from runfare.util.hosts import is_loopback
@@ -90,7 +91,12 @@ class HttpFetcher:
         self._settings = settings
         self._replies = replies
         self._deadline = deadline
+        self._pause_s = 0.0
+        self._last_reply_at = -math.inf
         self.last_body: bytes | None = None
+
+    def pace(self, seconds: float) -> None:
+        self._pause_s = seconds
 
     async def get(
         self, url: str, *, params: Mapping[str, str | int] | None = None, headers: Mapping[str, str] | None = None
@@ -164,14 +170,25 @@ class HttpFetcher:
 
     async def _send(self, url: httpx.URL, headers: dict[str, str], content: bytes | None) -> Reply:
         method = "GET" if content is None else "POST"
-        reply = await self._network.exchange(httpx.Request(method, url, headers=headers, content=content))
+        if self._pause_s:
+            await asyncio.sleep(self._last_reply_at + self._pause_s - time.monotonic())
+        limit = self._settings.reply_timeout
+        try:
+            async with asyncio.timeout(limit.total_seconds() if limit else None):
+                reply = await self._network.exchange(httpx.Request(method, url, headers=headers, content=content))
+        except TimeoutError:
+            raise SourceError(f"timed out: {url.host} gave no whole reply in time") from None
+        finally:
+            self._last_reply_at = time.monotonic()
         self.last_body = self._without_key(reply.body)
         return reply._replace(body=self.last_body)
 
     def _without_key(self, body: bytes) -> bytes:
         """Some servers echo the key. One too short to be real is left, as it could be part of a price."""
-        key = (self._settings.api_key or "").strip().encode(errors="replace")
-        return body.replace(key, b"[secret]") if len(key) >= 12 else body
+        for secret in sorted(map(str.strip, secrets_of(self._settings)), key=len, reverse=True):
+            if len(secret) >= 12:
+                body = body.replace(secret.encode(errors="replace"), b"[secret]")
+        return body
 
 
 def http_error(host: str, status: int, headers: Mapping[str, str], body: bytes, *, keyed: bool) -> HttpError:

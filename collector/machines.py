@@ -12,6 +12,7 @@ from runfare.catalog.offer import Offer, Tier, cuda_order
 from runfare.collector.parsing import flag, number
 
 CLUSTER_NODES = 32  # assumed of machines with an RDMA network; no price list says how many one account can get
+FREE_TRANSFER: dict[str, Any] = {"download_usd_per_gb": 0.0, "upload_usd_per_gb": 0.0}
 _LARGEST_FACT = 1e9
 _CUDA_IN_IMAGE = re.compile(r"cuda[-_ ]?([1-9][0-9]?\.[0-9]{1,2})(?![0-9])", re.IGNORECASE)
 
@@ -27,6 +28,12 @@ def fee(value: object, times: float = 1.0) -> float | None:
         if 0 <= (figure := number(value, "the figure") * times) < _LARGEST_FACT:
             return round(figure, 9)
     return None
+
+
+def gigabytes(words: object) -> float | None:
+    """From text such as `1,800 GiB` or `22 TiB SSD`. A GiB counts as a GB, which errs on the small side."""
+    found = re.match(r"(\d{1,6}(?:,\d{3})?(?:\.\d+)?) ?([GT])i?B", str(words))
+    return size(found[1].replace(",", ""), 1024 if found[2] == "T" else 1) if found else None
 
 
 def cuda_version(value: object) -> str | None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cache
 
 from msgspec.structs import replace
@@ -19,11 +19,14 @@ from runfare.collector.sanitize import sanitize_listing, without_secrets
 from runfare.collector.source import Context, HttpError, OfflineError, Route, Source, SourceError, Supplement
 from runfare.collector.task import SourceTask
 from runfare.collector.validation import (
+    jump_reason,
     one_per_key,
     require_offers,
     shrink_reason,
     still_sold_out,
     unconfirmed_if_new,
+    with_known_host,
+    with_supplement,
 )
 
 STOCK_MEMORY = timedelta(days=7)
@@ -40,8 +43,11 @@ class _RouteRunner:
         self._source = source
         self._task = task
         self._folder = SourceFolder(task.data_dir, task.settings.name)
-        self._network = Network(offline=task.offline, timeout_s=task.settings.timeout.total_seconds())
+        self._network = Network(
+            offline=task.offline, timeout_s=(task.settings.reply_timeout or task.settings.timeout).total_seconds()
+        )
         self._known = cache(task.known)
+        self._memory = dict(task.state.memory)
         self._problems: list[str] = []
         self._retry_after: timedelta | None = None
 
@@ -72,19 +78,28 @@ class _RouteRunner:
         nothing_fresh = state.last_ok is None or state.is_stale(self._task.at, self._task.settings.max_age)
         return not route.poorer or nothing_fresh or state.route == route.name
 
-    async def _read(self, name: str, fetch: Callable[[Context], Awaitable[Listing]], share: float) -> Listing:
+    async def _read(
+        self, name: str, fetch: Callable[[Context], Awaitable[Listing]], share: float, *, may_be_empty: bool = False
+    ) -> Listing:
         task, seconds = self._task, self._task.seconds_left() * share
         deadline = time.monotonic() + seconds
         replies = ReplyCache(self._folder.cache)
         http = HttpFetcher(self._network, task.settings, replies, deadline)
         context = Context(
-            http=http, settings=task.settings, gpus=task.gpus, now=task.at, known=self._known, usd_rates=task.usd_rates
+            http=http,
+            settings=task.settings,
+            gpus=task.gpus,
+            now=task.at,
+            known=self._known,
+            usd_rates=task.usd_rates,
+            memory=self._memory,
         )
         try:
             with guarded():
                 listing = in_dollars(await _with_timeout(fetch(context), seconds), task.usd_rates)
                 listing = sanitize_listing(listing, task.settings.name, task.secrets)
-                require_offers(listing)
+                if listing.rejected or not may_be_empty:
+                    require_offers(listing)
         except SourceError as error:
             if http.last_body and not isinstance(error, OfflineError):
                 replies.forget_used()
@@ -99,25 +114,33 @@ class _RouteRunner:
     async def _validated(self, route: Route, listing: Listing) -> Collection:
         if route.supplement:
             await self._add_supplement(route.supplement, listing)
-        offers = one_per_key(self._with_known_stock(listing.offers) if route.poorer else listing.offers)
-        if reason := shrink_reason(offers, route.name, self._task.state):
+        offers = listing.offers
+        if route.poorer and not route.partial:
+            offers = with_known_host(self._with_known_stock(offers), self._known())
+        offers = one_per_key(offers)
+        known = self._known() if self._task.state.offers else ()
+        if reason := shrink_reason(offers, route.name, self._task.state) or jump_reason(offers, known, self._memory):
             self._problems.append(f"{route.name}: {reason}")
         elif not route.poorer and any(other.poorer for other in self._source.routes):
-            self._folder.note_served(_STOCK, self._task.at)
+            self._note_served(_STOCK, self._task.at)
         return self._ended("held" if reason else "ok", route.name, replace(listing, offers=offers))
 
     async def _add_supplement(self, supplement: Supplement, listing: Listing) -> None:
         """When a supplement fails, its last offers are kept until `max_age`, as a source's would."""
         try:
-            extra = await self._read(supplement.name, supplement.fetch, _SHARE_OF_TIME)
+            extra = await self._read(
+                supplement.name, supplement.fetch, _SHARE_OF_TIME, may_be_empty=supplement.optional
+            )
         except SourceError as error:
-            self._record_error(supplement.name, error)
-            if self._served_within(supplement.name, self._task.settings.max_age):
-                listing.offers += filter(supplement.covers, self._known())
+            extra = Listing(list(filter(supplement.covers, self._known())))
+            if extra.offers or not supplement.optional:
+                self._record_error(supplement.name, error)
+            if not self._served_within(supplement.name, self._task.settings.max_age):
+                return
         else:
-            self._folder.note_served(supplement.name, self._task.at)
-            listing.offers += filter(supplement.covers, extra.offers)
-            listing.rejected += extra.rejected
+            self._note_served(supplement.name, self._task.at)
+        listing.offers = with_supplement(listing.offers, list(filter(supplement.covers, extra.offers)))
+        listing.rejected += extra.rejected
 
     def _with_known_stock(self, offers: list[Offer]) -> list[Offer]:
         has_served = self._task.state.skus_by_route
@@ -127,11 +150,14 @@ class _RouteRunner:
             return offers
         return unconfirmed_if_new(still_sold_out(offers, self._known()), self._known())
 
+    def _note_served(self, part: str, at: datetime) -> None:
+        self._memory[f"served-{part}"] = at.isoformat()
+
     def _served_within(self, part: str, span: timedelta) -> bool:
-        served = self._folder.last_served(part)
-        if served is None and self._task.state.last_ok:
-            served = self._task.state.last_ok
-            self._folder.note_served(part, served)
+        noted = self._memory.get(f"served-{part}")
+        served = datetime.fromisoformat(noted) if noted else self._folder.last_served(part) or self._task.state.last_ok
+        if served:
+            self._note_served(part, served)
         return served is not None and self._task.at - served <= span
 
     def _record_error(self, name: str, error: SourceError) -> None:
@@ -141,7 +167,9 @@ class _RouteRunner:
 
     def _ended(self, outcome: Outcome, route: str | None = None, listing: Listing | None = None) -> Collection:
         error = "; ".join(self._problems) or None
-        return self._task.ended(outcome, error, route=route, listing=listing, retry_after=self._retry_after)
+        return self._task.ended(
+            outcome, error, route=route, listing=listing, retry_after=self._retry_after, memory=self._memory
+        )
 
 
 async def _with_timeout(reading: Awaitable[Listing], seconds: float) -> Listing:

@@ -13,6 +13,7 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.collector.files.prices import read_price_file
 from runfare.collector.registry import BUILT_IN
+from runfare.collector.sanitize import secrets_of
 from runfare.collector.source import SourceSettings
 from runfare.collector.task import SourceTask
 from runfare.collector.validation import require_offers
@@ -40,7 +41,7 @@ def collect(
 
     `on_collected` is called on this thread as each ends. `known` is called on other threads, one at a time.
     """
-    all_secrets = frozenset(secrets).union(source.api_key for source in sources if source.api_key)
+    all_secrets = frozenset(secrets).union(*map(secrets_of, sources))
     known_lock = threading.Lock()
 
     def known_offers(name: str) -> Sequence[Offer]:

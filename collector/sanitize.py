@@ -2,14 +2,18 @@
 
 import json
 import re
+from base64 import b64encode
 from collections.abc import Iterable
-from urllib.parse import quote, quote_plus
+from contextlib import suppress
+from urllib.parse import quote, quote_plus, unquote, urlsplit
 from zlib import crc32
 
 from msgspec.structs import replace
 
 from runfare.catalog.collection import Listing, Rejection
 from runfare.catalog.offer import Offer
+from runfare.catalog.places import country_of
+from runfare.collector.source import SourceSettings
 from runfare.util.text import printable, redact, web_url
 
 MAX_NAME = 200
@@ -38,6 +42,21 @@ def without_secrets(body: bytes, secrets: Iterable[str]) -> bytes:
     return redact(body.decode(errors="surrogateescape"), spellings(secrets)).encode(errors="surrogateescape")
 
 
+def secrets_of(settings: SourceSettings) -> set[str]:
+    addresses = map(_address_secrets, (settings.base_url, *settings.options.values()))
+    return {settings.api_key or ""}.union(*addresses) - {""}
+
+
+def _address_secrets(address: object) -> set[str]:
+    """The password in a URL, and the Base64 form in which it is sent."""
+    with suppress(ValueError):
+        if isinstance(address, str) and (url := urlsplit(address)).username is not None:
+            password = unquote(url.password or "")
+            token = b64encode(f"{unquote(url.username)}:{password}".encode(errors="replace")).decode()
+            return {password, url.password or "", token, token.rstrip("=")}
+    return set()
+
+
 def spellings(secrets: Iterable[str]) -> set[str]:
     """Each secret as it is, and as a server may echo it in JSON or a URL."""
     return {
@@ -61,9 +80,17 @@ def _sanitize_offer(offer: Offer, source: str) -> Offer:
         sku=_name(offer.sku),
         label=_name(offer.label),
         region=_name(offer.region or "") or None,
+        reseller=_name(offer.reseller or "") or None,
+        country=_country(offer),
         suspect=offer.suspect and _line(offer.suspect, ()),
         url=web_url(offer.url),
     )
+
+
+def _country(offer: Offer) -> str | None:
+    """Always a code from the table of places, so none of the provider's text is kept."""
+    stated = offer.country and country_of(offer.country[:MAX_NAME])
+    return stated or (country_of(offer.region[:MAX_NAME], offer.provider) if offer.region else None)
 
 
 def _name(text: str) -> str:

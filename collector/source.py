@@ -21,6 +21,7 @@ class SourceSettings(Struct, frozen=True, kw_only=True):
     every: timedelta = timedelta(minutes=10)
     max_age: timedelta = timedelta(hours=6)
     timeout: timedelta = timedelta(seconds=60)
+    reply_timeout: timedelta | None = None  # for one reply, where `timeout` is long to allow for a provider's waits
     api_key: str | None = None
     base_url: str | None = None
     discount: float = 0.0  # applied when ranking; history keeps list prices
@@ -58,6 +59,9 @@ class Fetcher(Protocol):
 
     async def post(self, url: str, *, json: object, headers: Mapping[str, str] | None = None) -> bytes: ...
 
+    def pace(self, seconds: float) -> None:
+        """From now on, leave this long between a reply and the next request, a retry included."""
+
 
 class Context(Struct, frozen=True, kw_only=True):
     http: Fetcher
@@ -66,6 +70,7 @@ class Context(Struct, frozen=True, kw_only=True):
     now: datetime
     known: Callable[[], Sequence[Offer]]  # this source's last stored offers, stale or not
     usd_rates: Mapping[str, float] = {}  # the user's
+    memory: dict[str, str] = {}  # stored with the source's state; a source may change it
 
 
 class Supplement(Struct, frozen=True):
@@ -74,6 +79,7 @@ class Supplement(Struct, frozen=True):
     name: str
     fetch: Callable[[Context], Awaitable[Listing]]
     covers: Callable[[Offer], bool]  # which offers come from it
+    optional: bool = False  # it may list nothing, and its failure is reported only once it has given offers
 
 
 class Route(Struct, frozen=True):
@@ -81,6 +87,7 @@ class Route(Struct, frozen=True):
     fetch: Callable[[Context], Awaitable[Listing]]
     needs_key: bool = False
     poorer: bool = False  # shows no stock or sizes, so it serves only once a better route's offers are stale
+    partial: bool = False  # lists only some products, which a better route need not have confirmed
     supplement: Supplement | None = None
 
 

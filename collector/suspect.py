@@ -3,6 +3,7 @@
 The market price of a GPU and tier is a median with one vote for each provider of another source, and one for an
 estimate from the datasheet, which stands in where few providers list the GPU. The datasheet also caps that median:
 the large clouds charge up to twenty times what a real marketplace host does, and must not make that host look false.
+A price that its source doubts, or that is an outranked copy, has no vote.
 """
 
 from collections import defaultdict
@@ -12,7 +13,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from runfare.catalog.collection import Collection
+from runfare.catalog.collection import FAR_BELOW, OUTRANKED, Collection
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
@@ -39,14 +40,18 @@ def mark_suspects(
     superseded = exempt | {each.source for each in fresh}
 
     @cache
+    def collected() -> dict[tuple[str | None, Tier], list[Quote]]:
+        by_product = defaultdict(list)
+        for each in fresh:
+            for offer in each.offers:
+                if not offer.suspect:
+                    by_product[offer.gpu, offer.tier].append((each.source, offer.provider, offer.usd_per_gpu_hour))
+        return by_product
+
+    @cache
     def quotes(gpu: str, tier: Tier) -> list[Quote]:
         stored = [quote for quote in market_prices.get((gpu, tier), ()) if quote[0] not in superseded]
-        return stored + [
-            (each.source, offer.provider, offer.usd_per_gpu_hour)
-            for each in fresh
-            for offer in each.offers
-            if offer.gpu == gpu and offer.tier == tier
-        ]
+        return stored + collected().get((gpu, tier), [])
 
     @cache
     def estimate(gpu: str, tier: Tier) -> float:
@@ -57,12 +62,12 @@ def mark_suspects(
         return median([estimate(gpu, tier), *_provider_prices(quotes(gpu, tier), other_than=source)])
 
     def checked(source: str, offer: Offer) -> Offer:
-        if offer.gpu is None or offer.suspect:
+        if offer.gpu is None or offer.suspect not in (None, OUTRANKED):  # a copy may count again later
             return offer
         implied = offer.usd_per_gpu_hour / SUSPECT_SHARE
         if implied >= MARKET_CAP * estimate(offer.gpu, offer.tier) or implied >= market(source, offer.gpu, offer.tier):
             return offer
-        return replace(offer, suspect=f"the price is far below the {offer.tier} market for the {offer.gpu}")
+        return replace(offer, suspect=f"{FAR_BELOW}{offer.tier} market for the {offer.gpu}")
 
     return [
         each if each.source in exempt else replace(each, offers=[checked(each.source, offer) for offer in each.offers])

@@ -43,6 +43,7 @@ class SourceTask(Struct, frozen=True, kw_only=True):
         route: str | None = None,
         listing: Listing | None = None,
         retry_after: timedelta | None = None,
+        memory: dict[str, str] | None = None,
     ) -> Collection:
         return Collection(
             source=self.settings.name,
@@ -56,4 +57,5 @@ class SourceTask(Struct, frozen=True, kw_only=True):
             retry_after=retry_after,
             observed_at=listing.observed_at if listing else None,
             notes=listing.notes if listing else [],
+            memory=memory,
         )

@@ -235,7 +235,9 @@ def http_date(value: object) -> datetime | None:
 
 def retry_after(headers: Mapping[str, str], fallback: object = None) -> timedelta | None:
     """The wait that a reply asks for, in seconds or as a date. `fallback` is one that its body names."""
-    asked = headers.get("retry-after") or fallback
+    # Azure names its own header after the limit that was hit: x-ms-ratelimit-retailPrices-retry-after.
+    named = (value for name, value in headers.items() if name.lower().endswith("-retry-after"))
+    asked = next(named, None) or headers.get("retry-after") or fallback
     if moment := http_date(asked):
         # Against the server's own clock, which may differ from ours.
         seconds = (moment - (http_date(headers.get("date")) or datetime.now(UTC))).total_seconds()

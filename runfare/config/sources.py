@@ -15,6 +15,11 @@ from runfare.util.text import did_you_mean
 
 DEFAULT_MAX_AGE = timedelta(hours=6)
 _FILE_EVERY = timedelta(minutes=10)
+_TIMEOUT = timedelta(seconds=60)
+_LONGER_TIMEOUTS = {"azure": timedelta(minutes=5)}  # its rate limit asks for waits of a minute or more
+_FIRST_BUILT_IN = {
+    *("runpod", "lambda", "spheron", "vast", "coreweave", "aws", "gcp", "azure", "nebius", "oracle", "skypilot")
+}
 
 COMMON_KEYS: Keys = {
     "kind": values.text,
@@ -29,7 +34,7 @@ FILE_KEYS: Keys = {"path": values.text}
 
 def read_sources(raw: dict[str, Any], collect: Sequence[str] | None, folder: Path) -> dict[str, SourceSettings]:
     """Every source is checked; those that are collected are returned."""
-    tables = {_built_in_spelling(name): section for name, section in raw.items()}
+    tables = {_built_in_spelling(name, section): section for name, section in raw.items()}
     every = {name: _read_source(name, tables.get(name, {}), folder) for name in [*BUILT_IN, *tables]}
     if collect is None:
         return every
@@ -41,8 +46,13 @@ def read_sources(raw: dict[str, Any], collect: Sequence[str] | None, folder: Pat
     return {by_folded[name.casefold()].name: by_folded[name.casefold()] for name in collect}
 
 
-def _built_in_spelling(name: str) -> str:
-    return name.casefold() if name.casefold() in BUILT_IN else name
+def _built_in_spelling(name: str, raw: object) -> str:
+    return name.casefold() if name.casefold() in BUILT_IN and not _is_older_file(name, raw) else name
+
+
+def _is_older_file(name: str, raw: object) -> bool:
+    """A price file keeps a name that became a built-in source's only after the first release."""
+    return name.casefold() not in _FIRST_BUILT_IN and isinstance(raw, dict) and "path" in map(values.letters, raw)
 
 
 def _read_source(name: str, raw: object, folder: Path) -> SourceSettings:
@@ -61,13 +71,15 @@ def _read_source(name: str, raw: object, folder: Path) -> SourceSettings:
     if kind == "file" and "path" not in written:
         with at(where):
             raise InputError("a file source needs a path")
+    longer = None if "timeout" in given else _LONGER_TIMEOUTS.get(kind)
     every = given.get("every", _FILE_EVERY if kind == "file" else BUILT_IN[kind].every)
     return SourceSettings(
         name=name,
         kind=kind,
         every=every,
         max_age=given.get("max_age", max(DEFAULT_MAX_AGE, 3 * every)),
-        timeout=given.get("timeout", timedelta(seconds=60)),
+        timeout=longer or given.get("timeout", _TIMEOUT),
+        reply_timeout=_TIMEOUT if longer else None,
         api_key=None if kind == "file" else given.get("api_key") or os.environ.get(key_variable, "").strip() or None,
         base_url=given.get("base_url"),
         discount=given.get("discount", 0.0),
@@ -81,7 +93,7 @@ def _kind(name: str, raw: dict[str, Any]) -> str:
     written = {values.letters(key): value for key, value in raw.items()}
     if "kind" in written:
         return values.one_of("file", *BUILT_IN)(written["kind"])
-    if name in BUILT_IN:
+    if name in BUILT_IN and not _is_older_file(name, raw):
         return name
     if "path" in written:
         return "file"

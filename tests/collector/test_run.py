@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from base64 import b64encode
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,9 @@ import pytest
 from runfare.catalog.collection import Listing, SourceState
 from runfare.collector import run
 from runfare.collector.source import SourceSettings
+from runfare.config.sources import read_sources
 from tests.support.collecting import an_offer, collect_all
+from tests.support.loopback import Reply
 
 
 def listing_of(*offers):
@@ -115,3 +118,114 @@ done = collect(sources, gpus=GpuCatalog(), usd_rates={}, states={}, known=lambda
 print(*(each.outcome for each in done), *{"httpx", "bs4", "lxml", "asyncio"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "ok skipped\n"
+
+
+def test_a_hung_server_holds_up_none_of_the_other_26_sources(made_up, serve, tmp_path):
+    released, reported = threading.Event(), []
+    server = serve({"/hung": lambda _: released.wait(30) and "late", "*": "prompt"})
+
+    def source(name):
+        async def fetch(context):
+            return Listing([an_offer((await context.http.get(f"{server.url}/{name}")).decode())])
+
+        return made_up(name, fetch, base_url=server.url)
+
+    def on_collected(collection):
+        reported.append(collection.offers[0].sku)
+        if len(reported) == 26:
+            released.set()
+
+    collect_all(tmp_path, *map(source, ["hung", *map(str, range(26))]), on_collected=on_collected)
+    assert reported == ["prompt"] * 26 + ["late"]
+
+
+def test_a_long_timeout_for_waits_gives_a_hung_reply_no_longer(serve, collector):
+    released = threading.Event()
+    server = serve({"*": lambda _: released.wait(30) and b""})
+    collection = collector("oracle", base_url=server.url, reply_timeout=timedelta(seconds=0.1))()
+    released.set()
+    assert "timed out" in collection.error
+
+
+@pytest.mark.parametrize(
+    ("factors", "outcomes"),
+    [
+        ([100, 100, 100], ["held", "held", "ok"]),
+        ([0.01, 0.01, 0.01], ["held", "held", "ok"]),
+        ([100, 1, 100, 100], ["held", "ok", "held", "held"]),
+        ([100, 0.01, 100], ["held", "held", "held"]),
+        ([2, 0.5], ["ok", "ok"]),
+    ],
+)
+def test_prices_that_all_jump_are_held_until_three_agree(made_up, collector, factors, outcomes):
+    async def fetch(_):
+        return Listing([an_offer(gpu, gpu=gpu, usd_per_hour=factor) for gpu in ("L4", "T4", "A10")])
+
+    collect, factor = collector("mine", base_url=made_up("mine", fetch).base_url), 1
+    collect()
+    for factor, outcome in zip(factors, outcomes, strict=True):
+        before, collection = collect.stored(), collect()
+        assert collection.outcome == outcome
+        if outcome == "held":
+            assert f"100 times {'higher' if factor > 1 else 'lower'}" in collection.error
+            assert collect.stored() == before
+
+
+def test_one_price_that_jumps_holds_nothing_back(made_up, collector):
+    offers = [an_offer(gpu, gpu=gpu) for gpu in ("L4", "T4", "A10")]
+    collect = collector("mine", base_url=made_up("mine", listing_of(*offers)).base_url)
+    collect()
+    made_up("mine", listing_of(*offers[1:], an_offer("L4", usd_per_hour=100)))
+    assert collect().outcome == "ok"
+
+
+@pytest.mark.parametrize("status", [200, 401])
+@pytest.mark.parametrize(
+    ("typed", "password"), [("s3cr3t", "s3cr3t"), ("a%2Flong%40pass%3Eword%3F", "a/long@pass>word?")]
+)
+def test_a_password_in_base_url_is_kept_nowhere_in_any_form(serve, tmp_path, typed, password, status):
+    token = b64encode(f"me:{password}".encode()).decode()
+    server = serve({"*": lambda request: Reply({"error": f"{request.headers['Authorization']} is {password}"}, status)})
+    source = SourceSettings(name="spheron", kind="spheron", base_url=server.url.replace("//", f"//me:{typed}@"))
+    [collection] = collect_all(tmp_path, source)
+    kept = collection.error + "".join(path.read_text() for path in tmp_path.rglob("failed-*"))
+    assert server.requests[0].headers["Authorization"] == f"Basic {token}"
+    assert kept.count("Basic [secret] is [secret]") == 2 and token not in kept and password not in kept
+
+
+@pytest.mark.parametrize(
+    ("fields", "country"),
+    [
+        ({"region": "Frankfurt"}, "DE"),
+        ({"region": "Frankfurt", "country": "Finland"}, "FI"),
+        ({"region": "Frankfurt", "country": "<b>"}, "DE"),
+        ({"region": "rack 7"}, None),
+    ],
+)
+def test_the_country_is_the_sources_or_else_the_regions(made_up, tmp_path, fields, country):
+    [collection] = collect_all(tmp_path, made_up("mine", listing_of(an_offer(reseller="shop\x1b", **fields))))
+    assert [(offer.country, offer.reseller) for offer in collection.offers] == [(country, "shop")]
+
+
+@pytest.mark.parametrize(
+    ("rates", "usd", "said"), [({}, 1.17, "bundled rate of 2026"), ({"eur": 1.5}, 1.5, "your rate")]
+)
+def test_euros_are_converted_and_the_rate_is_named(made_up, tmp_path, rates, usd, said):
+    async def fetch(_):
+        return Listing([an_offer(disk_usd_per_gb_month=1, upload_usd_per_gb=1)], currency="EUR")
+
+    [collection] = collect_all(tmp_path, made_up("mine", fetch), usd_rates=rates)
+    [offer], [note] = collection.offers, collection.notes
+    assert (offer.usd_per_hour, offer.disk_usd_per_gb_month, offer.upload_usd_per_gb) == (usd,) * 3
+    assert said in note
+
+
+def test_a_currency_without_a_rate_fails_the_source(made_up, tmp_path):
+    async def fetch(_):
+        return Listing([an_offer()], currency="PLN")
+
+    assert "PLN, which has no rate" in collect_all(tmp_path, made_up("mine", fetch))[0].error
+
+
+def test_a_price_file_keeps_a_name_that_became_a_built_in_sources(tmp_path):
+    assert read_sources({"verda": {"path": "quotes.csv"}}, ["verda"], tmp_path)["verda"].kind == "file"

@@ -27,9 +27,11 @@ class Collector:
         self.db, self.folder = db, folder
         self.settings = SourceSettings(name=name, kind=name, **settings)
 
-    def __call__(self, *, stale=False):
-        """`stale` acts as if the last good collection were older than `max_age`."""
+    def __call__(self, *, stale=False, ago=None):
+        """`stale` acts as if the last good collection were older than `max_age`. `ago` backdates remembered times."""
         states, stored = source_states(self.db), self.stored()
+        for key, age in (ago or {}).items():
+            states[self.settings.name].memory[key] = (datetime.now(UTC) - age).isoformat()
         if stale:
             long_ago = datetime.now(UTC) - self.settings.max_age - timedelta(minutes=1)
             states = {name: replace(state, last_ok=long_ago) for name, state in states.items()}
