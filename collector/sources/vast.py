@@ -2,14 +2,17 @@
 
 Requests are rate limited. A reply holds the cheapest offers up to a cap, with no next page, so a full one omits large
 machines and expensive GPUs. Narrower searches follow it: first for each GPU and size that it did not show, then, while
-requests remain, for more offers of those that it did.
+requests remain, for more offers of those that it did. Each reply also leaves out some machines at random, so the
+missing ones are asked for again. No API key is sent: a key has a daily quota of rows, which these searches would spend.
 """
 
 import time
 from asyncio import sleep
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import cycle
 from typing import Any
 
 from msgspec import Struct
@@ -19,9 +22,11 @@ from runfare.catalog.collection import Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.collector.documents import load_json
+from runfare.collector.machines import fee, host, size
 from runfare.collector.parsing import dig, flag, number, optional_number, records, row, text, whole
 from runfare.collector.scope import joined, names_option, number_option
-from runfare.collector.source import Context, Route, Source, SourceError
+from runfare.collector.source import Context, HttpError, Route, Source, SourceError
+from runfare.collector.sources.vast_machines import MissingMachines, slot
 
 Sizes = tuple[int, int | None]  # the least and the most GPUs in an offer
 ANY_SIZE: Sizes = (1, None)
@@ -30,7 +35,9 @@ SIZE_BANDS: tuple[Sizes, ...] = ((8, None), (4, 7), (2, 3), (1, 1))
 API = "https://console.vast.ai/api/v0/bundles/"
 REPLY_CAP = 64  # whatever `limit` says
 REQUESTS_PER_MINUTE = 10
-PAUSE_SECONDS = 0.8  # a burst gets a 429 even within the limit
+PAUSE_SECONDS = 1.2  # a burst gets a 429 even within the limit
+SEARCHES_FOR_MISSING = 2
+MACHINES_PER_SEARCH = 15  # of four sizes each, to stay under the cap
 CLOCK_SLACK = timedelta(minutes=10)
 DRIVER_RESERVE_GB = 4  # ECC and the driver hide up to this much of a card's memory
 
@@ -60,9 +67,9 @@ class SearchPlan:
         others = tuple(name for name in names if name not in gaming)
         self._waiting = [Search(group) for group in (others, gaming) if group]
 
-    def take(self) -> Search | None:
+    def take(self, *, unseen_only: bool) -> Search | None:
         self._waiting.sort(key=lambda search: search.sampled)
-        return self._waiting.pop(0) if self._waiting else None
+        return self._waiting.pop(0) if (self.unseen() if unseen_only else self._waiting) else None
 
     def narrow(self, search: Search, shown: Sequence[Offer]) -> None:
         """Plans what follows a search whose reply was cut off."""
@@ -87,37 +94,97 @@ def _is_gaming_card(name: str, gpus: GpuCatalog) -> bool:
     return card is not None and card.segment == "consumer"
 
 
-async def fetch(context: Context) -> Listing:
-    plan = SearchPlan(names_option(context, "gpus"), context.gpus)
-    sent: deque[float] = deque(maxlen=REQUESTS_PER_MINUTE)
-    parts: list[Listing] = []
-    while len(parts) < number_option(context, "max_requests") and (search := plan.take()):
-        await _wait_for_turn(sent)
-        reply = load_json(await context.http.post(API, json=_request(search, context)))
+class Searcher:
+    """One collection's requests, within the rate limit and `max_requests`."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.missing = MissingMachines(context)
+        self.found: dict[str, Any] = {}  # rows, by machine and size
+        self.answered: dict[Search, set[str]] = {}  # the searches that were not cut off, and what each showed
+        self._sent: deque[float] = deque(maxlen=REQUESTS_PER_MINUTE)
+        self._left = number_option(context, "max_requests")
+        context.http.pace(PAUSE_SECONDS)
+
+    async def follow(self, plan: SearchPlan, *, unseen_only: bool) -> None:
+        while self._left > 0 and (search := plan.take(unseen_only=unseen_only)):
+            rows = await self._ask(search.filters())
+            if len(rows) >= REPLY_CAP:
+                plan.narrow(search, _read(rows, self.context.gpus).offers)
+            else:
+                self.answered[search] = set(map(_slot, rows))
+
+    async def ask_for_missing(self) -> None:
+        names = names_option(self.context, "gpus")
+        for _ in range(SEARCHES_FOR_MISSING):
+            skus = self.missing.worth_asking_for(MACHINES_PER_SEARCH)
+            ids = [int(digits) for sku in skus if (digits := sku.removeprefix("machine ")).isdecimal()]
+            if not ids or self._left <= 0:
+                return
+            try:
+                rows = await self._ask({"machine_id": {"in": ids}} | Search(names).filters())
+            except HttpError as error:
+                if error.status == 400:  # no recording shows this filter; without it, a loss is only noticed later
+                    return
+                raise
+            if len(rows) < REPLY_CAP:
+                self.missing.asked_for(skus)
+
+    async def repeat(self) -> None:
+        """A first collection repeats its searches, or what they left out would later be announced as new."""
+        replies_differ = False
+        for turn, (search, shown) in enumerate(cycle(self.answered.items())):
+            if self._left <= 0 or (turn >= len(self.answered) and not replies_differ):
+                return
+            if shown or replies_differ:
+                replies_differ |= set(map(_slot, await self._ask(search.filters()))) != shown
+
+    async def _ask(self, filters: dict[str, object]) -> list[Any]:
+        if len(self._sent) == REQUESTS_PER_MINUTE:
+            await sleep(self._sent[0] + 60 - time.monotonic())
+        self._left -= 1
+        reply = load_json(await self.context.http.post(API, json=_request(filters, self.context)))
+        self._sent.append(time.monotonic())
         rows = _rows(reply)
-        if len(rows) >= REPLY_CAP:
-            plan.narrow(search, _read(rows, context.gpus).offers)
-        elif reply.get("truncated"):
+        if len(rows) < REPLY_CAP and reply.get("truncated"):
             raise SourceError(f"the reply says that it is truncated, at {len(rows)} offers")
-        parts.append(_read([each for each in rows if _is_wanted(each, context)], context.gpus, context.now))
+        self.missing.seen(map(_slot, rows))
+        self.found |= {f"{_slot(each)} {dig(each, 'id')}": each for each in rows}
+        return rows
+
+
+async def fetch(context: Context) -> Listing:
+    plan, searcher = SearchPlan(names_option(context, "gpus"), context.gpus), Searcher(context)
+    await searcher.follow(plan, unseen_only=True)
+    await searcher.ask_for_missing()
+    await searcher.follow(plan, unseen_only=False)
+    if not searcher.missing.has_history:
+        await searcher.repeat()
+    listing = _read([each for each in searcher.found.values() if _is_wanted(each, context)], context.gpus, context.now)
+    if listing.offers:  # an empty market is an outage, and no evidence against any machine
+        listing.offers += searcher.missing.still_standing()
     missed = [Rejection(str(search), "not searched: raise max_requests and timeout") for search in plan.unseen()]
-    return joined([*parts, Listing(rejected=missed)])
+    return joined([listing, Listing(rejected=missed)])
 
 
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
     return _read(_rows(load_json(body)), gpus)
 
 
-async def _wait_for_turn(sent: deque[float]) -> None:
-    if sent:
-        window_ends = sent[0] + 60 if len(sent) == sent.maxlen else 0
-        await sleep(max(sent[-1], window_ends) + PAUSE_SECONDS - time.monotonic())
-    sent.append(time.monotonic())
+def _sku(each: Any) -> str:
+    """An offer's id changes as parts of the machine are rented; the machine's does not."""
+    return f"machine {each['machine_id']}" if each.get("machine_id") else f"offer {each['id']}"
 
 
-def _request(search: Search, context: Context) -> dict[str, object]:
+def _slot(each: object) -> str:
+    with suppress(ValueError, LookupError, AttributeError):
+        return slot(_sku(each), whole(dig(each, "num_gpus"), "the GPU count"))
+    return ""
+
+
+def _request(filters: dict[str, object], context: Context) -> dict[str, object]:
     """Filtering at the server keeps unwanted hosts from filling the reply."""
-    request = search.filters() | {
+    request = filters | {
         "rentable": {"eq": True},
         "type": "on-demand",
         "order": [["dph_total", "asc"]],
@@ -175,8 +242,7 @@ def _offer(each: Any, gpus: GpuCatalog, now: datetime | None) -> Offer:
     gpu = gpus.match(label, reported_gb)
     return Offer(
         provider="vast",
-        # An offer's id changes as parts of the machine are rented; the machine's does not.
-        sku=f"machine {each['machine_id']}" if each.get("machine_id") else f"offer {each['id']}",
+        sku=_sku(each),
         label=label,
         gpu=gpu,
         vram_gb=_nominal_gb(reported_gb, gpus.by_id[gpu].vram_gb if gpu else 0) if reported_gb else None,
@@ -186,9 +252,25 @@ def _offer(each: Any, gpus: GpuCatalog, now: datetime | None) -> Offer:
         usd_per_hour=number(each.get("dph_base"), "the price"),  # dph_total adds a disk of Vast's choosing
         available=flag(each.get("rentable"), "rentable"),
         disk_usd_per_gb_month=optional_number(each.get("storage_cost"), "the disk price") or 0.0,
-        max_disk_gb=optional_number(each.get("disk_space"), "the disk space"),
         rentable_until=_rentable_until(each, now),
         url="https://cloud.vast.ai/create/",
+        **_host_facts(each, count),
+    )
+
+
+def _host_facts(each: Any, count: int) -> dict[str, Any]:
+    """`cpu_ram`, `cpu_cores_effective` and `disk_space` are the offer's share of the machine."""
+    nvlink_speed = fee(each.get("bw_nvlink"))
+    return host(
+        max_disk_gb=each.get("disk_space"),
+        ram_gb=size(each.get("cpu_ram"), 1 / 1024),
+        vcpus=each.get("cpu_cores_effective"),
+        cuda_version=each.get("cuda_max_good"),
+        download_mbps=each.get("inet_down"),
+        download_usd_per_gb=each.get("inet_down_cost"),
+        upload_usd_per_gb=each.get("inet_up_cost"),
+        power_limit_w=each.get("gpu_max_power"),
+        nvlink=nvlink_speed > 0 if count > 1 and nvlink_speed is not None else None,
     )
 
 

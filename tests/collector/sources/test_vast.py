@@ -1,9 +1,12 @@
 import json
 import random
+import time
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
+from runfare.collector.registry import BUILT_IN
 from runfare.collector.sources import vast
 from tests.support.expected import fixture, parse
 from tests.support.loopback import Reply
@@ -126,7 +129,7 @@ def test_an_eleventh_request_waits_for_the_next_minute(serve, tmp_path, monkeypa
 
     monkeypatch.setattr(vast, "sleep", note)
     collect_one("vast", serve(vast_search(crowded_market())), tmp_path, max_requests=11.0)
-    assert [wait > 1 for wait in waits] == [False] * 9 + [True]
+    assert len(waits) == 1 and 1 < waits[0] <= 60
 
 
 @pytest.mark.parametrize(
@@ -144,3 +147,85 @@ def test_a_short_reply_that_calls_itself_truncated_is_not_taken_as_whole(serve, 
     collection = collect_one("vast", serve({PATH: {"offers": ROWS, "truncated": True}}), tmp_path)
     assert collection.outcome == "failed"
     assert "truncated" in collection.error
+
+
+def small_market(machines=12):
+    return [ROWS[0] | {"machine_id": n, "dph_base": 20 + n, "dph_total": 21 + n} for n in range(1, machines + 1)]
+
+
+def vast_collector(collector, server, **settings):
+    return collector("vast", base_url=server.url, options=dict(BUILT_IN["vast"].options), **settings)
+
+
+def machines(collect):
+    assert collect().outcome == "ok"
+    return {int(offer.sku.split()[1]) for offer in collect.stored() if offer.available}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_changing_subset_changes_no_stored_offer(serve, collector, seed):
+    collect = vast_collector(collector, serve(vast_search(small_market(), random.Random(seed))))
+    assert [machines(collect) for _ in range(12)] == [set(range(1, 13))] * 12
+    assert collect.db.value("SELECT count(*) FROM price_history") == 2 * 12
+
+
+@pytest.mark.parametrize(("max_requests", "collections"), [(10.0, 3), (2.0, 6)])
+def test_a_machine_is_gone_once_chance_no_longer_explains_it(serve, collector, max_requests, collections):
+    rows = small_market()
+    collect = vast_collector(collector, serve(vast_search(rows)))
+    collect.settings.options["max_requests"] = max_requests
+    collect()
+    away = rows.pop(0)
+    assert [1 in machines(collect) for _ in range(2)] == [True, True]
+    rows.append(away)
+    collect()
+    rows.pop()
+    assert [1 in machines(collect) for _ in range(collections)] == [True] * (collections - 1) + [False]
+
+
+def test_a_machine_that_the_options_now_exclude_goes_at_once(serve, collector):
+    collect = vast_collector(collector, serve(vast_search(ROWS)))
+    assert machines(collect) == {7, 8}
+    collect.settings.options["regions"] = ("US",)
+    assert machines(collect) == {8}
+
+
+def test_a_refused_search_for_missing_machines_fails_nothing(serve, collector):
+    rows = small_market()
+    search = vast_search(rows)[PATH]
+    server = serve({PATH: lambda request: Reply(b"", 400) if "machine_id" in request.json else search(request)})
+    collect = vast_collector(collector, server)
+    collect()
+    rows.pop()
+    assert len(machines(collect)) == 12
+
+
+def test_requests_are_paced_retries_included_and_spend_no_keys_quota(serve, collector, monkeypatch):
+    monkeypatch.setattr(vast, "PAUSE_SECONDS", 0.1)
+    arrivals = []
+
+    def search(request):
+        arrivals.append(time.monotonic())
+        return Reply(b"Too many requests", 429) if len(arrivals) == 1 else REPLY
+
+    server = serve({PATH: search})
+    assert vast_collector(collector, server, api_key="not-a-real-key")().outcome == "ok"
+    assert min(later - earlier for earlier, later in pairwise(arrivals)) >= 0.099
+    assert not any("not-a-real-key" in f"{each.headers}{each.query}{each.body}" for each in server.requests)
+
+
+def test_host_facts_are_those_of_the_offers_share():
+    stated = {"cpu_ram": 262144, "cpu_cores": 384, "cpu_cores_effective": 96.0, "cuda_max_good": 13.0}
+    stated |= {"inet_down": 900.5, "inet_down_cost": 0, "inet_up_cost": 0.004, "gpu_max_power": 500, "bw_nvlink": 0.0}
+    names = ("ram_gb", "vcpus", "cuda_version", "download_mbps", "download_usd_per_gb", "upload_usd_per_gb")
+    assert set(fields(parsed(**stated), *names, "power_limit_w", "nvlink", "max_disk_gb")) == {
+        (256, 96, "13.0", 900.5, 0, 0.004, 500, False, 4000)
+    }
+    for bad in (None, -1, "n/a", [], True, float("nan")):
+        listing = parsed(**dict.fromkeys([*stated, "disk_space"], bad))
+        assert fields(listing, *names, "power_limit_w", "nvlink", "max_disk_gb") == [(None,) * 9] * 2
+
+
+def test_nvlink_is_measured_only_between_gpus():
+    cases = [(2, 478.1), (2, 0), (1, 0), (2, None)]
+    assert [parsed(num_gpus=n, bw_nvlink=speed).offers[0].nvlink for n, speed in cases] == [True, False, None, None]
