@@ -1,143 +1,41 @@
 """RunPod: REST v2 with a key, GraphQL without, and the pricing page when both fail."""
 
-import csv
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from datetime import datetime
+from typing import Any
 
-from msgspec import Struct
+from msgspec.structs import replace
 
-from runfare.catalog.collection import Listing
+from runfare.catalog.collection import Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
-from runfare.catalog.offer import Offer, Tier
-from runfare.collector.documents import is_json, load_html, load_json, page_title
-from runfare.collector.parsing import dig, flag, number, optional_number, records, row, text, whole
-from runfare.collector.source import Context, Route, Source, SourceError
-from runfare.collector.validation import still_sold_out, with_known_regions
-
-if TYPE_CHECKING:
-    from bs4 import Tag
-
-
-CLOUDS: dict[str, Tier] = {"secure": "on-demand", "community": "community"}
-POD_SIZES = range(1, 9)
-MAYBE_PLACEHOLDER = "RunPod also prints prices for clouds that lack the GPU, and did not say whether this one has it"
-_USUAL_PLACEHOLDER = 0.5
-_CLUSTER_GPUS = {"B200", "H200-SXM", "H100-SXM", "A100-SXM-80GB"}
-_CLUSTER_NODES = 8
-_DISK_USD_PER_GB_MONTH = 0.10
-_RENT_URL = "https://console.runpod.io/deploy"
-
-Stock = dict[int, bool | None]  # by the pod sizes asked about
+from runfare.catalog.offer import Offer, cuda_order
+from runfare.collector.documents import is_json, load_json
+from runfare.collector.machines import cuda_version
+from runfare.collector.parsing import dig, flag, number, optional_number, read_rows, records, row, text, whole
+from runfare.collector.source import Context, Route, Source, SourceError, Supplement
+from runfare.collector.sources.runpod_offers import (
+    CLOUDS,
+    POD_SIZES,
+    Quote,
+    Stock,
+    add_offers,
+    cluster_offers,
+    in_stock,
+    is_cluster,
+)
+from runfare.collector.sources.runpod_page import page_quotes
+from runfare.collector.validation import still_sold_out, with_known_host, with_known_regions
 
 _STOCK_LEVELS = {"high": True, "medium": True, "low": True, "none": False}
-
-_PRODUCT = re.compile(r"(.+) GPU on Runpod", re.IGNORECASE)
-_VRAM = re.compile(r"\b(\d{1,4}) ?GB (?:VRAM|HBM|GDDR)", re.IGNORECASE)
-_LIKE_A_GPU = re.compile(r"(?:NVIDIA |AMD |Tesla )?(?:RTX |[A-Z]{1,3}\d)")
-_NOT_OFFERED = {"", "-", "–", "—", "n/a"}
 
 REST_URL = "https://api.runpod.io/v2/catalog/gpus"
 GRAPHQL_URL = "https://api.runpod.io/graphql"
 PAGE_URL = "https://www.runpod.io/pricing"
 
+_ERRORS_SINCE = "errors-since"
 _USUAL_SIZES = (2, 4, 8)
 _ODD_SIZES = (3, 6, 5, 7)  # asked about only where the other answers leave them open
-
-
-class Quote(Struct, kw_only=True):
-    id: str
-    label: str
-    short_name: str = ""
-    cloud: str
-    usd_per_gpu_hour: float
-    vram_gb: float | None = None
-    carried: bool | None = None  # whether the cloud has this GPU at all; None where the reply has no flag
-    largest_pod: int | None = None
-    stock: Stock = {}  # in any data centre
-    stock_by_region: dict[str, Stock] = {}
-
-
-def in_stock(stock: Stock, size: int) -> bool | None:
-    """A machine with room for a pod has room for a smaller one."""
-    if stock.get(size) is not None:
-        return stock[size]
-    if any(free for asked, free in stock.items() if asked > size):
-        return True
-    return False if any(free is False for asked, free in stock.items() if asked < size) else None
-
-
-def _add_offers(listing: Listing, quotes: Iterable[Quote], gpus: GpuCatalog, known: Sequence[Offer] | None) -> None:
-    """Missing fields come from the `known` offers, or else the recorded pods. None fills in nothing."""
-    for quote in quotes:
-        with row(listing, f"{quote.id} ({quote.cloud})"):
-            if "MIG" in f"{quote.id} {quote.label}".upper().replace("-", " ").split():
-                raise ValueError("a MIG slice is not a whole GPU")
-            if known is not None:
-                _fill_from_known(quote, [offer for offer in known if offer.sku == quote.id])
-            if quote.carried is not False:
-                listing.offers += _offers(quote, gpus)
-
-
-@cache
-def _recorded_pods() -> dict[str, dict[str, str]]:
-    """Ids, short names and largest pods, as RunPod's catalog gave them in October 2026."""
-    with (Path(__file__).parents[1] / "data" / "runpod_pods.csv").open(encoding="utf-8", newline="") as file:
-        return {pod["id"]: pod for pod in csv.DictReader(file)}
-
-
-def _fill_from_known(quote: Quote, earlier: Sequence[Offer]) -> None:
-    same_cloud = [offer for offer in earlier if offer.tier == CLOUDS[quote.cloud]]
-    if quote.carried is None and earlier and not any(offer.suspect == MAYBE_PLACEHOLDER for offer in same_cloud):
-        quote.carried = bool(same_cloud)
-    if quote.largest_pod is None and not _may_be_placeholder(quote):
-        sizes = [offer.gpu_count for offer in same_cloud if offer.suspect != MAYBE_PLACEHOLDER]
-        quote.largest_pod = max(sizes, default=_recorded_largest(quote) or 1)
-    if quote.vram_gb is None and earlier:
-        quote.vram_gb = earlier[0].vram_gb
-
-
-def _recorded_largest(quote: Quote) -> int | None:
-    pod = _recorded_pods().get(quote.id)
-    return int(pod[f"largest_{quote.cloud}"]) if pod else None
-
-
-def _may_be_placeholder(quote: Quote) -> bool:
-    if quote.carried is not None:
-        return False
-    largest = _recorded_largest(quote)
-    unlikely = quote.usd_per_gpu_hour == _USUAL_PLACEHOLDER if largest is None else largest == 0
-    return quote.cloud == "community" or unlikely
-
-
-def _offers(quote: Quote, gpus: GpuCatalog) -> Iterator[Offer]:
-    by_id, by_name = (gpus.match(name, quote.vram_gb) for name in (quote.id, quote.short_name))
-    gpu = gpus.user_match(quote.label) or by_id or by_name  # the id "AMD Instinct MI350 OAM" fits two cards
-    sizes = [size for size in POD_SIZES if size <= (quote.largest_pod or 0)]
-    for size in sorted({1, *quote.stock}) if quote.largest_pod is None else sizes:
-        anywhere = in_stock(quote.stock, size)
-        regions = {region: in_stock(stock, size) for region, stock in quote.stock_by_region.items()}
-        clusters = quote.cloud == "secure" and size == 8 and gpu in _CLUSTER_GPUS
-        for region, available in [(None, anywhere), *regions.items()]:
-            yield Offer(
-                provider="runpod",
-                sku=quote.id,
-                label=quote.label,
-                gpu=gpu,
-                vram_gb=quote.vram_gb,
-                gpu_count=size,
-                max_nodes=_CLUSTER_NODES if clusters else 1,
-                tier=CLOUDS[quote.cloud],
-                region=region,
-                usd_per_hour=round(quote.usd_per_gpu_hour * size, 6),
-                available=False if anywhere is False else available,
-                disk_usd_per_gb_month=_DISK_USD_PER_GB_MONTH,
-                url=_RENT_URL,
-                suspect=MAYBE_PLACEHOLDER if _may_be_placeholder(quote) else None,
-            )
 
 
 def _graphql_query() -> str:
@@ -149,15 +47,66 @@ def _graphql_query() -> str:
     )
     return (
         "query { gpuTypes { id displayName memoryInGb secureCloud communityCloud securePrice communityPrice"
-        f" maxGpuCount maxGpuCountSecureCloud maxGpuCountCommunityCloud {stock} }} }}"
+        f" maxGpuCount maxGpuCountSecureCloud maxGpuCountCommunityCloud clusterPrice {stock} }} }}"
     )
 
 
-def _graphql_quotes(document: object, listing: Listing) -> list[Quote]:
-    if errors := dig(document, "errors"):
-        first = errors[0] if isinstance(errors, list) else errors
-        raise SourceError(f"GraphQL reports an error: {dig(first, 'message') or first}")
-    entries = records(dig(document, "data", "gpuTypes"), "gpuTypes")
+class GraphqlReply:
+    """A reply can hold errors beside data. What failed is null there, which must not read as sold out or delisted."""
+
+    def __init__(self, document: object) -> None:
+        stated, entries = dig(document, "errors") or [], dig(document, "data", "gpuTypes")
+        errors = stated if isinstance(stated, list) else [stated]
+        self.error = f"GraphQL reports an error: {dig(errors[0], 'message') or errors[0]}" if errors else None
+        self.entries = entries if isinstance(entries, list) else []
+        self._failed: dict[str, set[str]] = {}  # fields, by GPU id
+        if self.error:
+            self._remove_failed([dig(error, "path") for error in errors])
+            if not self.entries:
+                raise SourceError(self.error)
+        records(entries, "gpuTypes")
+
+    def _remove_failed(self, paths: list[object]) -> None:
+        """An error's path is `gpuTypes`, an index and a field. Without one, any null may be the error's."""
+        named = [path[1:3] for path in paths if isinstance(path, list) and len(path) > 2]
+        usable = [(place, entry) for place, entry in enumerate(self.entries) if isinstance(dig(entry, "id"), str)]
+        is_located = all(isinstance(path, list) and len(path) > 1 for path in paths)
+        self.entries = []
+        for place, entry in usable:
+            self._failed[entry["id"]] = failed = {
+                field for field, value in entry.items() if ([place, field] in named if is_located else _is_null(value))
+            }
+            self.entries.append({field: value for field, value in entry.items() if field not in failed})
+
+    def hid(self, offer: Offer) -> bool:
+        """Whether an error may be why this offer is missing."""
+        price = (
+            "clusterPrice" if is_cluster(offer) else "securePrice" if offer.tier == "on-demand" else "communityPrice"
+        )
+        return price in self._failed.get(offer.sku.removesuffix(" cluster"), {price})
+
+    def hid_stock(self, offer: Offer) -> bool:
+        return offer.available is None and not offer.region and bool(self._failed.get(offer.sku))
+
+
+def _is_null(value: object) -> bool:
+    return value is None or (isinstance(value, dict) and value.get("stockStatus") is None)
+
+
+def _graphql_listing(reply: GraphqlReply, gpus: GpuCatalog, known: Sequence[Offer] | None) -> Listing:
+    listing = _clusters(reply, gpus)
+    add_offers(listing, _graphql_quotes(reply.entries, listing), gpus, known)
+    if reply.error:
+        listing.rejected.insert(0, Rejection("part of the reply", reply.error))
+    return listing
+
+
+def _clusters(reply: GraphqlReply, gpus: GpuCatalog) -> Listing:
+    priced = [entry for entry in reply.entries if dig(entry, "clusterPrice") is not None]
+    return read_rows(priced, "gpuTypes", "id", lambda entry: cluster_offers(entry, gpus))
+
+
+def _graphql_quotes(entries: list[Any], listing: Listing) -> list[Quote]:
     mixed_size = _size_asked_of_both_clouds(entries)
     quotes = []
     for cloud in CLOUDS:
@@ -184,8 +133,16 @@ def _rest_quotes(document: object, listing: Listing, cloud: str, size: int | Non
                     quote.stock = {size: free}
                 if size and cloud == "secure":
                     quote.stock_by_region = _data_centres(entry, size)
+                if size:
+                    quote.cuda_version = _newest_cuda(entry.get("cudaVersions"))
                 quotes.append(quote)
     return quotes
+
+
+def _newest_cuda(listed: object) -> str | None:
+    """A pod is deployed with a filter on the CUDA version, so the newest in stock can be had."""
+    free = [each for each in listed if dig(each, "available") is True] if isinstance(listed, list) else []
+    return max(filter(None, (cuda_version(each.get("version")) for each in free)), key=cuda_order, default=None)
 
 
 def _named(entries: list[Any], cloud: str) -> Iterator[tuple[str, Any]]:
@@ -269,102 +226,16 @@ def _data_centres(entry: dict[str, Any], size: int) -> dict[str, Stock]:
     }
 
 
-def _page_quotes(body: bytes, listing: Listing) -> list[Quote]:
-    page = load_html(body)
-    quotes = _structured_quotes(page, listing) or _row_quotes(page, listing)
-    if not quotes and not listing.rejected:
-        raise SourceError(f"found no GPU prices in the page{page_title(body)}; it may be a login page, or redesigned")
-    return quotes
-
-
-def _structured_quotes(page: "Tag", listing: Listing) -> list[Quote]:
-    quotes = []
-    for product in _products(page):
-        label = " ".join(product["name"].split())
-        if not (named := _PRODUCT.fullmatch(label)):
-            continue
-        for offer in _as_list(dig(product, "offers", "offers") or product.get("offers")):
-            cloud = str(dig(offer, "name")).lower().removesuffix(" cloud")
-            if cloud in CLOUDS:
-                with row(listing, f"{label} ({cloud})"):
-                    currency = offer.get("priceCurrency") or dig(product, "offers", "priceCurrency") or "USD"
-                    if currency != "USD":
-                        raise ValueError(f"the price is in {currency}, not dollars")
-                    quotes += _page_quote(named[1], label, cloud, offer.get("price"), None)
-    return quotes
-
-
-def _products(page: "Tag") -> Iterator[dict[str, Any]]:
-    for script in page.find_all("script", type="application/ld+json"):
-        try:
-            document = load_json(script.string or "")
-        except SourceError:
-            continue  # a broken block about something else must not hide the prices
-        for item in _as_list(dig(document, "@graph") or document):
-            if "Product" in _as_list(dig(item, "@type")) and isinstance(item.get("name"), str):
-                yield item
-
-
-def _row_quotes(page: "Tag", listing: Listing) -> list[Quote]:
-    quotes = []
-    for cloud in CLOUDS:
-        attribute = next((name for name in _price_attributes(cloud) if page.find(True, attrs={name: True})), "")
-        for holder in page.find_all(True, attrs={attribute: True}):
-            price = str(holder[attribute]).strip()
-            if price.lower() not in _NOT_OFFERED:
-                name, vram_gb = _gpu_beside(holder, attribute)
-                with row(listing, f"{name or price} ({cloud})"):
-                    label = text(name, "the GPU's name")
-                    quotes += _page_quote(label, label, cloud, price.removeprefix("$"), vram_gb)
-    return quotes
-
-
-def _price_attributes(cloud: str) -> tuple[str, ...]:
-    return f"data-{cloud}-cloud-price", f"data-{cloud}"
-
-
-def _gpu_beside(holder: "Tag", attribute: str) -> tuple[str, float | None]:
-    """The name and memory in the smallest element around a price that names a GPU, and has no other such price."""
-    for line in (holder, *holder.parents):
-        prices = [tag[attribute] for tag in line.find_all(True, attrs={attribute: True}, limit=3)]
-        if len(prices) > 2 or prices[:1] != prices[-1:]:  # a row may repeat its price for narrow screens
-            break
-        title = line.select_one(".gpu-pricing-row__model-wrapper, .gpu_name")
-        names = [title.get_text(" ", strip=True)] if title else filter(_LIKE_A_GPU.match, line.stripped_strings)
-        for name in names:
-            vram = _VRAM.search(line.get_text(" ", strip=True))
-            return name, float(vram[1]) if vram else None
-    return "", None
-
-
-def _page_quote(name: str, label: str, cloud: str, price: object, vram_gb: float | None) -> list[Quote]:
-    usd = number(price, "the price")
-    quote = Quote(id=_api_id(name), label=label, short_name=name, cloud=cloud, usd_per_gpu_hour=usd, vram_gb=vram_gb)
-    return [quote] if usd else []
-
-
-def _api_id(name: str) -> str:
-    """The page uses short names, and an offer must keep its identity when the route changes."""
-    pods = _recorded_pods()
-    by_name = {pod["name"].casefold(): gpu for gpu, pod in pods.items()}
-    by_id = {gpu.casefold().removeprefix("nvidia "): gpu for gpu in pods}
-    return (by_id | by_name).get(name.casefold().removeprefix("nvidia "), name)
-
-
-def _as_list(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
     listing = Listing()
     if not is_json(body):
-        quotes = _page_quotes(body, listing)
+        quotes = page_quotes(body, listing)
     elif dig(document := load_json(body), "gpus") is None:
-        quotes = _graphql_quotes(document, listing)
+        return _graphql_listing(GraphqlReply(document), gpus, None)
     else:
         # A saved reply does not say what was asked, so the API's defaults are assumed: one GPU, Secure Cloud.
         quotes = _rest_quotes(document, listing, "secure", 1) + _rest_quotes(document, listing, "community", None)
-    _add_offers(listing, quotes, gpus, None)
+    add_offers(listing, quotes, gpus, None)
     return listing
 
 
@@ -388,8 +259,8 @@ async def _rest_cloud(context: Context, listing: Listing, cloud: str) -> list[Qu
     return quotes
 
 
-async def _ask_rest(context: Context, cloud: str, size: int) -> object:
-    query: dict[str, str | int] = {"include": "AVAILABILITY", "product": "POD", "cloud": cloud.upper(), "count": size}
+async def _ask_rest(context: Context, cloud: str, size: int, product: str = "POD") -> object:
+    query: dict[str, str | int] = {"include": "AVAILABILITY", "product": product, "cloud": cloud.upper(), "count": size}
     headers = {"Authorization": f"Bearer {context.settings.api_key}"}
     document = load_json(await context.http.get(REST_URL, params=query, headers=headers))
     if not dig(document, "gpus"):
@@ -410,26 +281,69 @@ def _add_stock(quote: Quote, answer: Quote | None, size: int) -> None:
             quote.stock_by_region.setdefault(region, {}).update(answer.stock_by_region.get(region, {size: False}))
 
 
+async def _ask_graphql(context: Context, query: str) -> GraphqlReply:
+    return GraphqlReply(load_json(await context.http.post(GRAPHQL_URL, json={"query": query})))
+
+
 async def _from_graphql(context: Context) -> Listing:
-    listing = Listing()
-    document = load_json(await context.http.post(GRAPHQL_URL, json={"query": _graphql_query()}))
-    listing = _completed(listing, _graphql_quotes(document, listing), context, shows_regions=False)
-    return Listing(still_sold_out(listing.offers, (old for old in context.known() if old.region)), listing.rejected)
+    reply, known = await _ask_graphql(context, _graphql_query()), context.known()
+    listing = _graphql_listing(reply, context.gpus, known)
+    offers = with_known_regions(listing.offers, known, shows_regions=False)
+    stands_in = bool(context.settings.api_key)  # for REST, which alone shows drivers and the stock of clusters
+    offers = still_sold_out(offers, (old for old in known if old.region or (stands_in and is_cluster(old))))
+    if stands_in:
+        offers = with_known_host(offers, known)
+    return replace(listing, offers=_with_what_errors_hid(offers, reply, context))
+
+
+def _with_what_errors_hid(offers: list[Offer], reply: GraphqlReply, context: Context) -> list[Offer]:
+    """It stands as last seen until `max_age`, as in an outage."""
+    if not (reply.error and offers):
+        context.memory.pop(_ERRORS_SINCE, None)
+        return offers
+    since = datetime.fromisoformat(context.memory.setdefault(_ERRORS_SINCE, context.now.isoformat()))
+    if abs(context.now - since) > context.settings.max_age:
+        return offers
+    known = {replace(old, source="").key: old for old in context.known()}
+    return [
+        replace(offer, available=old.available)
+        if (old := known.pop(offer.key, None)) and reply.hid_stock(offer)
+        else offer
+        for offer in offers
+    ] + [old for old in known.values() if reply.hid(old)]
+
+
+async def _fetch_clusters(context: Context) -> Listing:
+    """REST has their stock, but only GraphQL has their price."""
+    reply = await _ask_graphql(context, "query { gpuTypes { id memoryInGb clusterPrice } }")
+    if reply.error:
+        raise SourceError(reply.error)
+    listing = _clusters(reply, context.gpus)
+    if listing.offers:
+        entries = records(dig(await _ask_rest(context, "secure", 1, product="CLUSTER"), "gpus"), "gpus")
+        stock = {str(dig(entry, "id")): _level(dig(entry, "availability")) for entry in entries}
+        listing.offers = [replace(offer, available=stock.get(offer.label, False)) for offer in listing.offers]
+    return listing
 
 
 async def _from_page(context: Context) -> Listing:
     listing = Listing()
-    return _completed(listing, _page_quotes(await context.http.get(PAGE_URL), listing), context, shows_regions=False)
+    return _completed(listing, page_quotes(await context.http.get(PAGE_URL), listing), context, shows_regions=False)
 
 
 def _completed(listing: Listing, quotes: list[Quote], context: Context, *, shows_regions: bool) -> Listing:
-    _add_offers(listing, quotes, context.gpus, context.known())
+    add_offers(listing, quotes, context.gpus, context.known())
     return Listing(with_known_regions(listing.offers, context.known(), shows_regions=shows_regions), listing.rejected)
 
 
 SOURCE = Source(
     routes=(
-        Route("rest", _from_rest, needs_key=True),
+        Route(
+            "rest",
+            _from_rest,
+            needs_key=True,
+            supplement=Supplement("clusters", _fetch_clusters, is_cluster, optional=True),
+        ),
         Route("graphql", _from_graphql),
         Route("page", _from_page, poorer=True),
     ),

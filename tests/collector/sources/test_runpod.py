@@ -1,10 +1,9 @@
 import json
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
-from runfare.collector.cache import SourceFolder
 from runfare.collector.source import SourceError
 from tests.support.expected import assert_reproduces, assert_survives_fuzzing, fixture, parse
 from tests.support.loopback import Reply
@@ -46,8 +45,7 @@ def test_each_pod_size_has_its_own_price_and_stock():
     assert stock(offers, H100) == {size: size <= 4 for size in range(1, 9)}
     assert stock(offers, H100, "community") == {1: False, 2: False}
     assert stock(offers, "NVIDIA H200 NVL") == {1: True, 2: False}
-    [cluster] = [offer for offer in offers if offer.max_nodes > 1]
-    assert (cluster.gpu, cluster.gpu_count, cluster.tier, cluster.usd_per_hour) == ("H100-SXM", 8, "on-demand", 24.8)
+    assert {offer.max_nodes for offer in offers} == {1}  # a pod's price buys no cluster
 
 
 def test_placeholders_dead_spot_and_mig_slices_give_no_offer():
@@ -154,12 +152,12 @@ def test_the_page_waits_for_max_age_then_stays_until_an_api_is_back(runpod, coll
     assert collect().route == "graphql"
 
 
-def test_the_page_forgets_what_was_sold_out_after_a_week(runpod, collector, tmp_path):
+def test_the_page_forgets_what_was_sold_out_after_a_week(runpod, collector):
     collect = collector("runpod", base_url=runpod.url)
     collect()
     runpod.outage["/graphql"] = GONE
-    SourceFolder(tmp_path, "runpod").note_served("stock", datetime.now(UTC) - timedelta(days=8))
-    assert {offer.available for offer in collect(stale=True).offers} == {None}
+    page = collect(stale=True, ago={"served-stock": timedelta(days=8)})
+    assert {offer.available for offer in page.offers} == {None}
 
 
 def test_with_only_the_page_ever_seen_community_prices_stay_suspect(runpod, collector):
@@ -211,3 +209,91 @@ def test_an_answer_for_both_clouds_still_shows_what_is_sold_out(lowest, expected
     entry["lowestPrice"] = lowest
     listing = parse("runpod", json.dumps({"data": {"gpuTypes": [entry]}}).encode())
     assert stock(listing.offers, H100) == expected
+
+
+def edit_replies(runpod, path, edit):
+    """Passes each of the fake's replies to `path` through `edit`, with its request."""
+    usual = runpod._routes[path]
+
+    def edited(request):
+        edit(reply := usual(request), request)
+        return reply
+
+    runpod.outage[path] = edited
+
+
+def with_cluster_price(reply, request):
+    assert "clusterPrice" in request.json["query"]
+    for entry in reply["data"]["gpuTypes"]:
+        entry["clusterPrice"] = 3.5 if entry["id"] == H100 else None
+
+
+def clusters(collection):
+    return [
+        (o.gpu, o.min_nodes, o.max_nodes, o.usd_per_hour, o.available) for o in collection.offers if o.max_nodes > 1
+    ]
+
+
+def test_several_nodes_cost_the_cluster_price_and_have_stock_of_their_own(runpod, collector):
+    def sell_out_clusters(reply, request):
+        for entry in reply["gpus"] if request.query["product"] == "CLUSTER" else ():
+            entry["availability"] = "NONE"
+
+    edit_replies(runpod, "/graphql", with_cluster_price)
+    edit_replies(runpod, "/v2/catalog/gpus", sell_out_clusters)
+    assert clusters(collector("runpod", base_url=runpod.url)()) == [("H100-SXM", 2, 8, 28, None)]
+    collect = collector("runpod", base_url=runpod.url, api_key=KEY)
+    rest = collect()
+    assert (clusters(rest), stock(rest.offers, H100)[8]) == ([("H100-SXM", 2, 8, 28, False)], True)
+    runpod.outage["/v2/catalog/gpus"] = GONE
+    assert clusters(collect()) == clusters(rest)
+
+
+def test_rest_serves_without_complaint_once_graphql_is_shut_down(runpod, collector):
+    runpod.outage["/graphql"] = GONE
+    collection = collector("runpod", base_url=runpod.url, api_key=KEY)()
+    assert (collection.route, collection.error, clusters(collection)) == ("rest", None, [])
+
+
+@pytest.mark.parametrize("located", [True, False], ids=["with a path", "without"])
+@pytest.mark.parametrize("field", ["secure8", "secure", "securePrice", "communityCloud", "id", None])
+def test_an_error_beside_data_delists_and_sells_out_nothing(runpod, collector, field, located):
+    def fail_the_h100(reply, _):
+        entries = reply["data"]["gpuTypes"]
+        entries[0] = None if field in (None, "id") else entries[0] | {field: None}
+        path = {"path": ["gpuTypes", 0, *filter(None, [field])]} if located else {}
+        reply["errors"] = [{"message": "Something went wrong", **path}]
+
+    collect = collector("runpod", base_url=runpod.url)
+    collect()
+    before = collect.stored()
+    edit_replies(runpod, "/graphql", fail_the_h100)
+    runpod.gpus[A100].price["secure"] = 1.5
+    collection = collect()
+    assert (collection.outcome, collection.route) == ("ok", "graphql")
+    assert "Something went wrong" in collection.rejected[0].reason
+    assert [o for o in collect.stored() if o.sku != A100] == [o for o in before if o.sku != A100]
+    assert min(o.usd_per_hour for o in collect.stored() if o.sku == A100) == 1.5
+
+
+def test_what_errors_hide_stands_only_until_max_age(runpod, collector):
+    collect = collector("runpod", base_url=runpod.url)
+    collect()
+    del runpod.gpus[H100]
+    edit_replies(runpod, "/graphql", lambda reply, _: reply.update(errors=[{"message": "Timeout"}]))
+    assert stock(collect().offers, H100)
+    assert not stock(collect(ago={"errors-since": timedelta(hours=7)}).offers, H100)
+
+
+def test_the_newest_driver_in_stock_is_kept_on_poorer_routes(runpod, collector):
+    def add_drivers(reply, _):
+        for entry in reply["gpus"]:
+            listed = {"12.9": True, "12.10": True, "13.0": False, "new": True}
+            entry["cudaVersions"] = [{"version": version, "available": free} for version, free in listed.items()]
+
+    edit_replies(runpod, "/v2/catalog/gpus", add_drivers)
+    collect = collector("runpod", base_url=runpod.url, api_key=KEY)
+    for path, route in ((None, "rest"), ("/v2/catalog/gpus", "graphql"), ("/graphql", "page")):
+        runpod.outage[path] = GONE
+        collection = collect(stale=True) if path else collect()
+        assert (collection.route, {offer.cuda_version for offer in collection.offers}) == (route, {"12.10"})
