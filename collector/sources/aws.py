@@ -12,10 +12,11 @@ from runfare.catalog.collection import Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
 from runfare.collector.documents import load_json
-from runfare.collector.machines import Cloud, Machine
+from runfare.collector.machines import Cloud, Machine, gigabytes, size
 from runfare.collector.parsing import dig, number, records, row, text
 from runfare.collector.scope import get_if_published, in_regions, joined, names_option
 from runfare.collector.source import Context, Route, Source, SourceError
+from runfare.collector.validation import with_known_host
 from runfare.util.units import HOURS_PER_MONTH
 
 # A 16xlarge has more CPUs than a 12xlarge, but one GPU.
@@ -105,13 +106,13 @@ FAMILIES = {
 
 def machine_of(instance_type: str) -> Machine | None:
     """None for an instance that has no GPU to train on. Raises ValueError for an unknown GPU instance."""
-    name, _, size = instance_type.partition(".")
+    name, _, variant = instance_type.partition(".")
     if not _GPU_FAMILY.match(name) or _NOT_FOR_TRAINING.fullmatch(name):
         return None
     family = FAMILIES.get(name)
-    if family is None or size not in family.counts:
+    if family is None or variant not in family.counts:
         raise ValueError("runfare does not know which GPUs this instance type has")
-    return Machine(family.gpu, family.counts[size], clustered=size in family.clustered)
+    return Machine(family.gpu, family.counts[variant], clustered=variant in family.clustered)
 
 
 class Feed(Struct, frozen=True):
@@ -137,6 +138,7 @@ async def fetch(context: Context) -> Listing:
         raise SourceError(f"sources.{context.settings.name}.regions is empty; name at least one, such as us-east-1")
     feeds = [Feed(SPOT, "spot")] + [feed for region in regions for feed in _regional_feeds(region, names[region])]
     listing = joined([await _fetch_feed(context, feed, names) for feed in feeds if feed.tier in tiers])
+    listing.offers = with_known_host(listing.offers, listing.offers)  # only the on-demand files describe a machine
     return in_regions(listing, context)
 
 
@@ -201,7 +203,12 @@ def _rate_offers(rate: Any, region: str, gpus: GpuCatalog) -> list[Offer]:
     machine = machine_of(sku)
     if machine is None or any(rate.get(field, plain) != plain for field, plain in PLAIN_LINUX.items()):
         return []
-    machine = replace(machine, local_disk_gb=_local_disk_gb(str(rate.get("Storage"))))
+    machine = replace(
+        machine,
+        local_disk_gb=_local_disk_gb(str(rate.get("Storage"))),
+        ram_gb=gigabytes(rate.get("Memory")),
+        vcpus=size(rate.get("vCPU")),
+    )
     price = number(rate.get("price"), "the price")
     if not {"LeaseContractLength", "PurchaseOption"} & rate.keys():
         return [AWS.offer(sku, machine, gpus, usd_per_hour=price, region=region)]
@@ -222,18 +229,18 @@ def _read_spot(config: Any, gpus: GpuCatalog) -> Listing:
     listing = Listing()
     for region in config["regions"]:
         for group in records(dig(region, "instanceTypes"), "instance types"):
-            for size in records(dig(group, "sizes"), "sizes"):
-                with row(listing, dig(size, "size")):
-                    listing.offers += _spot_offers(size, text(region["region"], "the region"), gpus)
+            for entry in records(dig(group, "sizes"), "sizes"):
+                with row(listing, dig(entry, "size")):
+                    listing.offers += _spot_offers(entry, text(region["region"], "the region"), gpus)
     return listing
 
 
-def _spot_offers(size: Any, region: str, gpus: GpuCatalog) -> list[Offer]:
-    sku = text(size["size"], "the instance type")
+def _spot_offers(entry: Any, region: str, gpus: GpuCatalog) -> list[Offer]:
+    sku = text(entry["size"], "the instance type")
     machine = machine_of(sku)
     if machine is None:
         return []
-    price = {column["name"]: column for column in size["valueColumns"]}["linux"]["prices"]["USD"]
+    price = {column["name"]: column for column in entry["valueColumns"]}["linux"]["prices"]["USD"]
     if str(price).startswith("N/A"):
         return []
     return [AWS.offer(sku, machine, gpus, usd_per_hour=number(price, "the price"), tier="spot", region=region)]

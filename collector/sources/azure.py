@@ -19,6 +19,7 @@ HOST = "prices.azure.com"
 API = f"https://{HOST}/api/retail/prices"
 SKUS_PER_REQUEST = 10  # the longest filter known to work
 MAX_PAGES = 40
+PAUSE_SECONDS = 0.3  # between pages; a burst gets a 429 with a long wait
 AZURE = Cloud(
     provider="azure",
     url="https://portal.azure.com/#create/Microsoft.VirtualMachine",
@@ -51,6 +52,7 @@ MACHINES = {
 
 
 async def fetch(context: Context) -> Listing:
+    context.http.pace(PAUSE_SECONDS)
     skus = list(MACHINES)
     items = []
     for start in range(0, len(skus), SKUS_PER_REQUEST):
@@ -133,7 +135,10 @@ def _offer(item: Any, gpus: GpuCatalog) -> Offer:
     tier, months = _tier(item)
     hourly = price / (months * HOURS_PER_MONTH) if months else price  # a reservation is priced for its whole term
     region = item["armRegionName"]
-    return AZURE.offer(sku, MACHINES[sku], gpus, usd_per_hour=hourly, tier=tier, term_months=months, region=region)
+    vcpus = float(re.findall(r"\d+", sku)[0])  # the reply's one host fact is in the name: ND96 has 96
+    return AZURE.offer(
+        sku, MACHINES[sku], gpus, usd_per_hour=hourly, tier=tier, term_months=months, region=region, vcpus=vcpus
+    )
 
 
 def _tier(item: Any) -> tuple[Tier, int | None]:

@@ -5,6 +5,7 @@ Each row is written twice. The narrow layout is the one read, because it caption
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 
 from bs4.element import PageElement, Tag
@@ -29,6 +30,8 @@ _PRICE_CAPTION = re.compile(r"(on-demand|spot) price:.*", re.IGNORECASE)
 _COUNT_CAPTION = re.compile("gpu count", re.IGNORECASE)
 _VRAM_CAPTION = re.compile(r"vram( \(gb\))?", re.IGNORECASE)
 _DISK_CAPTION = re.compile(r"local storage \(tb\)", re.IGNORECASE)
+_RAM_CAPTION = re.compile(r"system ram( \(gb\))?", re.IGNORECASE)
+_VCPU_CAPTION = re.compile("vcpus", re.IGNORECASE)
 _HEADING = re.compile(r"h[3-6]$")
 _TIERS: tuple[Tier, ...] = ("on-demand", "spot")  # the third price is per GPU, and for inference customers only
 
@@ -109,9 +112,17 @@ def _machine(line: Tag, label: str, gpus: GpuCatalog) -> Machine:
         gpus.match(name, vram_gb),
         whole(_figure(line, _COUNT_CAPTION), "the GPU count"),
         clustered=bool(re.search(r"HGX|NVL\d", name)),
-        local_disk_gb=1000 * (_figure(line, _DISK_CAPTION) or 0),
+        local_disk_gb=1000 * (_host_figure(line, _DISK_CAPTION) or 0),
         vram_gb=vram_gb,
+        ram_gb=_host_figure(line, _RAM_CAPTION),
+        vcpus=_host_figure(line, _VCPU_CAPTION),
     )
+
+
+def _host_figure(line: Tag, caption: re.Pattern[str]) -> float | None:
+    with suppress(ValueError):
+        return _figure(line, caption)
+    return None
 
 
 def _figure(line: Tag, caption: re.Pattern[str]) -> float | None:

@@ -8,7 +8,7 @@ from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
 from runfare.collector.documents import load_html, page_title
-from runfare.collector.machines import Cloud, Machine
+from runfare.collector.machines import Cloud, Machine, gigabytes, size
 from runfare.collector.parsing import dollars, row, whole
 from runfare.collector.sections import child_tags, without_footnote_marks, words
 from runfare.collector.source import Context, Route, Source, SourceError
@@ -42,11 +42,13 @@ _MACHINE_NAME = re.compile(r"([a-z][a-z0-9]*-[a-z]+)-[a-z0-9-]+")
 
 Terms = tuple[Tier, int | None]
 ON_DEMAND: Terms = ("on-demand", None)
-# DWS columns are queued capacity, and flexible commitments cost more than resource ones.
-_NOT_READ = re.compile("dws|(compute )?flexible")
+# A table with only these prices is not the price list.
+_SIDE_PRICES = re.compile("dws|flex[- ]?start|(compute )?flexible")
+# Not read: Calendar Mode, which is booked for fixed dates, and flexible commitments, which cost more than these.
 _PRICE_HEADERS: dict[str, Terms] = {
     r"price|on[- ]demand|default": ON_DEMAND,
     r"(current )?(spot|preemptible)": ("spot", None),
+    r"(dws )?flex[- ]?start": ("queued", None),
     r"(compute )?resource cuds?\W+1\W*year": ("reserved", 12),
     r"(compute )?resource cuds?\W+3\W*year": ("reserved", 36),
 }
@@ -85,7 +87,7 @@ def _header(cell: str) -> str:
 
 
 def _is_price_header(headers: list[str]) -> bool:
-    has_prices = any("usd" in header and not _NOT_READ.match(header) for header in headers)
+    has_prices = any("usd" in header and not _SIDE_PRICES.match(header) for header in headers)
     return has_prices and "machine type" in headers and ("gpu" in headers or "components" in headers)
 
 
@@ -141,6 +143,8 @@ def _machine(sku: str, named: dict[str, str], gpus: GpuCatalog) -> Machine | Non
         whole(count[1], "the GPU count"),
         clustered=bool(_CLUSTERED.fullmatch(sku)),
         local_disk_gb=float(disk[1].replace(",", "")) if disk else 0.0,
+        ram_gb=gigabytes(re.split(r"(?<!GPU )Memory: ?", parts)[-1]),
+        vcpus=size(vcpus[1]) if (vcpus := re.search(r"vCPUs?: ?(\d+)", parts)) else None,
     )
 
 

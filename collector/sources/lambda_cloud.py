@@ -10,7 +10,8 @@ from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.collector.documents import is_json, load_html, load_json, page_title
-from runfare.collector.parsing import dig, dollars, number, optional_number, row, text, whole
+from runfare.collector.machines import FREE_TRANSFER, gigabytes, host
+from runfare.collector.parsing import dig, dollars, number, row, text, whole
 from runfare.collector.registry import BUILT_IN
 from runfare.collector.source import Context, Route, Source, SourceError, Supplement
 from runfare.collector.validation import regional_where_possible, with_known_regions
@@ -30,6 +31,7 @@ _COLUMNS = {
     "price": re.compile(r"gpu ?(/|per|-)? ?(hr|hour)"),
     "vram": re.compile(r"vram|gpu memory"),
     "vcpus": re.compile(r"cpus?\b"),
+    "ram": re.compile(r"\bram\b"),
     "storage": re.compile(r"storage"),
     "term": re.compile(r"duration|\bterm\b|commitment"),
     "count": re.compile(r"gpu count|^gpus$"),
@@ -68,7 +70,7 @@ def _instance_offer(
     vram_gb: float | None,
     count: int,
     usd_per_hour: float,
-    disk_gb: float | None,
+    facts: dict[str, Any],
 ) -> Offer:
     return Offer(
         provider="lambda",
@@ -80,8 +82,8 @@ def _instance_offer(
         usd_per_hour=round(usd_per_hour, 6),
         billing_seconds=60,
         disk_usd_per_gb_month=_FILESYSTEM_USD_PER_GB_MONTH,
-        included_disk_gb=max(disk_gb or 0, 0),
         url="https://cloud.lambda.com/instances",
+        **FREE_TRANSFER | facts,
     )
 
 
@@ -102,6 +104,7 @@ def _cluster_offer(
         minimum_seconds=round(term_hours * 3600),
         disk_usd_per_gb_month=_FILESYSTEM_USD_PER_GB_MONTH,
         url="https://lambda.com/1-click-clusters",
+        **FREE_TRANSFER,
     )
 
 
@@ -179,7 +182,11 @@ def _page_instance(cells: Cells, size: int | None, gpus: GpuCatalog, known: Sequ
         vram_gb=vram_gb,
         count=size,
         usd_per_hour=price * size,
-        disk_gb=_storage_gib(cells.get("storage", "")),
+        facts=host(
+            included_disk_gb=gigabytes(cells.get("storage")),
+            ram_gb=gigabytes(cells.get("ram")),
+            vcpus=cells.get("vcpus"),
+        ),
     )
 
 
@@ -210,11 +217,6 @@ def _slug(label: str) -> str:
     return "_".join(word for word in words if word not in ("nvidia", "hgx", "tesla", "quadro"))
 
 
-def _storage_gib(words: str) -> float | None:
-    found = re.match(r"(\d{1,6}(?:\.\d+)?) ?([GT])i?B", words)
-    return float(found[1]) * (1024 if found[2] == "T" else 1) if found else None
-
-
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
     return _parse_api(body, gpus) if is_json(body) else _parse_page(body, gpus)
 
@@ -234,7 +236,8 @@ def _parse_api(body: bytes, gpus: GpuCatalog) -> Listing:
 
 def _api_offers(name: str, entry: Any, gpus: GpuCatalog) -> list[Offer]:
     kind = dig(entry, "instance_type")
-    count = whole(dig(kind, "specs", "gpus"), "the GPU count")
+    specs = dig(kind, "specs")
+    count = whole(dig(specs, "gpus"), "the GPU count")
     if count == 0:
         return []
     # The type's name misleads: gpu_8x_a100 is SXM and gpu_4x_a100 is PCIe.
@@ -246,7 +249,7 @@ def _api_offers(name: str, entry: Any, gpus: GpuCatalog) -> list[Offer]:
         vram_gb=memory_gb(label),
         count=count,
         usd_per_hour=number(kind.get("price_cents_per_hour"), "the price") / 100,
-        disk_gb=optional_number(dig(kind, "specs", "storage_gib"), "the storage"),
+        facts=host(included_disk_gb=specs.get("storage_gib"), ram_gb=specs.get("memory_gib"), vcpus=specs.get("vcpus")),
     )
     regions = entry.get("regions_with_capacity_available")
     if not isinstance(regions, list):

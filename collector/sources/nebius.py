@@ -1,7 +1,9 @@
-"""Nebius: the pricing page, whose tables are nested `div`s with prices per GPU-hour."""
+"""Nebius: the pricing page, whose tables are nested `div`s with prices per GPU-hour, and an API of spot prices."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, date, datetime
+from typing import Any
 
 from bs4.element import PageElement, Tag
 from msgspec.structs import replace
@@ -9,13 +11,15 @@ from msgspec.structs import replace
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
-from runfare.collector.documents import load_html, page_title
-from runfare.collector.machines import Cloud, Machine
-from runfare.collector.parsing import dollars, row, text
+from runfare.collector.documents import is_json, load_html, load_json, page_title
+from runfare.collector.machines import Cloud, Machine, size
+from runfare.collector.parsing import dig, dollars, number, read_rows, records, row, text
 from runfare.collector.sections import child_tags, section_after, strings_matching, without_footnote_marks, words
-from runfare.collector.source import Context, Route, Source, SourceError
+from runfare.collector.source import Context, Route, Source, SourceError, Supplement
 
 PAGE = "https://nebius.com/prices"
+SPOT_API = "https://api.nebius.cloud/billing/v1alpha1/spot-price"
+MAX_PAGES = 20
 NEBIUS = Cloud(provider="nebius", url="https://console.nebius.com/", disk_usd_per_gb_month=0.071)
 
 # The page gives no sizes. The larger one joins an InfiniBand cluster, except with the PCIe card.
@@ -33,7 +37,42 @@ async def fetch(context: Context) -> Listing:
 
 
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
+    if is_json(body):
+        return _read_spot(dig(load_json(body), "items"), gpus)
     return _read_page(body, gpus, datetime.now(UTC).date())
+
+
+async def _fetch_spot(context: Context) -> Listing:
+    items: list[Any] = []
+    query: dict[str, str | int] = {"pageSize": 100}
+    for _ in range(MAX_PAGES):
+        page = load_json(await context.http.get(SPOT_API, params=query))
+        # An empty list is left out of a page, as is usual for JSON made from protocol buffers.
+        items += records(page.get("items", []) if isinstance(page, dict) else None, "spot prices")
+        if not (token := page.get("nextPageToken")):
+            return _read_spot(items, context.gpus)
+        query["pageToken"] = text(token, "the page token")
+    raise SourceError(f"the listing does not end within {MAX_PAGES} pages")
+
+
+def _read_spot(items: object, gpus: GpuCatalog) -> Listing:
+    return read_rows(items, "spot prices", "skuId", lambda item: _spot_offers(item, gpus))
+
+
+def _spot_offers(item: Any, gpus: GpuCatalog) -> Iterator[Offer]:
+    price, platform = item["price"], text(dig(item, "computeInstance", "platform"), "the platform")
+    unit = (text(price.get("currency"), "the currency"), text(price.get("unitTitle"), "the unit"))
+    if unit[0].casefold() != "usd" or not _PER_GPU_HOUR.fullmatch(unit[1]):
+        raise ValueError(f"the price is in {unit[0]} per {unit[1]}, not dollars per GPU-hour")
+    name = re.sub(r"^gpu-|-[a-z]$", "", platform)  # a last letter names the host's CPU
+    gpu = gpus.match("RTX PRO 6000" if name == "rtx6000" else name)
+    usd, region = number(price.get("value"), "the price"), text(item.get("region"), "the region")
+    for count in SIZES.get(gpu or "", (1,)):
+        yield NEBIUS.offer(platform, _machine(gpu, count), gpus, usd_per_hour=usd * count, tier="spot", region=region)
+
+
+def _machine(gpu: str | None, count: int) -> Machine:
+    return Machine(gpu, count, clustered=count > 1 and gpu != "RTX-PRO-6000")
 
 
 def _read_page(body: bytes, gpus: GpuCatalog, today: date) -> Listing:
@@ -51,7 +90,9 @@ def _read_page(body: bytes, gpus: GpuCatalog, today: date) -> Listing:
                     label = next(
                         cell for cell, name in zip(cells, headers, strict=True) if _NAME_HEADER.fullmatch(name)
                     )
-                    listing.offers += _offers(text(label, "the name"), cells, cells[column], tier, gpus)
+                    listing.offers += _offers(
+                        text(label, "the name"), dict(zip(headers, cells, strict=True)), cells[column], tier, gpus
+                    )
     if "on-demand" not in tiers_read:
         raise SourceError(f"the page{page_title(body)} has no prices per GPU-hour under 'NVIDIA GPU Instances'")
     return listing
@@ -107,21 +148,35 @@ def _effective(header: str) -> date:
         raise SourceError(f"cannot read the date in the header {header[:80]!r}") from None
 
 
-def _offers(label: str, cells: list[str], price: str, tier: Tier, gpus: GpuCatalog) -> list[Offer]:
+def _offers(label: str, cells: dict[str, str], price: str, tier: Tier, gpus: GpuCatalog) -> list[Offer]:
     if not re.search(r"\d", price):
         return []
     name = label.partition(" with ")[0]
     gpu = gpus.match(name) or gpus.match(f"{name} SXM")  # Nebius has no other H100
     is_floor = price.casefold().startswith("from")
     # Beside a range of CPUs, "from" is the price of the smallest machine. Otherwise it is where an auction starts.
-    is_smallest = is_floor and any(re.fullmatch(r"\d+ ?[-–] ?\d+", cell) for cell in cells)
+    is_smallest = is_floor and any(re.fullmatch(r"\d+ ?[-–] ?\d+", cell) for cell in cells.values())
     offers = []
-    for count in (1,) if is_smallest else SIZES.get(gpu or "", (1,)):
-        machine = Machine(gpu, count, clustered=count > 1 and gpu != "RTX-PRO-6000")
+    sizes = (1,) if is_smallest else SIZES.get(gpu or "", (1,))
+    for count in sizes:
+        times = count / sizes[0]  # the page describes the smallest machine
+        machine = replace(
+            _machine(gpu, count), ram_gb=_least(cells, "ram, gb", times), vcpus=_least(cells, "vcpus", times)
+        )
         offers.append(NEBIUS.offer(label, machine, gpus, usd_per_hour=dollars(price) * count, tier=tier))
     if is_floor and not is_smallest:
         return [replace(offer, suspect="the page gives only the lowest that this price can be") for offer in offers]
     return offers
 
 
-SOURCE = Source(routes=(Route("page", fetch),), parse=parse)
+def _least(cells: dict[str, str], header: str, times: float) -> float | None:
+    """A cell's figure, or the start of its range."""
+    cell = next((cell for name, cell in cells.items() if name.casefold() == header), "")
+    return size(re.split("[-–]", cell.replace(",", ""))[0], times)
+
+
+_SPOT_PRICES = Supplement("spot", _fetch_spot, lambda offer: offer.tier == "spot" and offer.region is not None)
+SOURCE = Source(
+    routes=(Route("page", fetch, supplement=_SPOT_PRICES), Route("spot", _fetch_spot, poorer=True, partial=True)),
+    parse=parse,
+)

@@ -10,6 +10,7 @@ from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, Tier
 from runfare.collector.documents import load_json
+from runfare.collector.machines import host
 from runfare.collector.parsing import dig, flag, number, optional_number, records, row, text, whole
 from runfare.collector.source import Context, Route, Source, SourceError
 from runfare.collector.validation import regional_where_possible, with_known_regions
@@ -107,6 +108,7 @@ def _offers(entry: dict[str, Any], sku: str, group: object, gpus: GpuCatalog) ->
     minutes = optional_number(entry.get("minimumRuntimeMinutes"), "the minimum runtime")
     if minutes is not None and not 0 <= minutes <= 10**7:
         raise ValueError(f"the minimum runtime cannot be {minutes:g} minutes")
+    disk = entry.get("storage")  # comes with the machine, and no more is priced
     offer = Offer(
         provider="spheron",
         sku=sku,
@@ -120,8 +122,8 @@ def _offers(entry: dict[str, Any], sku: str, group: object, gpus: GpuCatalog) ->
         available=_rentable(entry, units),
         billing_seconds=_BILLING_SECONDS,
         minimum_seconds=round(60 * (_MINIMUM_MINUTES if minutes is None else minutes)),
-        included_disk_gb=_storage_gb(entry.get("storage")),
         url="https://app.spheron.ai",
+        **host(included_disk_gb=disk, max_disk_gb=disk, ram_gb=entry.get("memory"), vcpus=entry.get("vcpus")),
     )
     return [replace(offer, region=region) for region in _regions(entry)] or [offer]
 
@@ -164,13 +166,6 @@ def _max_nodes(entry: dict[str, Any], units: float | None) -> int:
     if "ethernet" in str(entry.get("interconnectType")).lower():
         return 1  # the speed model assumes a fast fabric between nodes
     return _CLUSTER_NODES if units is None else max(int(units), 1)
-
-
-def _storage_gb(storage: object) -> float:
-    try:
-        return max(number(storage, "the storage"), 0)
-    except ValueError:
-        return 0
 
 
 def _regions(entry: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 import asyncio
 import json
-from datetime import UTC, datetime
+import time
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from runfare.catalog.labels import GpuCatalog
 from runfare.collector.source import Context, SourceError, SourceSettings
 from runfare.collector.sources import azure
+from runfare.config.sources import read_sources
 from tests.support.expected import fixture, parse
 from tests.support.loopback import Reply
 from tests.support.one_source import collect_one, fields, reasons
@@ -16,6 +18,12 @@ from tests.support.recorded_market import azure_pages
 REPLY = fixture("azure", "api.json")
 ITEMS = json.loads(REPLY)["Items"]
 ON_DEMAND = ITEMS[0]
+WAIT_HEADER = "x-ms-ratelimit-retailPrices-retry-after"
+
+
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(azure, "PAUSE_SECONDS", 0)
 
 
 def test_only_public_linux_prices_count_and_a_reservation_is_spread_over_its_term():
@@ -90,7 +98,11 @@ def test_a_link_to_another_host_is_not_followed():
 
     settings = SourceSettings(name="azure", kind="azure")
     context = Context(
-        http=SimpleNamespace(get=get), settings=settings, gpus=GpuCatalog(), now=datetime.now(UTC), known=list
+        http=SimpleNamespace(get=get, pace=float),
+        settings=settings,
+        gpus=GpuCatalog(),
+        now=datetime.now(UTC),
+        known=list,
     )
     with pytest.raises(SourceError, match="does not lead to"):
         asyncio.run(azure.fetch(context))
@@ -115,3 +127,28 @@ def test_a_stand_ins_own_link_is_followed_as_given(serve, tmp_path):
 
     server = serve({"/azure/api/retail/prices": pages, "/azure/more": REPLY})
     assert len(collect_one("azure", SimpleNamespace(url=f"{server.url}/azure"), tmp_path).offers) == 5
+
+
+def test_a_429_is_waited_out_for_as_long_as_azures_own_header_says(serve, collector):
+    [pages], closed_until = azure_pages(ITEMS).values(), []
+
+    def limited(request):
+        if "$skip" in request.query and not closed_until:
+            closed_until.append(time.monotonic() + 0.3)
+        if closed_until and time.monotonic() < closed_until[0]:
+            return Reply({"Error": {"Code": "TooManyRequests"}}, 429, {WAIT_HEADER: "0.3"})
+        return pages(request)
+
+    collection = collector("azure", base_url=serve({"*": limited}).url, options={"regions": ()})()
+    assert (collection.outcome, len(collection.offers)) == ("ok", 5)
+
+
+def test_a_wait_that_outlasts_the_collection_is_passed_to_the_scheduler(serve, tmp_path):
+    server = serve({"*": Reply(b"", 429, {WAIT_HEADER: "900"})})
+    assert (collect_one("azure", server, tmp_path).retry_after, len(server.requests)) == (timedelta(minutes=15), 1)
+
+
+def test_by_default_there_is_time_for_waits_but_none_for_a_hung_reply(tmp_path):
+    usual, chosen = (read_sources({"azure": keys}, None, tmp_path)["azure"] for keys in ({}, {"timeout": "20s"}))
+    assert (usual.timeout, usual.reply_timeout) == (timedelta(minutes=5), timedelta(minutes=1))
+    assert (chosen.timeout, chosen.reply_timeout) == (timedelta(seconds=20), None)

@@ -7,13 +7,15 @@ from tests.support.one_source import fields, reasons
 PAGE = fixture("gcp", "page.html")
 
 
-def test_columns_are_found_by_header_and_queued_or_fractional_capacity_is_left_out():
+def test_columns_are_found_by_header_flex_start_is_queued_and_fractions_are_left_out():
     listing = parse("gcp", PAGE)
     assert fields(listing, "gpu", "gpu_count", "tier", "term_months", "usd_per_hour", "included_disk_gb") == [
+        ("H100-SXM", 8, "queued", None, 30, 6000),
         ("H100-SXM", 8, "on-demand", None, 88, 6000),
         ("H100-SXM", 8, "spot", None, 48, 0),
         ("H100-SXM", 8, "reserved", 12, 64, 6000),
         ("H100-SXM", 8, "reserved", 36, 40, 6000),
+        ("B200", 8, "queued", None, 60, 0),
         ("B200", 8, "spot", None, 40, 0),
         ("A100-SXM-80GB", 2, "on-demand", None, 10, 0),
     ]
@@ -33,7 +35,7 @@ def test_a_new_family_with_a_bare_a100_is_not_guessed():
 def test_a_price_in_another_unit_or_column_is_rejected(old, new, reason):
     listing = parse("gcp", PAGE.replace(old, new))
     assert reason in reasons(listing)["a2-ultragpu-2g (on-demand)"]
-    assert len(listing.offers) == 5
+    assert len(listing.offers) == 7
 
 
 @pytest.mark.parametrize(

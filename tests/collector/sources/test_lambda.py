@@ -2,8 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runfare.collector.cache import SourceFolder
-from runfare.collector.source import SourceError
+from runfare.catalog.collection import SourceState
+from runfare.collector.source import SourceError, SourceSettings
+from tests.support.collecting import collect_all
 from tests.support.expected import assert_reproduces, assert_survives_fuzzing, fixture, parse
 from tests.support.loopback import Reply
 from tests.support.paths import shared
@@ -123,15 +124,14 @@ def test_the_page_takes_over_with_the_same_identities(cloud, collector):
     assert stock(page.offers, "gpu_1x_h100_sxm5") == {"us-east-1": None}
 
 
-def test_clusters_outlast_a_failing_page_until_max_age(cloud, collector, tmp_path):
+def test_clusters_outlast_a_failing_page_until_max_age(cloud, collector):
     collect = collector("lambda", base_url=cloud.url, api_key=KEY)
     assert clusters(collect().offers) == [16, 64]
     cloud.outage["/pricing"] = Reply(b"", 404)
     during = collect()
     assert (during.outcome, clusters(during.offers)) == ("ok", [16, 64])
     assert during.error.startswith("clusters: ")
-    SourceFolder(tmp_path, "lambda").note_served("clusters", datetime.now(UTC) - timedelta(hours=7))
-    assert clusters(collect().offers) == []
+    assert clusters(collect(ago={"served-clusters": timedelta(hours=7)}).offers) == []
 
 
 def test_the_addresses_are_options(cloud, collector):
@@ -140,7 +140,7 @@ def test_the_addresses_are_options(cloud, collector):
     assert (collection.route, collection.error) == ("api", None)
 
 
-def test_a_size_that_only_the_page_lists_cannot_win_while_the_page_stands_in(cloud, collector, tmp_path):
+def test_a_size_that_only_the_page_lists_cannot_win_while_the_page_stands_in(cloud, collector):
     collect = collector("lambda", base_url=cloud.url, api_key=KEY)
     size = cloud.types.pop("gpu_8x_h100_sxm5")
     collect()
@@ -148,8 +148,7 @@ def test_a_size_that_only_the_page_lists_cannot_win_while_the_page_stands_in(clo
     cloud.outage[API] = Reply(b"", 500)
     for _ in range(2):
         assert [offer.sku for offer in collect(stale=True).offers if offer.suspect] == ["gpu_8x_h100_sxm5"]
-    SourceFolder(tmp_path, "lambda").note_served("stock", datetime.now(UTC) - timedelta(days=8))
-    assert not any(offer.suspect for offer in collect().offers)
+    assert not any(offer.suspect for offer in collect(ago={"served-stock": timedelta(days=8)}).offers)
 
 
 def test_without_a_key_a_new_size_on_the_page_counts_at_once(cloud, collector):
@@ -174,3 +173,15 @@ def test_cells_are_known_by_their_labels_where_a_table_has_no_head():
         <td data-label="PRICE/GPU/HR*">$2.00<td data-label="VRAM/GPU">40 GB<th>NVIDIA A100 PCIe</table></div>"""
     [offer] = parse("lambda", body).offers
     assert (offer.gpu, offer.usd_per_hour) == ("A100-PCIE-40GB", 4)
+
+
+def test_a_time_that_the_first_release_kept_in_a_file_still_counts(cloud, tmp_path, no_backoff):
+    source = SourceSettings(name="lambda", kind="lambda", base_url=cloud.url, api_key=KEY)
+    [first] = collect_all(tmp_path, source)
+    cloud.outage["/pricing"] = Reply(b"", 404)
+    noted = tmp_path / "sources/lambda/served-clusters.txt"
+    noted.parent.mkdir(parents=True, exist_ok=True)
+    noted.write_text((datetime.now(UTC) - timedelta(hours=7)).isoformat())
+    states = {"lambda": SourceState(name="lambda", last_ok=first.at)}
+    [second] = collect_all(tmp_path, source, states=states, known=lambda _: first.offers)
+    assert (clusters(second.offers), second.memory["served-clusters"]) == ([], noted.read_text())
