@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.catalog.offer import Tier
-from runfare.recommender.plan import Plan
+from runfare.recommender.plan import BaselineSaving, Plan
 
 Kind = Literal["first", "winner", "cost", "budget", "infeasible", "source", "watch", "store"]
 Cause = Literal["price", "stock", "stale", "config"]
@@ -54,6 +54,10 @@ class Alert(Struct, frozen=True, kw_only=True):
     earlier_usd_per_gpu_hour: float | None = None  # the price of `plan` before the cut that made it win
     lost_because: str | None = None  # why `previous` is not ranked, where it may still be for rent
     edited: bool = False  # the settings or the release changed, so `previous` was costed on other terms
+    dependable: Plan | None = None  # this and the next two as in the workload's ranking
+    sooner: Plan | None = None
+    baseline: BaselineSaving | None = None  # against `plan`
+    missing_sources: tuple[str, ...] = ()  # down or never reached, so that a cheaper offer may be missing
 
 
 class AlertRules(Struct, frozen=True, kw_only=True):

@@ -63,6 +63,8 @@ def own_reason(change: Change, observation: Observation, rules: AlertRules) -> R
         return "route"
     elif lost := why_lost(previous, observation):
         return lost
+    elif previous.second_hand and (not kept.second_hand if kept else _is_suspect(previous, observation)):
+        return "stale"  # the provider's own source is back
     elif kept:
         moved = "price"
     else:
@@ -76,7 +78,7 @@ def arrival_reason(plan: Plan, observation: Observation, were_stale: frozenset[s
     """Why an offer wins that did not in the previous observation."""
     if plan.source in were_stale:
         return "stale"
-    if plan.second_hand and plan.provider in observation.stale_sources - were_stale:
+    if plan.second_hand and (plan.reseller or plan.provider) in observation.stale_sources - were_stale:
         return "route"  # a feed's copy counts now that the provider's own source is down
     before = observation.listings.before(plan)
     if plan.source in observation.switched_sources and not (before and before.listed):

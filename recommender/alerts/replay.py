@@ -11,6 +11,7 @@ from runfare.catalog.offer import Offer, OfferKey
 from runfare.recommender.alerts.alert import Alert, AlertRules
 from runfare.recommender.alerts.observation import UNLISTED, Observation, Stock, offer_key
 from runfare.recommender.alerts.rules import AlertState, evaluate
+from runfare.recommender.alerts.watches import Watch, WatchState, evaluate_watch
 from runfare.recommender.market import Market
 from runfare.recommender.plan import Plan
 from runfare.recommender.ranking import Planner
@@ -37,20 +38,33 @@ class Replay(Struct, frozen=True, kw_only=True):
     per_snapshot: Quality
 
 
+class WatchReplay(Struct, frozen=True, kw_only=True):
+    name: str
+    snapshots: int
+    changes: int  # between met and not met
+    alerts: list[Alert]
+    met_share: float  # of the time
+    wrong_share: float  # of the time, in which the last alert said otherwise
+
+
 def replay(
     markets: Iterable[tuple[datetime, Market]],
     workloads: Sequence[Workload],
+    watches: Sequence[Watch],
     gpus: Mapping[str, Gpu],
     rules: AlertRules,
-) -> list[Replay]:
+) -> tuple[list[Replay], list[WatchReplay]]:
     """`markets` is oldest first."""
     listings = ReplayedListings()
     replays = [_WorkloadReplay(Planner(workload, gpus), rules) for workload in workloads]
+    watched = [_WatchReplay(watch, rules) for watch in watches]
     for at, market in markets:
         listings.advance(market.offers, at)
         for each in replays:
             each.step(at, market, listings)
-    return [each.result() for each in replays]
+        for watch in watched:
+            watch.step(at, market)
+    return [each.result() for each in replays], [watch.result() for watch in watched]
 
 
 class ReplayedListings:
@@ -105,6 +119,29 @@ class _WorkloadReplay:
             alerts=self._alerts,
             time_weighted=time_weighted(self._samples),
             per_snapshot=per_snapshot(self._samples),
+        )
+
+
+class _WatchReplay:
+    def __init__(self, watch: Watch, rules: AlertRules) -> None:
+        self._watch, self._rules = watch, rules
+        self._states: list[WatchState] = []
+        self._alerts: list[Alert] = []
+
+    def step(self, at: datetime, market: Market) -> None:
+        state, alerts = evaluate_watch(self._states[-1] if self._states else None, self._watch, market, at, self._rules)
+        self._states += [state] if state else []
+        self._alerts += alerts
+
+    def result(self) -> WatchReplay:
+        spans = [(state, (later.seen_at - state.seen_at).total_seconds()) for state, later in pairwise(self._states)]
+        return WatchReplay(
+            name=self._watch.name,
+            snapshots=len(self._states),
+            changes=sum(one != other for one, other in pairwise([False, *(state.is_met for state in self._states)])),
+            alerts=self._alerts,
+            met_share=_mean([(state.is_met, seconds) for state, seconds in spans]),
+            wrong_share=_mean([(state.is_met != state.is_announced, seconds) for state, seconds in spans]),
         )
 
 

@@ -27,8 +27,8 @@ from runfare.recommender.alerts.change import (
 )
 from runfare.recommender.alerts.damping import Damper, Pick
 from runfare.recommender.alerts.observation import Observation
-from runfare.recommender.alerts.shortlist import Shortlist
-from runfare.recommender.plan import Plan
+from runfare.recommender.alerts.shortlist import Shortlist, plans_to_try
+from runfare.recommender.plan import BaselineSaving, Plan
 
 # Raise this in a release that changes estimates or bills, so that the change is told once, and as `config`.
 ESTIMATES_REVISION = 1
@@ -78,7 +78,7 @@ def evaluate(
         revision=ESTIMATES_REVISION,
         unfit_hosts=frozenset((each.provider, each.gpu or "", each.tier) for each in unfit),
     )
-    return state, [replace(alert, shortlist=_shown_list(alert, state, observation)) for alert in alerts]
+    return state, [_with_alternatives(alert, state, observation) for alert in alerts]
 
 
 def _first_state(observation: Observation, rules: AlertRules) -> tuple[AlertState, list[Alert]]:
@@ -176,10 +176,19 @@ def _announce(
     return replace(state, announced=plan, leader=plan, damper=damper, shortlist=listed), [alert]
 
 
-def _shown_list(alert: Alert, state: AlertState, observation: Observation) -> tuple[Plan, ...]:
-    if alert.plan is None:
-        return ()
-    return state.shortlist.at_present_prices(observation) if state.shortlist else (alert.plan,)
+def _with_alternatives(alert: Alert, state: AlertState, observation: Observation) -> Alert:
+    plan, ranking = alert.plan, observation.ranking
+    alert = replace(alert, missing_sources=tuple(sorted(observation.stale_sources)))
+    if plan is None:
+        return alert
+    shortlist = state.shortlist.at_present_prices(observation) if state.shortlist else (plan,)
+    if state.shortlist:
+        later = plans_to_try(ranking, shortlist)
+        alert = replace(alert, fallback=next((other for other in later if other.pick != plan.pick), None))
+    baseline = ranking.baseline
+    if baseline and plan != ranking.winner:
+        baseline = BaselineSaving(plan=baseline.plan, saving_usd=baseline.plan.total_usd - plan.total_usd)
+    return replace(alert, shortlist=shortlist, dependable=ranking.dependable, sooner=ranking.sooner, baseline=baseline)
 
 
 def _winner_change(before: AlertState, observation: Observation, rules: AlertRules) -> Alert | None:

@@ -11,7 +11,7 @@ from runfare.cli.options import json_option, pass_app
 
 if TYPE_CHECKING:
     from runfare.recommender.alerts.alert import AlertRules
-    from runfare.recommender.alerts.replay import Replay
+    from runfare.recommender.alerts.replay import Replay, WatchReplay
 
 
 _RECOVERIES = {"infeasible": "feasible", "budget": "in budget"}
@@ -19,7 +19,8 @@ _RECOVERIES = {"infeasible": "feasible", "budget": "in budget"}
 
 @click.command("replay")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.argument("names", nargs=-1, metavar="[WORKLOAD]...")
+@click.argument("names", nargs=-1, metavar="[WORKLOAD|WATCH]...")
+@click.option("--shortlist", metavar="N", help="Announce this many picks, to try in order.")
 @click.option("--margin", metavar="SHARE", help="What a new winner must save, such as 3%.")
 @click.option("--cost-change", metavar="SHARE", help="How far the winner's cost must move, such as 5%.")
 @click.option("--damping/--no-damping", default=None, help="Hold back a winner that keeps changing.")
@@ -35,7 +36,7 @@ def command(app: App, file: Path, names: tuple[str, ...], as_json: bool, **flags
 
     \b
     Examples:
-      runfare replay history.parquet
+      runfare replay history.parquet --shortlist 3
       runfare replay history.csv llama-70b-lora --margin 10% --patience 0.3
       runfare replay history.parquet --no-damping --json
     """
@@ -47,19 +48,27 @@ def command(app: App, file: Path, names: tuple[str, ...], as_json: bool, **flags
 
     settings = app.settings
     rules = _with_flags(settings.alerts, flags)
-    workloads = select_workloads(settings, names, {})
+    watches = [watch for name, watch in settings.watches.items() if name in names or not names]
+    others = [name for name in names if name in settings.workloads or name not in settings.watches]
+    workloads = select_workloads(settings, others, {}) if others or not names else []
     source = source_name(settings, file)
     history = read_price_history(file, source=source, gpus=settings.gpus, usd_rates=settings.usd_rates)
     warn_of_rejections(file.name, history.rejected)
+    for note in history.notes:
+        terminal.warn(note)
     markets = ((at, market_of(settings, offers, frozenset())) for at, offers in history.snapshots)
-    results = replay(markets, workloads, settings.gpus.by_id, rules)
+    results, watched = replay(markets, workloads, watches, settings.gpus.by_id, rules)
     if as_json:
-        terminal.print_json({"workloads": results})
+        terminal.print_json({"workloads": results, "watches": watched})
         return
     for number, result in enumerate(results):
         if number:
             terminal.say()
-        _print_replay(result)
+        _print_replay(result, rules.shortlist)
+    for number, watch in enumerate(watched, start=len(results)):
+        if number:
+            terminal.say()
+        _print_watch(watch)
 
 
 def _with_flags(rules: "AlertRules", flags: dict[str, object]) -> "AlertRules":
@@ -75,7 +84,7 @@ def _with_flags(rules: "AlertRules", flags: dict[str, object]) -> "AlertRules":
     return rules
 
 
-def _print_replay(result: "Replay") -> None:
+def _print_replay(result: "Replay", shortlist: int) -> None:
     from runfare.util.formatting import percent, usd
 
     counts = (
@@ -83,9 +92,10 @@ def _print_replay(result: "Replay") -> None:
     )
     terminal.say(f"{result.name}: {counts}", bold=True, wrap=True, indent="  ")
     quality = result.time_weighted
+    pick, none = ("announced pick", "sold out") if shortlist == 1 else ("first pick in stock", "none was in stock")
     terminal.say(
-        f"The announced pick was {percent(quality.dearer_share)} dearer than the best on average, "
-        f"and sold out {percent(quality.sold_out_share)} of the time.",
+        f"The {pick} was {percent(quality.dearer_share)} dearer than the best on average, "
+        f"and {none} {percent(quality.sold_out_share)} of the time.",
         wrap=True,
     )
     rows = [
@@ -100,3 +110,30 @@ def _print_replay(result: "Replay") -> None:
     ]
     terminal.say()
     terminal.print_table(["UTC", "Kind", "Cause", "Pick", "Total"], rows, right=["Total"])
+
+
+def _print_watch(result: "WatchReplay") -> None:
+    from runfare.report.alerts import offer_name
+    from runfare.util.formatting import percent, usd
+
+    counts = f"alerts {len(result.alerts):,}, changes {result.changes:,}, snapshots {result.snapshots:,}"
+    terminal.say(f"Watch {result.name}: {counts}", bold=True, wrap=True, indent="  ")
+    terminal.say(
+        f"It was met {percent(result.met_share)} of the time, "
+        f"and the last alert was out of date {percent(result.wrong_share)} of the time.",
+        wrap=True,
+    )
+    rows = [
+        [
+            f"{alert.at:%Y-%m-%d %H:%M}",
+            "ended" if alert.recovered else "met",
+            alert.cause,
+            offer_name(alert.offer),
+            usd(alert.offer.usd_per_gpu_hour),
+        ]
+        for alert in result.alerts
+        if alert.offer
+    ]
+    if rows:
+        terminal.say()
+        terminal.print_table(["UTC", "Watch", "Cause", "Offer", "$/GPU-hour"], rows, right=["$/GPU-hour"])

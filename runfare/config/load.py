@@ -9,12 +9,14 @@ from typing import Any
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
+from runfare.catalog.providers import provider_id
 from runfare.collector.source import SourceSettings
 from runfare.config import values
 from runfare.config.gpus import read_gpus
 from runfare.config.section import Keys, at, read_section, table
 from runfare.config.settings import Channel, DigestSchedule, Settings, url_secrets
 from runfare.config.sources import read_sources
+from runfare.config.watches import read_watch
 from runfare.config.workloads import WorkloadReader, read_workloads
 from runfare.hub import Hub
 from runfare.recommender.alerts.alert import AlertRules
@@ -25,6 +27,7 @@ from runfare.util.text import did_you_mean
 STARTER = Path(__file__).with_name("starter.toml")
 _EXAMPLES = Path(__file__).with_name("examples.toml")
 _MIN_SECRET_LENGTH = 4  # hiding anything shorter would garble ordinary words
+_MAX_SHORTLIST = 10
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 ChannelReader = Callable[[str, object, Path], Channel]  # takes a channel's name, its table and the config's folder
@@ -65,12 +68,18 @@ def _timezone(value: object) -> str:
     raise InputError(f"unknown time zone {name!r}{did_you_mean(name, known)}")
 
 
+def _shortlist(value: object) -> int:
+    if (size := values.whole(value)) > _MAX_SHORTLIST:
+        raise InputError(f"a shortlist has at most {_MAX_SHORTLIST} picks")
+    return size
+
+
 TOP_KEYS: Keys = {
     "collect": values.list_of(values.text),
     "heartbeat_url": values.web_address,
     "listen": listen_address,
     **dict.fromkeys(
-        ("sources", "usd_rates", "credits", "workloads", "alerts", "digest", "notify", "gpus", "aliases"), table
+        ("sources", "usd_rates", "credits", "workloads", "watches", "alerts", "digest", "notify", "gpus", "aliases"), table
     ),
 }
 ALERT_KEYS: Keys = {
@@ -79,6 +88,7 @@ ALERT_KEYS: Keys = {
     "damping": values.boolean,
     "quiet_spell": values.duration,
     "patience": values.number,
+    "shortlist": _shortlist,
 }
 DIGEST_KEYS: Keys = {"schedule": _schedule, "timezone": _timezone, "url": values.web_address}
 
@@ -138,6 +148,8 @@ def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: Channel
         sources=sources,
         workloads=read_workloads(reader, tables),
         workload_tables=tables,
+        watches={name: read_watch(name, section, gpus, notify) for name, section in top.get("watches", {}).items()},
+        named_sources=frozenset(sources if "collect" in top else top.get("sources", ())),
         usd_rates=_usd_rates(top.get("usd_rates", {})),
         credits=_credits(top.get("credits", {})),
         alerts=AlertRules(**read_section("alerts", top.get("alerts", {}), ALERT_KEYS)),
@@ -163,7 +175,7 @@ def _usd_rates(raw: dict[str, Any]) -> dict[str, float]:
 
 def _credits(raw: dict[str, Any]) -> dict[str, float]:
     left = read_section("credits", raw, dict.fromkeys(raw, values.money))
-    return {provider.casefold(): usd for provider, usd in left.items()}
+    return {provider_id(provider.casefold()): usd for provider, usd in left.items()}
 
 
 def _secrets(sources: Iterable[SourceSettings], notify: Iterable[Channel], heartbeat: str | None) -> frozenset[str]:

@@ -15,6 +15,7 @@ from runfare.config.sources import DEFAULT_MAX_AGE
 from runfare.config.workloads import Workloads
 from runfare.hub import Hub
 from runfare.recommender.alerts.alert import AlertRules
+from runfare.recommender.alerts.watches import Watch
 
 
 class Channel(Struct, frozen=True, kw_only=True):
@@ -53,6 +54,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     sources: dict[str, SourceSettings]  # those that are collected
     workloads: Workloads
     workload_tables: dict[str, Any] = {}  # as written, so that flags can change single keys
+    watches: dict[str, Watch] = {}
+    named_sources: frozenset[str] = frozenset()  # those that the config asks for, as against the defaults
     usd_rates: dict[str, float] = {}
     credits: dict[str, float] = {}  # dollars left, by provider
     alerts: AlertRules = AlertRules()

@@ -1,5 +1,6 @@
 """The channel-neutral text of a message, in progressively shorter versions."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -7,6 +8,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runfare.catalog.providers import display_name
 from runfare.config.settings import Settings
 from runfare.notify.payload import AlertPayload, Batch, Digest, Winner
 from runfare.util.text import printable, web_url
@@ -17,6 +19,12 @@ _EARLIER_SHOWN = (100, 30, 10, 0)
 _LATE = timedelta(minutes=15)
 _MAX_TITLE = 250
 _MAX_LINE = 500
+
+# Chat services have no escape for their markup, so it becomes look-alikes. An underscore inside a word is not markup.
+_LOOK_ALIKES = str.maketrans({"*": "∗", "~": "∼", "`": "ˋ"})
+_UNDERSCORE_MARKUP = re.compile(r"(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+# A zero-width space keeps @here, #general, :emoji: and bare addresses from becoming mentions, emoji or links.
+_TRIGGER = re.compile(r"[@#](?=\w)|:(?=//|[\w+-]+:)|\bwww(?=\.)")
 
 
 class Item(Struct, frozen=True, kw_only=True):
@@ -56,6 +64,11 @@ def versions(batch: Batch, settings: Settings, now: datetime) -> Iterator[Messag
             [Message(subject="runfare test message", heading="runfare test message", items=[Item(title=TEST_TEXT)])]
         )
     return (replace(message, page_url=web_url(settings.digest_url)) for message in messages)
+
+
+def inert(text: str) -> str:
+    """Text that cannot mention, link or format in a chat, once its brackets are dealt with."""
+    return _TRIGGER.sub("\\g<0>\u200b", _UNDERSCORE_MARKUP.sub("＿", text)).translate(_LOOK_ALIKES)
 
 
 def _alert_versions(alerts: Sequence[AlertPayload], zone: ZoneInfo, now: datetime) -> Iterator[Message]:
@@ -139,7 +152,7 @@ def _brief(message: Message) -> Message:
 
 
 def _link_text(provider: str | None) -> str:
-    return f"Rent on {_clip(provider or '', 40)}"
+    return f"Rent on {_clip(display_name(provider or ''), 40)}"
 
 
 def _clip(text: str, longest: int = _MAX_LINE) -> str:

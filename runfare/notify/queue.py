@@ -61,14 +61,13 @@ def _local_day(schedule: DigestSchedule, moment: datetime) -> date:
 
 
 def queue_alerts(db: Database, settings: Settings, alerts: Sequence[Alert], now: datetime) -> None:
-    """A workload's alerts go to its channels, and a source's to every channel."""
+    """A workload's or watch's alerts go to its channels, and the rest to every channel."""
     if not settings.channels:
         return
     payloads = [_alert_payload(alert, settings) for alert in alerts]
+    routes = [_channels_of(alert, settings) for alert in alerts]
     for channel in settings.channels:
-        routed = [
-            payload for payload in payloads if _goes_to(channel, settings.workloads.channels_of(payload.workload))
-        ]
+        routed = [payload for payload, chosen in zip(payloads, routes, strict=True) if _goes_to(channel, chosen)]
         if routed:
             add_entries(db, channel, "alerts", [_encode(payload) for payload in routed], now)
 
@@ -97,24 +96,29 @@ def queue_digest(db: Database, settings: Settings, results: Results, now: dateti
             add_entries(db, channel, "digest", [_encode(digest)], now)
 
 
+def _channels_of(alert: Alert, settings: Settings) -> tuple[str, ...] | None:
+    watch = settings.watches.get(alert.watch or "")
+    return watch.notify if watch else settings.workloads.channels_of(alert.workload)
+
+
 def _goes_to(channel: str, chosen: tuple[str, ...] | None) -> bool:
     return chosen is None or channel in chosen
 
 
 def _alert_payload(alert: Alert, settings: Settings) -> AlertPayload:
     alert = replace(alert, detail=alert.detail and redact(alert.detail, settings.secrets))
-    subject = alert.kind if alert.kind in ("budget", "source", "watch", "store") else "pick"
+    about = alert.kind if alert.kind in ("budget", "source", "watch", "store") else "pick"
     alert_id = new_id()
     return AlertPayload(
         id=alert_id,
         at=alert.at,
-        topic=f"{alert.workload or alert.watch or alert.source or alert_id} {subject}",
+        topic=f"{alert.workload or alert.watch or alert.source or alert_id} {about}",
         workload=alert.workload,
         title=alert_title(alert),
         lines=alert_lines(alert),
         cautions=plan_flags(alert.plan) if alert.plan else [],
         url=alert_link(alert),
-        provider=alert.plan.provider if alert.plan else None,
+        provider=subject.provider if (subject := alert.plan or alert.offer) else None,
         alert=msgspec.to_builtins(alert),
     )
 

@@ -11,10 +11,13 @@ from runfare.recommender.alerts.change import same_setup
 from runfare.recommender.alerts.observation import Observation, fingerprint
 from runfare.recommender.alerts.rules import AlertState, evaluate
 from runfare.recommender.alerts.sources import SourceAlertState, evaluate_source
+from runfare.recommender.alerts.watches import WatchState, evaluate_watch
 from runfare.recommender.plan import Plan
 from runfare.report.result import Results
+from runfare.services.recommend import market_of
 from runfare.storage.alerts import StoredListings, add_alerts, add_recommendations, load_alert_states, save_alert_states
 from runfare.storage.database import Database
+from runfare.storage.market import candidate_offers
 from runfare.storage.sources import source_states
 
 States = Mapping[str, SourceState]
@@ -29,6 +32,7 @@ def record_alerts(db: Database, settings: Settings, results: Results, now: datet
         routes = {name: alert_state.route for name, alert_state in previous.items() if alert_state.route}
         switched = frozenset(name for name, state in states.items() if routes.get(name, state.route) != state.route)
         alerts += _workload_alerts(db, settings, states, switched, results, now)
+        alerts += _watch_alerts(db, settings, states, now)
     add_alerts(db, alerts)
     return alerts
 
@@ -38,9 +42,8 @@ def _source_alerts(
 ) -> list[Alert]:
     updated, alerts = {}, []
     for name, state in states.items():
-        updated[name], raised = evaluate_source(
-            previous.get(name, SourceAlertState()), state, settings.sources[name].max_age, now
-        )
+        new = SourceAlertState(unasked=bool(previous) and name not in settings.named_sources)
+        updated[name], raised = evaluate_source(previous.get(name, new), state, settings.sources[name].max_age, now)
         alerts += raised
     save_alert_states(db, "source", updated, now)
     return alerts
@@ -53,8 +56,10 @@ def _workload_alerts(
     listings = StoredListings(db, now)
     market_settings = _market_settings(settings)
     never_collected = {name for name, state in states.items() if state.last_ok is None and state.failures}
-    rerouted = frozenset(name for name, state in states.items() if len(state.skus_by_route) > 1)
-    updated, new_best, alerts = {}, {}, []
+    rerouted = _rerouted(states)
+    # A workload whose files cannot be read just now is not ranked, and keeps its state.
+    updated = {name: state for name, state in previous.items() if name in settings.workloads}
+    new_best, alerts = {}, []
     for result in results.workloads:
         name = result.workload.name
         observation = Observation(
@@ -79,11 +84,35 @@ def _workload_alerts(
     return alerts
 
 
+def _watch_alerts(db: Database, settings: Settings, states: States, now: datetime) -> list[Alert]:
+    previous = load_alert_states(db, "watch", WatchState) if settings.watches else {}
+    stale = settings.stale_sources(source_states(db), now) if settings.watches else frozenset()
+    markets = {
+        regions: market_of(settings, candidate_offers(db, regions=regions), stale)
+        for regions in {watch.regions for watch in settings.watches.values()}
+    }
+    updated, alerts = {}, []
+    for name, watch in settings.watches.items():
+        state, raised = evaluate_watch(
+            previous.get(name), watch, markets[watch.regions], now, settings.alerts, rerouted_sources=_rerouted(states)
+        )
+        alerts += raised
+        if state:
+            updated[name] = state
+    save_alert_states(db, "watch", updated, now)
+    return alerts
+
+
+def _rerouted(states: States) -> frozenset[str]:
+    return frozenset(name for name, state in states.items() if len(state.skus_by_route) > 1)
+
+
 def _market_settings(settings: Settings) -> object:
     """What the config says about prices and GPUs. A release that only adds built-in GPUs leaves it as it is."""
     discounts = {name: source.discount for name, source in settings.sources.items()}
     own_gpus = [gpu for name, gpu in settings.gpus.by_id.items() if gpu != built_in_gpus().get(name)]
-    return [discounts, settings.usd_rates, own_gpus, *settings.gpus.aliases.items()]
+    credits = [{"credits": settings.credits}] if settings.credits else []
+    return [discounts, settings.usd_rates, own_gpus, *settings.gpus.aliases.items(), *credits]
 
 
 def _same_plan(one: Plan | None, other: Plan | None) -> bool:

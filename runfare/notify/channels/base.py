@@ -21,7 +21,7 @@ from runfare.notify.payload import Batch
 from runfare.util.errors import InputError
 from runfare.util.hosts import is_loopback
 
-KINDS = ("slack", "email", "webhook")
+KINDS = ("slack", "email", "webhook", "apprise")
 
 # Stored hashes were made from these values in this order, with these defaults where a kind has no such setting.
 _HASHED_DEFAULTS: dict[str, object] = {
@@ -64,7 +64,7 @@ class ChannelType(Generic[C]):
     settings: type[C]
     keys: Keys  # of [notify.NAME], besides `kind`
     required: tuple[str, ...]
-    # From the keys that were given and the config's folder to the fields of `settings`.
+    # From the keys that were given and the config's folder to the fields of `settings`, which may include a `problem`.
     read: Callable[[dict[str, Any], Path], dict[str, Any]]
     # Returns None if the batch must be split; one with a single entry always fits.
     compose: Callable[[Batch, C, Settings, datetime], bytes | None]
@@ -95,7 +95,9 @@ def read_channel(name: str, raw: object, folder: Path) -> Channel:
                 raise InputError(f"a channel of kind {kind} needs {key}")
     unset: list[str] = []
     given = read_section(where, written, keys, unset)
-    return spec.settings(name=name, kind=kind, problem="; ".join(unset) or None, **spec.read(given, folder))
+    fields = spec.read(given, folder)
+    problems = filter(None, [*unset, fields.pop("problem", None)])
+    return spec.settings(name=name, kind=kind, problem="; ".join(problems) or None, **fields)
 
 
 def read_ca_file(given: dict[str, Any], folder: Path) -> Path | None:

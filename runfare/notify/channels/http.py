@@ -17,8 +17,6 @@ from runfare.notify.channels.base import SendError, read_ca_file
 if TYPE_CHECKING:
     import httpx
 
-    from runfare.net import Reply
-
 DEADLINE_SECONDS = 15.0
 KEYS: Keys = {"url": values.web_address, "ca_file": values.text}
 
@@ -83,7 +81,9 @@ def _send(channel: HookSettings, method: str, body: bytes, headers: Mapping[str,
     text = reply.body.decode(errors="replace")
     if 200 <= reply.status < 300:
         return text
-    raise _status_error(reply, text.strip(), channel)
+    code = text.strip()
+    is_code = len(code) < 80 and _ERROR_CODE.fullmatch(code) and code not in channel.url
+    raise status_error(reply.status, reply.headers, f" {code}" if is_code else "")
 
 
 def _request(channel: HookSettings, method: str, body: bytes, headers: Mapping[str, str]) -> "httpx.Request":
@@ -99,15 +99,15 @@ def _request(channel: HookSettings, method: str, body: bytes, headers: Mapping[s
     return next(httpx.BasicAuth(url.username, url.password).auth_flow(request)) if url.userinfo else request
 
 
-def _status_error(reply: "Reply", text: str, channel: HookSettings) -> SendError:
+def status_error(status: int, headers: Mapping[str, str], code: str = "") -> SendError:
+    import httpx
+
     from runfare.net import retry_after
 
-    status = reply.status
-    code = f" {text}" if _ERROR_CODE.fullmatch(text[:80]) and len(text) < 80 and text not in channel.url else ""
     if 300 <= status < 400:
         return SendError(f"HTTP {status}: redirects are not followed; set url to the final address")
     permanent = 400 <= status < 500 and status not in _TEMPORARY_CLIENT_ERRORS
-    wait = None if permanent else retry_after(reply.headers) or None
+    wait = None if permanent else retry_after(httpx.Headers(headers)) or None
     hint = _HINTS.get(status, "the server refused the request" if permanent else "the server is in trouble")
     asked = f"; asked to wait {wait.total_seconds():.0f} s" if wait else ""
     return SendError(f"HTTP {status}{code}: {hint}{asked}", permanent=permanent, retry_after=wait)

@@ -11,7 +11,7 @@ from runfare.config.settings import Settings
 from runfare.notify.channels import http
 from runfare.notify.channels.base import ChannelType, SendError
 from runfare.notify.channels.http import HookSettings, post_json
-from runfare.notify.message import Item, Message, versions
+from runfare.notify.message import Item, Message, inert, versions
 from runfare.notify.payload import Batch
 
 _MAX_BLOCKS = 50
@@ -20,11 +20,7 @@ _MAX_MESSAGE = 12_000  # of all sections; a limit for readability, since Slack d
 _MAX_LINK = 600
 _MAX_FULL_ITEMS = 10
 
-# mrkdwn has no escape for its markup, so it becomes look-alikes. An underscore inside a word is not markup.
-_LITERAL = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "*": "∗", "~": "∼", "`": "ˋ"})
-_UNDERSCORE_MARKUP = re.compile(r"(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
-# A zero-width space keeps @here, #general, :emoji: and bare addresses from becoming mentions, emoji or links.
-_TRIGGER = re.compile(r"[@#](?=\w)|:(?=//|[\w+-]+:)|\bwww(?=\.)")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 Block = dict[str, Any]
 
@@ -50,8 +46,7 @@ def send(channel: HookSettings, batch: Batch, body: bytes) -> None:
 
 def escape(text: str) -> str:
     """Text that cannot mention, link or format."""
-    text = _TRIGGER.sub("\\g<0>\u200b", _UNDERSCORE_MARKUP.sub("＿", text))
-    return text.translate(_LITERAL)
+    return inert(text).translate(_ENTITIES)
 
 
 def _payload(message: Message, sections: list[str]) -> dict[str, Any]:

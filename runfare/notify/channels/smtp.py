@@ -145,10 +145,23 @@ def _send_error(error: Exception, channel: EmailSettings) -> SendError:
     if code < 0:
         return SendError("the server does not speak SMTP; check host, port and security")
     if isinstance(error, aiosmtplib.SMTPAuthenticationError):  # not quoted: it may repeat the password in any form
-        return SendError(f"the login failed (SMTP {code}); check username and password", permanent=code >= 500)
+        return SendError(f"the login failed (SMTP {code}); {_login_hint(error.message, channel)}", permanent=code >= 500)
     what = "the sender" if isinstance(error, aiosmtplib.SMTPSenderRefused) else "the mail"
     reply = _quoted(code, error.message, channel)
     return SendError(f"the mail server refused {what} ({reply})", permanent=code >= 500)
+
+
+def _login_hint(reply: str, channel: EmailSettings) -> str:
+    """Microsoft and Google refuse even the right password, and say so in the enhanced status code."""
+    if re.search(r"\b5\.7\.139\b", reply):
+        return (
+            "5.7.139 means that Microsoft 365 does not allow password login for SMTP, which it ends in December 2026; "
+            "send through a relay or another mail service, or to Teams with an Apprise channel"
+        )
+    is_google = channel.host.casefold().endswith((".gmail.com", ".googlemail.com")) or "gsmtp" in reply
+    if is_google or "application-specific password" in reply.casefold():
+        return "Gmail needs an app password, not the account's own; create one under the account's 2-Step Verification"
+    return "check username and password"
 
 
 def _listed(refusals: Refusals, channel: EmailSettings) -> str:

@@ -1,0 +1,201 @@
+"""Watches: alerts when some offer meets a price or stock condition, and when none does any longer."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.offer import Offer, Tier
+from runfare.catalog.places import in_regions
+from runfare.catalog.providers import provider_id
+from runfare.recommender.alerts.alert import Alert, AlertRules, Cause, WatchedOffer
+from runfare.recommender.alerts.change import ROUNDING
+from runfare.recommender.alerts.damping import HALF_LIFE, SOLD_OUT_LOSS, Lead, Pick
+from runfare.recommender.market import Market
+from runfare.util.formatting import usd
+
+FREE_CHANGES = 3.5  # the penalty up to which a change is told at once: met, ended, and met again
+_HOUR = timedelta(hours=1)
+
+
+class Watch(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    gpus: tuple[str, ...] = ()  # empty filters allow everything
+    gpu_counts: tuple[int, ...] = ()
+    tiers: tuple[Tier, ...] = ("on-demand", "community")
+    providers: tuple[str, ...] = ()
+    exclude_providers: tuple[str, ...] = ()
+    regions: tuple[str, ...] = ()
+    below_usd_per_gpu_hour: float | None = None
+    stock: str = "not-sold-out"
+    notify: tuple[str, ...] | None = None  # channel names; None means all
+    gpu_names: tuple[str, ...] = ()  # as written, where `gpus` has each family's members
+
+    @property
+    def terms(self) -> str:
+        """Such as "8 × B200 in europe, under $5.00/GPU-hour, confirmed in stock"."""
+        counts = f"{' or '.join(map(str, self.gpu_counts))} × " if self.gpu_counts else ""
+        where = (("on", self.providers), ("in", self.regions))
+        parts = [
+            counts
+            + (" or ".join(self.gpu_names or self.gpus) or "any GPU")
+            + "".join(f" {word} {' or '.join(names)}" for word, names in where if names),
+            f"under {usd(self.below_usd_per_gpu_hour)}/GPU-hour" if self.below_usd_per_gpu_hour else "",
+            "confirmed in stock" if self.stock == "confirmed" else "",
+        ]
+        return ", ".join(filter(None, parts))
+
+    def offers_in_scope(self, market: Market) -> Iterator[WatchedOffer]:
+        """Those of the right kind and place, whatever their price, stock or age."""
+        for offer in market.offers:
+            if self._wants(offer) and not offer.suspect and (nodes := self._nodes(offer)):
+                usd_per_hour = offer.usd_per_hour * (1 - market.discounts.get(offer.source, 0.0))
+                prices = {"usd_per_hour": usd_per_hour, "usd_per_gpu_hour": usd_per_hour / offer.gpu_count}
+                fields = {name: getattr(offer, name) for name in _COPIED}
+                yield WatchedOffer(nodes=nodes, **fields | prices)
+
+    def is_cheap_enough(self, offer: WatchedOffer) -> bool:
+        below = self.below_usd_per_gpu_hour
+        return below is None or offer.usd_per_gpu_hour < below * (1 - ROUNDING)
+
+    def is_in_stock(self, offer: WatchedOffer) -> bool:
+        return offer.available is True or (offer.available is None and self.stock != "confirmed")
+
+    def _wants(self, offer: Offer) -> bool:
+        if offer.gpu is None or (self.gpus and offer.gpu not in self.gpus) or offer.tier not in self.tiers:
+            return False
+        provider = provider_id(offer.provider)
+        if provider in self.exclude_providers or (self.providers and provider not in self.providers):
+            return False
+        return not self.regions or in_regions(offer.region, offer.country, self.regions)
+
+    def _nodes(self, offer: Offer) -> int | None:
+        if not self.gpu_counts:
+            return offer.min_nodes
+        counts = (total // offer.gpu_count for total in sorted(self.gpu_counts) if total % offer.gpu_count == 0)
+        return next((nodes for nodes in counts if offer.min_nodes <= nodes <= offer.max_nodes), None)
+
+
+_COPIED = [name for name in WatchedOffer.__struct_fields__ if name != "nodes"]
+
+
+class WatchState(Struct, frozen=True, kw_only=True):
+    """Stored as JSON, so a field added later needs a default."""
+
+    fingerprint: str
+    seen_at: datetime
+    is_announced: bool = False  # as met
+    is_met: bool = False  # at the last observation
+    offer: WatchedOffer | None = None  # the cheapest when it was last met
+    cause: Cause = "config"  # of the last change
+    penalty: float = 0.0
+    changed_at: datetime | None = None
+    lead: Lead = Lead()  # for how long the announcement has been wrong, less how long it has been right
+    lowest_usd_per_gpu_hour: float | None = None  # since the last quiet spell
+    out_of_stock: frozenset[Pick] = frozenset()  # with an offer that was cheap enough
+    stale_sources: frozenset[str] = frozenset()
+
+
+def evaluate_watch(
+    before: WatchState | None,
+    watch: Watch,
+    market: Market,
+    now: datetime,
+    rules: AlertRules,
+    *,
+    rerouted_sources: frozenset[str] = frozenset(),
+) -> tuple[WatchState | None, list[Alert]]:
+    if market.all_stale:  # every source is down, which has its own alert
+        return before, []
+    offers = list(watch.offers_in_scope(market))
+    cheap = [offer for offer in offers if watch.is_cheap_enough(offer) and offer.source not in market.stale_sources]
+    best = min(filter(watch.is_in_stock, cheap), key=_cheapest_first, default=None)
+    settings = _fingerprint(watch, market)
+    before = before or WatchState(fingerprint="", seen_at=now)
+    edited, is_met = before.fingerprint != settings, best is not None
+    last = next((offer for offer in offers if before.offer and _identity(offer) == _identity(before.offer)), None)
+    if not edited and before.is_met != is_met and _only_the_route_changed(before, best, last, market, rerouted_sources):
+        return replace(before, seen_at=now), []
+
+    elapsed = max(now - before.seen_at, timedelta(0))  # clocks are sometimes set back
+    is_quiet = before.changed_at is None or now - before.changed_at >= rules.quiet_spell
+    lowest = None if is_quiet and not before.is_met else before.lowest_usd_per_gpu_hour
+    state = replace(
+        before,
+        fingerprint=settings,
+        seen_at=now,
+        is_met=is_met,
+        offer=best or before.offer,
+        penalty=0.0 if edited else before.penalty * 0.5 ** (elapsed / HALF_LIFE),
+        lead=before.lead.after(elapsed / _HOUR, SOLD_OUT_LOSS if is_met != before.is_announced else -SOLD_OUT_LOSS),
+        lowest_usd_per_gpu_hour=min(filter(None, (lowest, best and best.usd_per_gpu_hour)), default=None),
+        out_of_stock=frozenset(_pick(offer) for offer in cheap if not watch.is_in_stock(offer)),
+        stale_sources=market.stale_sources,
+    )
+    if is_met != before.is_met:
+        cause = "config" if edited else _why_met(before, best) if best else _why_ended(before, last, watch, market)
+        state = replace(state, cause=cause, penalty=state.penalty + 1, changed_at=now)
+    if is_met == before.is_announced:
+        return state, []
+    is_new_low = best and lowest and best.usd_per_gpu_hour < lowest * (1 - rules.margin + ROUNDING)
+    at_once = not rules.damping or edited or is_quiet or is_new_low or state.penalty < FREE_CHANGES
+    if not (at_once or state.lead.total >= rules.patience * state.penalty):
+        return state, []
+    alert = Alert(
+        at=now,
+        workload=None,
+        kind="watch",
+        cause=state.cause,
+        plan=None,
+        previous=None,
+        recovered=not is_met,
+        watch=watch.name,
+        offer=state.offer,
+        detail=watch.terms,
+    )
+    return replace(state, is_announced=is_met, lead=Lead()), [alert]
+
+
+def _cheapest_first(offer: WatchedOffer) -> tuple[object, ...]:
+    return (offer.usd_per_gpu_hour, offer.available is None, offer.gpu_count, offer.provider, offer.sku)
+
+
+def _pick(offer: WatchedOffer) -> Pick:
+    return (offer.provider, offer.gpu, offer.tier)
+
+
+def _identity(offer: WatchedOffer) -> tuple[object, ...]:
+    return (offer.source, offer.provider, offer.sku, offer.gpu_count, offer.tier, offer.term_months, offer.region)
+
+
+def _only_the_route_changed(
+    before: WatchState, best: WatchedOffer | None, last: WatchedOffer | None, market: Market, rerouted: frozenset[str]
+) -> bool:
+    """A fallback page or a feed's copy hides stock, which then only seems to change."""
+    if best:
+        is_copy = best.second_hand and best.provider in market.stale_sources
+        return _pick(best) in before.out_of_stock and best.available is None and (is_copy or best.source in rerouted)
+    if last is None or before.offer is None or last.source not in rerouted:
+        return False
+    return last.available is None and before.offer.available is True
+
+
+def _why_met(before: WatchState, best: WatchedOffer) -> Cause:
+    if best.source in before.stale_sources:
+        return "stale"
+    is_back = before.offer is not None and before.cause == "stock" and _identity(before.offer) == _identity(best)
+    return "stock" if _pick(best) in before.out_of_stock or is_back else "price"
+
+
+def _why_ended(before: WatchState, last: WatchedOffer | None, watch: Watch, market: Market) -> Cause:
+    if before.offer and before.offer.source in market.stale_sources:
+        return "stale"
+    return "price" if last and not watch.is_cheap_enough(last) else "stock"
+
+
+def _fingerprint(watch: Watch, market: Market) -> str:
+    settings = [replace(watch, name="", notify=None, gpu_names=()), market.discounts]
+    return hashlib.sha256(msgspec.json.encode(settings, order="sorted")).hexdigest()[:16]
