@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from runfare.catalog.model import Model
 from runfare.catalog.models import find_model
+from runfare.catalog.tables import built_in_models
 from runfare.config.measurements import Entry
 from runfare.config.section import at
 from runfare.hub import Hub
@@ -91,6 +92,7 @@ class JobReader(Struct, frozen=True, kw_only=True):
 
 
 def needs_hub(model: str, folder: Path) -> bool:
+    """A slip in a catalog name would pass for an old id without an owner, such as gpt2, but is a mistake to report."""
     asked = []
 
     def look_up(repository: str) -> Model:
@@ -99,6 +101,10 @@ def needs_hub(model: str, folder: Path) -> bool:
 
     with suppress(InputError):
         find_model(model, folder, look_up)
+    if asked and "/" not in model:
+        from difflib import get_close_matches
+
+        return not get_close_matches(model.casefold(), map(str.casefold, built_in_models()), cutoff=0.85)
     return bool(asked)
 
 
