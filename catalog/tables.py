@@ -18,7 +18,7 @@ CONSTANTS_FILE = "fitted.csv"
 CLASSES_FILE = "workload_classes.csv"
 
 
-def _read_rows(name: str, kind: type[Row]) -> list[Row]:
+def read_rows(name: str, kind: type[Row]) -> list[Row]:
     with (DATA / name).open(encoding="utf-8", newline="") as file:
         filled = ({column: cell for column, cell in row.items() if cell} for row in csv.DictReader(file))
         return [msgspec.convert(row, kind, strict=False) for row in filled]
@@ -26,12 +26,12 @@ def _read_rows(name: str, kind: type[Row]) -> list[Row]:
 
 @cache
 def built_in_gpus() -> dict[str, Gpu]:
-    return {gpu.gpu: gpu for gpu in _read_rows("gpus.csv", Gpu)}
+    return {gpu.gpu: gpu for gpu in read_rows("gpus.csv", Gpu)}
 
 
 @cache
 def built_in_models() -> dict[str, Model]:
-    return {model.model: model for model in _read_rows("models.csv", Model)}
+    return {model.model: model for model in read_rows("models.csv", Model)}
 
 
 class Constants(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -42,26 +42,36 @@ class Constants(Struct, frozen=True, kw_only=True, cache_hash=True):
     half_fill_outputs: float
     recompute_cost: float
     attention_cost: float
-    attention_cost_tuned: float
-    portable_attention_cost: float
-    vector_flops_per_byte: float
+    flash2_over_fp32: float
+    rocm_cost: float
+    core_flops_per_byte: float
     traffic_eager: float
     traffic_fused: float
     traffic_tuned: float
-    adapter_traffic: float
+    adapter_traffic_eager: float
+    adapter_traffic_fused: float
+    cache_reach: float
+    routing_traffic: float
     fp8_cast_traffic: float
     dequantise_bytes: float
     launch_ms: float
     launch_ms_tuned: float
     adapter_launches: float
+    zero3_launch_ms: float
+    exposed: float
+    tensor_parallel_cost: float
+    host_sum_cost: float
 
     activation_scale_eager: float
+    adapter_input_bytes: float
     logit_bytes_eager: float
     logit_bytes_fused: float
+    update_bytes: float
     runtime_gb: float
     allocator_slack: float
 
     speed_spread: float
+    everyday_spread: float
     unknown_framework_spread: float
     ratio_spread: float
 
@@ -84,9 +94,9 @@ class WorkloadClass(Struct, frozen=True, kw_only=True):
 
 @cache
 def fitted_constants() -> Constants:
-    return Constants(**{row.name: row.value for row in _read_rows(CONSTANTS_FILE, Constant)})
+    return Constants(**{row.name: row.value for row in read_rows(CONSTANTS_FILE, Constant)})
 
 
 @cache
 def workload_classes() -> dict[str, WorkloadClass]:
-    return {row.name: row for row in _read_rows(CLASSES_FILE, WorkloadClass)}
+    return {row.name: row for row in read_rows(CLASSES_FILE, WorkloadClass)}

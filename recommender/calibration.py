@@ -7,7 +7,7 @@ from runfare.catalog.gpu import Gpu, Precision
 from runfare.recommender.job import Fit, Runtime, TooBig
 from runfare.recommender.kinds import JobModel
 from runfare.recommender.performance.classes import class_speed
-from runfare.recommender.performance.ranges import class_spread, ratio_spread
+from runfare.recommender.performance.ranges import class_spread, kinship, ratio_spread, transfer_spread
 from runfare.recommender.performance.setup import Hardware
 from runfare.recommender.workload import Measurement, Workload
 
@@ -16,6 +16,8 @@ SAME_CARD_VRAM = 0.9  # providers round and under-report; further below the data
 # Allowances, not measurements: the published runs say little about these.
 _SPREAD_PER_DOUBLING = 1.03  # of the GPU count, away from the one measured
 _SPREAD_OF_A_NETWORK = 1.10  # between one server and several
+_SPREAD_OF_SAMPLING = 1.2
+_SPREAD_OF_A_CLASS_ACROSS_VENDORS = 1.3  # the classes are fitted on NVIDIA alone
 _ATTAINABLE_SHARE_OF_PEAK = 0.9
 
 _CAPPED = "Scaled from your measurement, {gpu} would outrun its hardware, so it is held to an optimistic ceiling."
@@ -71,6 +73,8 @@ class Calibration:
         )
         hours = anchor.hours * measured / here
         spread = class_spread(name) * _scaling_spread(self.hardware_of(anchor), hardware)
+        if kinship(self._gpus[anchor.gpu], hardware.gpu) == "none":
+            spread *= _SPREAD_OF_A_CLASS_ACROSS_VENDORS
         return Runtime(
             hours=hours,
             low_hours=hours / spread,
@@ -94,13 +98,18 @@ class Calibration:
 
     def _spread(self, model: JobModel, fit: Fit | None, anchor: Measurement, hardware: Hardware) -> float:
         """The range factor. Error shared by all GPUs cancels, and on the measured GPU so does that card's error."""
-        uncalibrated = fit.tokens_per_s / fit.low if fit else math.inf
-        between_cards = uncalibrated if fit and not model.fitted else ratio_spread()
-        card = math.sqrt(between_cards) if anchor.gpu == hardware.gpu.gpu else between_cards
-        return min(card * _scaling_spread(self.hardware_of(anchor), hardware), uncalibrated)
+        measured = self.hardware_of(anchor)
+        shared, scaling = kinship(measured.gpu, hardware.gpu), _scaling_spread(measured, hardware)
+        unbounded = 1.0 if shared == "none" else math.inf
+        uncalibrated = fit.tokens_per_s / fit.low if fit else unbounded
+        if fit and not model.fitted:
+            return min((math.sqrt(uncalibrated) if shared == "card" else uncalibrated) * scaling, uncalibrated)
+        if model.job.objective_spec.generates:  # sampling and the update gain differently from another GPU
+            scaling *= _SPREAD_OF_SAMPLING
+        return transfer_spread(shared, ratio_spread(), uncalibrated, scaling)
 
     def _nearest(self, hardware: Hardware, precision: Precision) -> Measurement:
-        def distance(measurement: Measurement) -> tuple[bool, bool, float]:
+        def distance(measurement: Measurement) -> tuple[bool, bool, bool, float]:
             other = self._gpus[measurement.gpu]
             ratios = (
                 other.half_tflops / hardware.gpu.half_tflops,
@@ -108,7 +117,8 @@ class Calibration:
                 measurement.gpu_count / hardware.count,
             )
             other_precision = (measurement.precision == "fp8") != (precision == "fp8")
-            return (other != hardware.gpu, other_precision, sum(abs(math.log(ratio)) for ratio in ratios))
+            shared, gap = kinship(other, hardware.gpu), sum(abs(math.log(ratio)) for ratio in ratios)
+            return (shared != "card", shared == "none", other_precision, gap)
 
         return min(self._workload.measured, key=distance)
 
@@ -120,6 +130,6 @@ def _scaling_spread(measured: Hardware, other: Hardware) -> float:
 
 def _ceiling(model: JobModel, fit: Fit | None, hardware: Hardware, precision: Precision) -> float:
     """An upper bound on tokens a second. Checkpointing repeats the forward pass."""
-    passes = model.job.method_spec.matmul_passes
+    passes = model.job.method_spec.matmul_passes + model.job.has_reference
     useful = passes / (passes + 1) if fit and fit.launch.checkpointing else 1.0
     return model.peak_speed(hardware, precision) * useful * _ATTAINABLE_SHARE_OF_PEAK

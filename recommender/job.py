@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.catalog.gpu import Precision
-from runfare.catalog.model import Model
+from runfare.catalog.model import Model, WeightPrecision
 from runfare.recommender.methods import METHODS, OBJECTIVES, Method, MethodSpec, ObjectiveSpec
 from runfare.recommender.methods import Objective as Objective
 
@@ -22,6 +22,16 @@ class FixedSetup(Struct, frozen=True, kw_only=True):
     sharding: str | None = None  # ddp, zero1, zero2, zero3 or fsdp
     tensor_parallel: int | None = None
     offload: bool | None = None
+
+
+class Traffic(Struct, frozen=True, kw_only=True):
+    """The requests that a server gets, and how fast it must answer them."""
+
+    input_tokens: int | None = None  # of one request; this and the next are half of seq_len if None
+    output_tokens: int | None = None
+    requests_per_s: float | None = None  # at the peak
+    min_tokens_per_s_per_user: float | None = None
+    max_ttft_s: float | None = None
 
 
 class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -42,6 +52,9 @@ class Job(Struct, frozen=True, kw_only=True, cache_hash=True):
     compiled: bool | None = None
     fused_loss: bool | None = None  # the logits are never held whole, as with Liger or cut cross-entropy
     fixed: FixedSetup | None = None
+    engine: str = "vllm"  # this and the next two are for serving
+    precision: WeightPrecision | None = None  # of the weights; the checkpoint's if None
+    traffic: Traffic = Traffic()
 
     @property
     def method_spec(self) -> MethodSpec:
@@ -97,7 +110,7 @@ class Runtime(Struct, frozen=True, kw_only=True):
     low_hours: float
     high_hours: float
     basis: Basis
-    precision: Precision
+    precision: Precision | WeightPrecision
     memory_gb: float | None = None
     launch: Launch | None = None
     warning: str | None = None  # shown if this plan wins

@@ -8,11 +8,11 @@ from pathlib import Path
 from msgspec.structs import asdict, astuple
 
 from benchmarks.fit import tables
-from benchmarks.fit.measurements import read_runs
+from benchmarks.fit.measurements import TABLES, read_runs
 from benchmarks.fit.plot import accuracy_plot
 from benchmarks.fit.priors import PRIORS
 from benchmarks.fit.relative import card_errors, fit_classes, read_relative
-from benchmarks.fit.scores import outcome_of, scores_of
+from benchmarks.fit.scores import outcome_of
 from benchmarks.fit.training import hold_out_each_source
 from runfare.catalog.tables import CLASSES_FILE, CONSTANTS_FILE, Constants, WorkloadClass
 
@@ -24,23 +24,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.fit", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=ROOT.parent / "shared" / "benchmarks")
     folder = parser.parse_args().folder
-    if not all((folder / name).is_file() for name in ("throughput.csv", "relative.csv")):
-        parser.error(f"{folder} must hold throughput.csv and relative.csv")
+    if missing := [name for name in (*TABLES, "relative.csv") if not (folder / name).is_file()]:
+        parser.error(f"{folder} lacks {', '.join(missing)}")
 
     runs, relative = read_runs(folder), read_relative(folder)
     fitted, held_out = hold_out_each_source(runs)
     constants = Constants(**{name: _rounded(value) for name, value in asdict(fitted).items()})
     classes = fit_classes(relative, constants)
-    scores = {
-        "**A fit that left the source out**": scores_of(held_out),
-        "Left out, with a fifth of the priors' pull": scores_of(hold_out_each_source(runs, WEAK_PULL)[1]),
-        "Left out, with the framework not named": scores_of(
-            [outcome_of(outcome.run, outcome.constants, anonymous=True) for outcome in held_out]
-        ),
-        "The shipped constants, which saw every run": scores_of([outcome_of(run, constants) for run in runs]),
+    fits = {
+        "**A fit that left the source out**": held_out,
+        "The same, with a fifth of the priors' pull": hold_out_each_source(runs, WEAK_PULL)[1],
+        "The same, with the software not named": [
+            outcome_of(outcome.run, outcome.constants, anonymous=True) for outcome in held_out
+        ],
+        "The shipped constants, which saw every run": [outcome_of(run, constants) for run in runs],
     }
     figures = {
-        "headline": tables.headline(scores),
+        "headline": tables.headline(fits),
+        "trials": tables.trials(held_out),
         "sources": tables.sources(held_out),
         "fit check": tables.fit_check(held_out),
         "cards": tables.cards(card_errors(relative, constants, folder)),

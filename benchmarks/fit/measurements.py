@@ -11,15 +11,20 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.recommender.performance.estimate import EstimateRequest
 from runfare.services.estimate import recorded_request
 
+TABLES = {"ordinary.csv": "Ordinary", "throughput.csv": "Benchmark"}
+_NO_SOFTWARE = {"framework": "", "attention": "", "compiled": ""}
+
 
 class Measured(Struct, frozen=True):
+    table: str
     source: str
     job_id: str
     request: EstimateRequest
-    anonymous: EstimateRequest  # the same, with the framework not named
+    anonymous: EstimateRequest  # the same, with nothing said of the software
     tokens_per_s_per_gpu: float
     peak_gb: float | None  # left out for runs with offload, which do not say what they moved to the host
     tensors_only: bool  # the peak leaves out what the allocator and the runtime hold
+    names_optimizer: bool
 
 
 class Pair(Struct, frozen=True):
@@ -39,15 +44,18 @@ def read_runs(folder: Path) -> list[Measured]:
     gpus = GpuCatalog()
     return [
         Measured(
+            table,
             row["source"],
             row["job_id"],
             recorded_request(row, gpus, folder),
-            recorded_request(row | {"framework": ""}, gpus, folder),
+            recorded_request(row | _NO_SOFTWARE, gpus, folder),
             float(row["tokens_per_s_per_gpu"]),
             float(row["peak_mem_gb"]) if row["peak_mem_gb"] and row["offload"] != "true" else None,
             row["mem_kind"] == "allocated",
+            bool(row.get("optimizer")),
         )
-        for row in read_table(folder / "throughput.csv")
+        for table in TABLES
+        for row in read_table(folder / table)
         if not row["flag"]
     ]
 

@@ -18,10 +18,16 @@ class Outcome(Struct, frozen=True):
     run: Measured
     constants: Constants
     speed: float
-    in_range: bool
+    low: float
+    high: float
     uncertainty: float
+    benchmarked: bool
     memory_gb: float
     fits: bool
+
+    @property
+    def in_range(self) -> bool:
+        return self.low <= self.run.tokens_per_s_per_gpu <= self.high
 
     @property
     def miss(self) -> float:
@@ -42,10 +48,8 @@ def outcome_of(run: Measured, constants: Constants, *, anonymous: bool = False) 
     scenario, estimate = estimate_request(run.anonymous if anonymous else run.request, constants)
     speed = estimate.tokens_per_s_per_gpu
     low, high = speed_range(scenario, estimate.step, speed)
-    in_range = low <= run.tokens_per_s_per_gpu <= high
-    return Outcome(
-        run, constants, speed, in_range, uncertainty(scenario, estimate.step), estimate.memory_gb, estimate.fits
-    )
+    doubt, benchmarked = uncertainty(scenario, estimate.step), scenario.software.benchmarked
+    return Outcome(run, constants, speed, low, high, doubt, benchmarked, estimate.memory_gb, estimate.fits)
 
 
 def scores_of(outcomes: Sequence[Outcome]) -> Scores:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from benchmarks.fit.measurements import TABLES
 from benchmarks.fit.relative import FittedClass
 from benchmarks.fit.scores import Outcome, Scores, outcome_of, scores_of
+from benchmarks.fit.trials import trial_scores, trials_of
 from runfare.recommender.performance.estimate import EstimateRequest, estimate_request
 from runfare.recommender.performance.memory import with_headroom
 
@@ -18,9 +20,26 @@ def fill(page: str, tables: dict[str, str]) -> str:
     return page
 
 
-def headline(scores: dict[str, Scores]) -> str:
-    rows = [(name, *_cells(row)) for name, row in scores.items()]
-    return _table(("Scored by", "Speed", "Ratio", "Memory", "In range"), rows)
+def headline(fits: dict[str, Sequence[Outcome]]) -> str:
+    rows = [
+        (kind, name, *_cells(scores_of([outcome for outcome in outcomes if outcome.run.table == table])))
+        for table, kind in TABLES.items()
+        for name, outcomes in fits.items()
+    ]
+    return _table(("Runs", "Scored by", "Speed", "Ratio", "Memory", "In range"), rows, words=2)
+
+
+def trials(outcomes: Sequence[Outcome]) -> str:
+    every = trials_of(outcomes)
+    groups = {f"{kind} runs": [one for one in every if one.table == table] for table, kind in TABLES.items()}
+    words = {"generation": "Same generation", "vendor": "Another generation", "none": "Another vendor"}
+    groups |= {name: [one for one in every if one.shared == shared] for shared, name in words.items()}
+    scored = {name: trial_scores(group) for name, group in groups.items()}
+    rows = [
+        (name, str(one.jobs), _percent(one.before), _percent(one.after), f"{one.in_range:.0%}")
+        for name, one in scored.items()
+    ]
+    return _table(("Predicted", "Jobs", "Without a trial", "With one", "In range"), rows)
 
 
 def sources(outcomes: Sequence[Outcome]) -> str:

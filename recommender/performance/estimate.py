@@ -30,7 +30,7 @@ def estimate_request(request: EstimateRequest, constants: Constants) -> tuple[Sc
 
     def search(**placement: bool) -> Estimate:
         placed = tuple(replace(layout, **placement) for layout in layouts)
-        vram_gb = scenario.cluster.gpu.vram_gb
+        vram_gb = scenario.cluster.gpu.usable_vram_gb()
         return fastest(scenario, placed, request.recomputes, vram_gb, request.micro_batch, request.accumulation)
 
     estimate = search(offload=request.offload)
@@ -45,7 +45,8 @@ def _layouts(scenario: Scenario, parallelism: Parallelism) -> tuple[Layout, ...]
     shardings = parallelism.shardings or [layout.sharding for layout in data_parallel_layouts(scenario)]
     group = max(scenario.cluster.gpus_per_node, parallelism.split.replica_gpus)
     copies = scenario.gpus // group if parallelism.within_nodes else 1
-    return tuple(replace(parallelism.split, sharding=sharding, copies=copies) for sharding in shardings)
+    split = replace(parallelism.split, copies=copies, by_module=parallelism.by_module)
+    return tuple(replace(split, sharding=sharding) for sharding in shardings)
 
 
 def _check_split(scenario: Scenario, split: Layout) -> None:

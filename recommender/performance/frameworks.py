@@ -1,6 +1,5 @@
-"""Classes of training framework, by how efficiently they use the GPU."""
+"""How training software uses the GPU: what a framework's name implies, and what a job's own settings change."""
 
-import math
 import re
 from functools import lru_cache
 from typing import Literal, cast, get_args
@@ -8,52 +7,73 @@ from typing import Literal, cast, get_args
 from msgspec import Struct
 
 from runfare.catalog.tables import Constants
+from runfare.recommender.job import Job
 
 FrameworkClass = Literal["eager", "typical", "fused", "tuned"]
 DEFAULT_CLASS: FrameworkClass = "typical"
+ATTENTION_KERNELS = ("flash2", "flash3", "sdpa", "eager")
 
 # Relatives of the tuned stacks that run on plain PyTorch kernels.
 _PLAIN_RELATIVES = "megatrondeepspeed automodel"
+_UNCOMPILED = "eager nocompile uncompiled unfused"
+# These bring fused kernels of their own, and so are fused without torch.compile.
+_OWN_KERNELS = "fusedkernels liger unsloth foundry composer nanotron neox colossal xtuner internevo veomni"
+_OWN_KERNELS += " transformerengine"
 
 # The first line with a word that occurs in the name wins, so "trl+liger" is fused.
 _CLASSES: tuple[tuple[FrameworkClass, str], ...] = (
     ("fused", _PLAIN_RELATIVES),
     # Hand-written kernels or one graph for the whole step, with communication hidden behind computation.
     ("tuned", "megatron nemo primus maxtext paxml axlearn llmc llmq surogate moddednanogpt"),
-    ("eager", "eager nocompile uncompiled unfused noliger"),
-    # torch.compile, or fused kernels for norms, activations and the loss.
-    ("fused", "fused compile liger unsloth torchtitan torchtune foundry composer nanotron neox colossal xtuner"),
-    ("fused", "fmsfsdp olmo lingua nanogpt nanochat levanter jax internevo veomni transformerengine"),
+    ("fused", _OWN_KERNELS),
+    ("eager", _UNCOMPILED),
+    # Compiled as they are usually run.
+    ("fused", "fused compile torchtitan torchtune fmsfsdp olmo lingua nanogpt nanochat levanter jax"),
     # Trainers that run either way, as their settings say.
-    ("typical", "axolotl llamafactory swift litgpt lightning"),
+    ("typical", "axolotl llamafactory swift litgpt lightning oumi verl"),
     # Hugging Face modules, run one operation at a time.
     ("eager", "hftrainer huggingface transformers trl peft accelerate deepspeed optimum fastchat"),
-    ("eager", "llamarecipes llamacookbook openrlhf"),
+    ("eager", "llamarecipes llamacookbook openrlhf alignmenthandbook"),
 )
+# Liger replaces the norms, the activation and the loss of a Hugging Face model, and leaves the rest as it is.
+_PATCHED = "liger"
 # These compute the loss a few tokens at a time, and never hold 32-bit logits for a whole batch.
 _CHUNKED_LOSS = "liger unsloth torchtune cutcross chunked fusedkernels llmc llmq surogate"
+_COMPILED_LOSS = "torchtitan nanogpt nanochat levanter jax"
 # This keeps a checkpointed layer's input in host memory.
 _OFFLOADED_CHECKPOINTS = "unsloth"
-# The fit has runs of these as they usually run. The others get a wider range.
-_MEASURED = "hftrainer unsloth torchtitan torchtune foundry megatron primus llmc llmq surogate"
+# These keep no 32-bit copy of the weights or of AdamW's moments unless told to.
+_PURE_BF16 = "torchtune llmq"
+# These checkpoint activations unless told not to.
+_CHECKPOINTING = "llamafactory swift unsloth trl torchtune xtuner verl"
+# Pre-training stacks whose users run what their authors benchmark, and that the fit has runs of.
+_BENCHMARKED = "torchtitan foundry megatron primus llmc llmq surogate"
 
-# Assumptions, not fitted: the share of communication that stays exposed when there is computation to hide it behind.
-_EXPOSED = {"eager": 0.5, "fused": 0.25, "tuned": 0.1}
+# Assumptions, not fitted.
+_EAGER_SHARE = {"eager": 1.0, "typical": 0.75}  # most people leave a trainer's optional kernels off
+TUNED_EXPOSED = 0.1  # of communication that has computation to hide behind
+CHUNKED_LOGIT_BYTES = 0.5  # an eighth of the logits at a time, in 32 bits
+# An eager loss widens, shifts and normalises each logit, and does the reverse for its gradient: six kernels that each
+# read and write about four bytes.
+EAGER_LOSS_TRAFFIC = 48.0
 
 
 class Software(Struct, frozen=True, kw_only=True):
     kind: FrameworkClass
-    measured: bool
+    named: bool
+    benchmarked: bool
+    eager_share: float  # from 0 for a compiled or hand-written layer to 1 for modules run one operation at a time
     traffic: float  # times that a pass moves each activation through memory
-    attention_cost: float
+    adapter_traffic: float  # and the times that adapters add
+    loss_traffic: float  # bytes moved for each logit
     layer_launch_s: float  # host time to launch one layer's kernels, forward and backward
-    eager_share: float  # from 0 for fused kernels to 1 for one operation at a time
     exposed: float
     activation_scale: float
     logit_bytes: float
     offloads_checkpoints: bool
 
 
+@lru_cache(maxsize=256)
 def framework_class(framework: str | None) -> FrameworkClass | None:
     """A class's own name counts only as a whole: a "fine-tuned" trainer is not a tuned one."""
     if (name := (framework or "").casefold()) in get_args(FrameworkClass):
@@ -61,29 +81,60 @@ def framework_class(framework: str | None) -> FrameworkClass | None:
     return next((kind for kind, words in _CLASSES if _mentions(framework, words)), None)
 
 
+def software_of(job: Job, constants: Constants) -> Software:
+    return _software(job.framework, job.compiled, job.fused_loss, constants)
+
+
+def is_pure_bf16(framework: str | None) -> bool:
+    return _mentions(framework, _PURE_BF16)
+
+
+def checkpoints_by_default(framework: str | None) -> bool:
+    return _mentions(framework, _CHECKPOINTING)
+
+
 @lru_cache(maxsize=256)
-def software_of(framework: str | None, constants: Constants) -> Software:
-    kind = framework_class(framework) or DEFAULT_CLASS
+def _software(framework: str | None, compiled: bool | None, fused_loss: bool | None, constants: Constants) -> Software:
+    kind = _kind(framework, compiled)
+    tuned, patched = kind == "tuned", _mentions(framework, _PATCHED) and not compiled
+    eager_share = 1.0 if patched else _EAGER_SHARE.get(kind, 0.0)
+    unfused_share = 0.5 if patched else eager_share
+    chunked = _mentions(framework, _CHUNKED_LOSS) if fused_loss is None else fused_loss
 
-    def by_class(eager: float, fused: float, tuned: float) -> float:
-        return {"eager": eager, "typical": math.sqrt(eager * fused), "fused": fused, "tuned": tuned}[kind]
+    def between(fused: float, eager: float, share: float) -> float:
+        return fused + (eager - fused) * share
 
-    logit_bytes = by_class(constants.logit_bytes_eager, constants.logit_bytes_fused, constants.logit_bytes_fused)
+    traffic = between(constants.traffic_fused, constants.traffic_eager, unfused_share)
+    traffic = constants.traffic_tuned if tuned else traffic
+    # Compiling a model's layers leaves its loss as it was.
+    own_loss = tuned or framework == "fused" or _mentions(framework, f"{_OWN_KERNELS} {_COMPILED_LOSS}")
+    eager_loss = not (chunked or own_loss) or (fused_loss is False and not tuned)
+    logit_bytes = constants.logit_bytes_eager if eager_loss else constants.logit_bytes_fused
     return Software(
         kind=kind,
-        measured=_mentions(framework, _MEASURED) and not _mentions(framework, _PLAIN_RELATIVES),
-        traffic=by_class(constants.traffic_eager, constants.traffic_fused, constants.traffic_tuned),
-        attention_cost=constants.attention_cost_tuned if kind == "tuned" else constants.attention_cost,
-        layer_launch_s=(constants.launch_ms_tuned if kind == "tuned" else constants.launch_ms) / 1000,
-        eager_share={"eager": 1, "typical": 0.5}.get(kind, 0),
-        exposed=by_class(**_EXPOSED),
-        activation_scale=by_class(constants.activation_scale_eager, 1, 1),
-        logit_bytes=2 if _mentions(framework, _CHUNKED_LOSS) else logit_bytes,
+        named=framework_class(framework) is not None,
+        benchmarked=_mentions(framework, _BENCHMARKED) and not _mentions(framework, _PLAIN_RELATIVES),
+        eager_share=eager_share,
+        traffic=traffic,
+        adapter_traffic=between(constants.adapter_traffic_fused, constants.adapter_traffic_eager, eager_share),
+        loss_traffic=EAGER_LOSS_TRAFFIC if eager_loss else 2 * traffic,
+        layer_launch_s=(constants.launch_ms_tuned if tuned else constants.launch_ms) / 1000,
+        exposed=TUNED_EXPOSED if tuned else constants.exposed,
+        activation_scale=between(1, constants.activation_scale_eager, unfused_share),
+        logit_bytes=CHUNKED_LOGIT_BYTES if chunked else logit_bytes,
         offloads_checkpoints=_mentions(framework, _OFFLOADED_CHECKPOINTS),
     )
 
 
+def _kind(framework: str | None, compiled: bool | None) -> FrameworkClass:
+    """Whether the job is compiled says more than the trainer's name, unless the trainer has kernels of its own."""
+    kind = framework_class(framework) or DEFAULT_CLASS
+    if compiled is None or kind == "tuned" or framework == "fused" or _mentions(framework, _OWN_KERNELS):
+        return kind
+    return "fused" if compiled else "eager"
+
+
 @lru_cache(maxsize=1024)
 def _mentions(framework: str | None, words: str) -> bool:
-    folded = re.sub(r"[^a-z0-9]", "", (framework or "").casefold())
+    folded = re.sub(r"[^a-z0-9]", "", (framework or "").casefold()).replace("noliger", "eager")
     return any(word in folded for word in words.split())

@@ -10,6 +10,11 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.tables import Constants, built_in_gpus, fitted_constants
 
 _SAME_SILICON = {"Turing": "Volta"}  # made on one process, so a FLOP costs them the same energy
+PORTED_ATTENTION_COST = 1.5  # an assumption: no measurement separates it from the rest of a step
+_USUAL_FP32_TFLOPS = 70.0  # of a large data-centre chip
+# Roughly: 72 MB on an RTX 4090, 40 to 50 on an A100 or H100, and 6 on a V100 or RTX 3090.
+_CACHE_MB_PER_GBS = {"graphics": 0.07, "large": 0.017, "small": 0.007}
+_GRAPHICS_CACHES, _SMALL_CACHES = ("Ada Lovelace", "Blackwell (RTX)"), ("Volta",)
 # The share of a link's rated speed that a collective reaches.
 FABRIC_SHARE = 0.75  # NVLink and Infinity Fabric
 PCIE_SHARE = 0.4  # GPUs share PCIe switches and the link between CPU sockets
@@ -59,23 +64,46 @@ def matmul_flops(gpu: Gpu, constants: Constants) -> float:
     return min(burst * constants.matmul_efficiency * derating, gpu.half_tflops) * 1e12
 
 
-def streaming_bandwidth(gpu: Gpu, constants: Constants) -> float:
-    """Bytes a second through norms, activations and casts, which also do a little arithmetic on the FP32 units."""
-    vector_tflops = gpu.fp32_tflops or gpu.half_tflops / 8  # between the catalog's graphics and compute chips
-    return 1 / (1 / (gpu.mem_bw_gbs * 1e9) + constants.vector_flops_per_byte / (vector_tflops * 1e12))
+@lru_cache(maxsize=512)
+def core_bandwidth(gpu: Gpu, constants: Constants) -> float:
+    """Bytes a second that the cores can load, index and store in norms, activations and casts, whatever the memory.
+
+    That follows their number and clock, which the FP32 rate gives. Since the A100, NVIDIA's cores have twice the FP32
+    units and no more of the rest. AMD's load half as much, and since the MI300 their rate counts packed instructions.
+    """
+    tflops = gpu.fp32_tflops or min(gpu.half_tflops / 2, _USUAL_FP32_TFLOPS)
+    single = _silicon(gpu) == ("Ampere", True) or _silicon(gpu)[0] == "Volta" or gpu.architecture == "CDNA 2.0"
+    return tflops * 1e12 / (1 if single else 2) / (2 if gpu.needs_rocm else 1) / constants.core_flops_per_byte
+
+
+@lru_cache(maxsize=512)
+def cache_bytes(gpu: Gpu) -> float:
+    """The last-level cache. Within a generation it grows with the chip, as bandwidth does."""
+    architecture, compute_die = _silicon(gpu)
+    large = compute_die if architecture == "Ampere" else architecture not in _SMALL_CACHES
+    per_gbs = _CACHE_MB_PER_GBS["graphics" if architecture in _GRAPHICS_CACHES else "large" if large else "small"]
+    return gpu.mem_bw_gbs * per_gbs * 2**20
 
 
 def fp8_speedup(gpu: Gpu) -> float:
     return max((gpu.fp8_dense_tflops or 0) / gpu.half_tflops, 1)
 
 
-def outruns_portable_kernels(gpu: Gpu) -> bool:
-    """Common attention kernels are written for Ampere's instructions, which Ada and the RTX cards share.
+@lru_cache(maxsize=512)
+def attention_flops(gpu: Gpu, kernel: str | None, constants: Constants) -> float:
+    """FLOPs a second in a fused attention kernel.
 
-    Older and AMD cards run ports of them. Hopper and later data-centre chips, the only ones above 600 TFLOPS, need
-    other instructions to reach their peak.
+    FlashAttention 2 is written for Ampere's instructions. On Hopper and later data-centre chips, the only NVIDIA ones
+    above 600 TFLOPS, those run at a rate set by the number and clock of the cores, as FP32 does. PyTorch's own
+    attention is that kernel in older releases and cuDNN's in newer ones. Older and AMD cards run ports.
     """
-    return gpu.half_tflops > 600 or gpu.needs_rocm or not gpu.bf16_dense_tflops
+    native = matmul_flops(gpu, constants) / constants.attention_cost
+    if gpu.needs_rocm or not gpu.bf16_dense_tflops:
+        return native if kernel == "flash3" and gpu.needs_rocm else native / PORTED_ATTENTION_COST
+    if gpu.half_tflops <= 600 or kernel == "flash3":
+        return native
+    portable = min(native, (gpu.fp32_tflops or _USUAL_FP32_TFLOPS) * 1e12 * constants.flash2_over_fp32)
+    return math.sqrt(native * portable) if kernel == "sdpa" else portable
 
 
 def _tflops_per_watt(gpu: Gpu) -> float:

@@ -1,16 +1,23 @@
 """Error ranges for the estimates, from the model's errors on sources held out of its fit."""
 
 import math
+from typing import Literal
 
+from runfare.catalog.gpu import Gpu
 from runfare.catalog.tables import fitted_constants, workload_classes
 from runfare.recommender.performance.speed import Scenario, StepTime, peak_speed
 
+Kinship = Literal["card", "generation", "vendor", "none"]  # the most that two GPUs have in common
+
+# The ratio's spread is raised to these. The less two GPUs share, the less of their software is the same.
+_TRANSFER_POWERS: dict[Kinship, float] = {"card": 0.5, "generation": 0.75, "vendor": 1.1, "none": 2}
+
 
 def speed_range(scenario: Scenario, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[float, float]:
-    """An 80% range for one GPU's speed, which is wider when the fit has no run of the framework."""
-    spread = (
-        scenario.constants.speed_spread if scenario.software.measured else scenario.constants.unknown_framework_spread
-    )
+    """An 80% range for one GPU's speed, which is the wider the less the framework's name says."""
+    constants, software = scenario.constants, scenario.software
+    spread = constants.everyday_spread if software.named else constants.unknown_framework_spread
+    spread = constants.speed_spread if software.benchmarked else spread
     factor = math.pow(spread, uncertainty(scenario, step))
     peak = peak_speed(scenario.job, scenario.cluster.gpu, scenario.cluster.precision)
     return tokens_per_s_per_gpu / factor, min(tokens_per_s_per_gpu * factor, peak)
@@ -19,14 +26,36 @@ def speed_range(scenario: Scenario, step: StepTime, tokens_per_s_per_gpu: float)
 def uncertainty(scenario: Scenario, step: StepTime) -> float:
     """From 1 to 3. Dense matrix multiplications run alike everywhere; the rest of a step depends on the software.
 
-    Mixtures of experts and AMD cards have few measurements, which disagree.
+    Mixtures of experts, AMD cards and most people's networks have few measurements, which disagree.
     """
-    return 3 if scenario.job.model.experts or scenario.cluster.gpu.needs_rocm else 3 - 2 * step.matmul / step.total
+    cluster = scenario.cluster
+    networked = cluster.nodes > 1 and not scenario.software.benchmarked
+    if scenario.job.model.experts or cluster.gpu.needs_rocm or networked:
+        return 3
+    return 3 - 2 * step.matmul / step.total
 
 
 def ratio_spread() -> float:
     """The factor, such as 1.3, that bounds 80% of the errors in the speed ratio of two GPUs."""
     return fitted_constants().ratio_spread
+
+
+def kinship(one: Gpu, other: Gpu) -> Kinship:
+    if one.gpu == other.gpu:
+        return "card"
+    if one.vendor.casefold() != other.vendor.casefold():
+        return "none"
+    generations = {gpu.architecture.removesuffix(" Ultra") for gpu in (one, other)}
+    return "generation" if len(generations) == 1 and one.architecture else "vendor"
+
+
+def transfer_spread(shared: Kinship, between_cards: float, uncalibrated: float, scaling: float = 1) -> float:
+    """The 80% range factor of a measurement that is carried to another GPU.
+
+    `uncalibrated` is the model's own factor there. A measurement on another vendor's GPU does not narrow it.
+    """
+    spread = math.pow(between_cards, _TRANSFER_POWERS[shared]) * scaling
+    return max(spread, uncalibrated) if shared == "none" else min(spread, uncalibrated)
 
 
 def close_call_spread() -> float:

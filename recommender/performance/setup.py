@@ -94,6 +94,7 @@ class Layout(Struct, frozen=True, gc=False, cache_hash=True):
     context: int = 1
     expert: int = 1
     copies: int = 1  # of the sharded state: with HSDP, one for each node
+    by_module: bool = False  # DeepSpeed's ZeRO-3 gathers each module's weights on their own, and FSDP a layer's at once
     offload: bool = False  # the host holds the optimizer and the gradients
     stream_weights: bool = False  # and the weights too
 
@@ -119,6 +120,7 @@ class Parallelism(Struct, frozen=True):
     shardings: tuple[Sharding, ...] = ()
     split: Layout = Layout()  # the degrees of model parallelism
     within_nodes: bool = False  # HSDP: each node holds a whole copy of what is sharded
+    by_module: bool = False
 
 
 def parse_parallelism(text: str) -> Parallelism:
@@ -136,6 +138,7 @@ def parse_parallelism(text: str) -> Parallelism:
     return Parallelism(
         next((stages for word, stages in reversed(_SHARDINGS.items()) if word in words), ()),
         Layout(tensor=tensor, pipeline=degrees.get("pp", 1), context=context, expert=degrees.get("ep", 1)),
+        by_module="zero3" in words or "zero" in words,
         within_nodes="hsdp" in words,
     )
 

@@ -7,11 +7,12 @@ import click
 
 from runfare.app import App
 from runfare.catalog.gpu import Precision
-from runfare.catalog.labels import GpuCatalog
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
+from runfare.config.settings import Settings
 from runfare.recommender.job import Optimizer
-from runfare.recommender.methods import Method
+from runfare.recommender.methods import Method, Objective
+from runfare.recommender.performance.frameworks import ATTENTION_KERNELS
 from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
 from runfare.services.estimate import COLUMNS, launch_request, recorded_request
 from runfare.util import formatting
@@ -42,7 +43,11 @@ def _one_of(choices: object) -> click.Choice[str]:
 @click.option("--framework", metavar="NAME", help="The trainer, such as trl, torchtune or megatron.")
 @click.option("--optimizer", type=_one_of(Optimizer), help="[default: adamw]")
 @click.option("--lora-rank", metavar="N", help="[default: 16]")
-@click.option("--micro-batch", metavar="N", help="Sequences in one forward pass.")
+@click.option("--objective", type=_one_of(Objective), help="[default: sft]")
+@click.option("--attention", type=click.Choice(ATTENTION_KERNELS, case_sensitive=False), help="The attention kernel.")
+@click.option("--compiled/--no-compiled", default=None, help="Whether torch.compile is on.")
+@click.option("--fused-loss/--no-fused-loss", default=None, help="Whether the loss is computed in chunks.")
+@click.option("--micro-batch", metavar="N", help="Sequences, or DPO pairs, in one forward pass.")
 @click.option("--gradient-accumulation", metavar="N", help="Micro-batches in one step.")
 @click.option("--checkpointing/--no-checkpointing", "activation_checkpointing", default=None, help="Recompute layers.")
 @click.option(
@@ -72,15 +77,15 @@ def command(app: App, tokens: str | None, batch: Path | None, as_json: bool, **f
     if token_count is not None and token_count < 1:
         raise InputError(f"--tokens must be at least 1, not {tokens}")
     if batch:
-        _estimate_file(batch, given, app.settings.gpus, token_count, as_json)
+        _estimate_file(batch, given, app.settings, token_count, as_json)
     elif {"model", "gpu"} <= given.keys():
-        _estimate_one(given, app.settings.gpus, token_count, as_json)
+        _estimate_one(given, app.settings, token_count, as_json)
     else:
         raise InputError("give --model and --gpu, or --batch FILE")
 
 
-def _estimate_one(given: dict[str, str], gpus: GpuCatalog, tokens: float | None, as_json: bool) -> None:
-    report = report_of(launch_request(given, gpus), tokens)
+def _estimate_one(given: dict[str, str], settings: Settings, tokens: float | None, as_json: bool) -> None:
+    report = report_of(launch_request(given, settings.gpus, settings.hub.model), tokens)
     for warning in report.warnings:
         terminal.warn(warning)
     if as_json:
@@ -94,7 +99,7 @@ def _estimate_one(given: dict[str, str], gpus: GpuCatalog, tokens: float | None,
     terminal.print_table(("Memory of one GPU", "GB", "Share"), memory_rows(report), right=("GB", "Share"))
 
 
-def _estimate_file(path: Path, given: dict[str, str], gpus: GpuCatalog, tokens: float | None, as_json: bool) -> None:
+def _estimate_file(path: Path, given: dict[str, str], settings: Settings, tokens: float | None, as_json: bool) -> None:
     from runfare.collector.files.formats import read_records
 
     rows = read_records(path, COLUMNS)
@@ -105,7 +110,8 @@ def _estimate_file(path: Path, given: dict[str, str], gpus: GpuCatalog, tokens: 
         filled = {column: cell for column, cell in row.items() if cell}
         try:
             folder = path.parent if "model" in filled else Path()
-            results.append(report_of(recorded_request(given | filled, gpus, folder), tokens))
+            request = recorded_request(given | filled, settings.gpus, folder, settings.hub.model)
+            results.append(report_of(request, tokens))
         except InputError as error:
             results.append(str(error))
     if as_json:

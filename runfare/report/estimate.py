@@ -6,12 +6,13 @@ from msgspec.structs import asdict
 from runfare.catalog.gpu import Precision
 from runfare.catalog.tables import fitted_constants
 from runfare.recommender.job import Optimizer
-from runfare.recommender.methods import METHODS, Method
+from runfare.recommender.methods import METHODS, OBJECTIVES, Method, Objective
 from runfare.recommender.performance.estimate import EstimateRequest, estimate_request
 from runfare.recommender.performance.frameworks import FrameworkClass, framework_class
+from runfare.recommender.performance.generation import STEP_OVER_UPDATE, whole_step_speeds
 from runfare.recommender.performance.memory import with_headroom
 from runfare.recommender.performance.ranges import speed_range
-from runfare.recommender.performance.search import Estimate, launch_of
+from runfare.recommender.performance.search import Estimate
 from runfare.recommender.performance.setup import Recompute
 from runfare.recommender.performance.speed import Scenario, peak_speed, step_tokens
 from runfare.util import formatting
@@ -50,6 +51,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
     model: str
     method: Method
+    objective: Objective
     seq_len: int
     optimizer: Optimizer
     framework_class: FrameworkClass
@@ -80,13 +82,16 @@ def report_of(request: EstimateRequest, tokens: float | None) -> Report:
         memory_gb=estimate.memory_gb,
         fits=estimate.fits,
         needed_gb=with_headroom(estimate.memory_gb),
-        vram_gb=cluster.gpu.vram_gb,
+        vram_gb=cluster.gpu.usable_vram_gb(),
         tokens_per_s=speed * scenario.gpus,
         share_of_peak=speed / peak_speed(job, cluster.gpu, cluster.precision),
         tokens=tokens,
-        train_hours=None if tokens is None else tokens / (speed * scenario.gpus) / 3600,
+        train_hours=None
+        if tokens is None
+        else tokens / (_run_speeds(job.objective, speed, low, high)[0] * scenario.gpus) / 3600,
         model=job.model.model,
         method=job.method,
+        objective=job.objective,
         seq_len=job.seq_len,
         optimizer=job.optimizer,
         framework_class=scenario.software.kind,
@@ -119,13 +124,18 @@ def summary(report: Report) -> list[str]:
         f"of {report.vram_gb:g} GB",
         f"Setup: {_setup(report)}",
         f"Assumes: {report.seq_len:,}-token sequences, {report.tokens_per_step:,} tokens a step, {report.optimizer}, "
-        f"{report.framework_class} framework",
+        f"{report.framework_class} framework, {OBJECTIVES[report.objective].label}",
     ]
     if report.tokens and report.train_hours:
-        gpu_time = report.train_hours * report.tokens_per_s_per_gpu
-        span = f"{formatting.duration(gpu_time / report.high)} to {formatting.duration(gpu_time / report.low)}"
+        speed, low, high = _run_speeds(report.objective, report.tokens_per_s_per_gpu, report.low, report.high)
+        gpu_time = report.train_hours * speed
+        span = f"{formatting.duration(gpu_time / high)} to {formatting.duration(gpu_time / low)}"
         lines.insert(2, f"Time: {formatting.duration(report.train_hours)} for {count(report.tokens)} tokens ({span})")
     return lines
+
+
+def _run_speeds(objective: Objective, speed: float, low: float, high: float) -> tuple[float, float, float]:
+    return whole_step_speeds(speed, low, high) if OBJECTIVES[objective].generates else (speed, low, high)
 
 
 def step_rows(report: Report) -> list[tuple[str, str, str]]:
@@ -154,8 +164,9 @@ def _setup(report: Report) -> str:
 
 
 def _parallelism(scenario: Scenario, estimate: Estimate) -> str:
-    """In the form that --sharding reads."""
-    layout, sharding = estimate.setup.layout, launch_of(scenario, estimate.setup).sharding
+    """In the form that --sharding reads. ZeRO-3 holds what FSDP holds, and goes by that name."""
+    layout = estimate.setup.layout
+    sharding = layout.sharding if scenario.gpus > layout.slices else "none"
     degrees = {"tp": layout.tensor, "pp": layout.pipeline, "cp": layout.context, "ep": layout.expert}
     words = [
         "hsdp" if layout.copies > 1 else sharding,
@@ -169,11 +180,17 @@ def _warnings(request: EstimateRequest, estimate: Estimate) -> list[str]:
     if not estimate.fits:
         warnings.append(
             f"this does not fit: it needs {with_headroom(estimate.memory_gb):,.1f} GB on each GPU with headroom, and "
-            f"the {gpu.gpu} has {gpu.vram_gb:g} GB. Try {', '.join(_remedies(request, estimate))} or a larger GPU"
+            f"the {gpu.gpu} has {gpu.usable_vram_gb():g} GB. "
+            f"Try {', '.join(_remedies(request, estimate))} or a larger GPU"
         )
     if lacking := request.lacking_precision:
         warnings.append(
             f"the {gpu.gpu} has no {lacking.upper()}, so it is estimated in {request.cluster.precision.upper()}"
+        )
+    if job.objective_spec.generates:
+        warnings.append(
+            f"{job.objective_spec.label}'s speed and memory are those of the policy update. Sampling makes a step "
+            f"about {STEP_OVER_UPDATE:g} times as long; the time for --tokens allows for that, with a wide range"
         )
     if job.framework and framework_class(job.framework) is None:
         warnings.append(f"the framework {job.framework!r} is not known, so it is taken as typical, with a wide range")

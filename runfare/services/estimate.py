@@ -10,13 +10,19 @@ from msgspec.structs import replace
 from runfare.catalog.gpu import Gpu, Precision
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.model import Model
-from runfare.catalog.models import Outline, described_model, find_model
+from runfare.catalog.models import LookUp, Outline, described_model, find_model
+from runfare.catalog.tables import fitted_constants
 from runfare.collector.files.cells import is_blank
 from runfare.config import values
 from runfare.recommender.job import Job, Optimizer
-from runfare.recommender.methods import METHODS
+from runfare.recommender.methods import METHODS, OBJECTIVES
 from runfare.recommender.performance.estimate import EstimateRequest
-from runfare.recommender.performance.frameworks import framework_class
+from runfare.recommender.performance.frameworks import (
+    ATTENTION_KERNELS,
+    checkpoints_by_default,
+    is_pure_bf16,
+    software_of,
+)
 from runfare.recommender.performance.search import LAUNCHABLE
 from runfare.recommender.performance.setup import GPUS_PER_SERVER, Cluster, Parallelism, Recompute, parse_parallelism
 from runfare.util.errors import InputError
@@ -24,11 +30,17 @@ from runfare.util.errors import InputError
 Given = Mapping[str, Any]
 
 _PRECISION_SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "float8": "fp8", "mxfp8": "fp8"}
+_ATTENTION_SPELLINGS = {"flash_attention_2": "flash2", "flash_attention_3": "flash3", "fa2": "flash2", "fa3": "flash3"}
 
 
 def _precision(value: object) -> str:
     name = values.text(value)
     return _PRECISION_SPELLINGS.get(name.casefold()) or values.one_of(*get_args(Precision))(name)
+
+
+def _attention(value: object) -> str:
+    name = values.text(value)
+    return _ATTENTION_SPELLINGS.get(name.casefold()) or values.one_of(*ATTENTION_KERNELS)(name)
 
 
 def _checkpointing(value: object) -> str:
@@ -37,15 +49,15 @@ def _checkpointing(value: object) -> str:
     return "full" if values.boolean(value) else "none"
 
 
-def _billions(value: object) -> float:
+def billions(value: object) -> float:
     """A comma is the decimal mark: 4,022 is a 4B model, not a 4T one."""
     return values.positive(values.number)(values.text(value).replace(",", "."))
 
 
 COLUMNS: dict[str, values.Reader[Any]] = {
     "model": values.text,
-    "params_b": _billions,
-    "active_params_b": _billions,
+    "params_b": billions,
+    "active_params_b": billions,
     "layers": values.whole,
     "hidden": values.whole,
     "method": values.one_of(*METHODS),
@@ -53,6 +65,10 @@ COLUMNS: dict[str, values.Reader[Any]] = {
     "framework": values.text,
     "optimizer": values.one_of(*get_args(Optimizer)),
     "lora_rank": values.whole,
+    "objective": values.one_of(*OBJECTIVES),
+    "attention": _attention,
+    "compiled": values.boolean,
+    "fused_loss": values.boolean,
     "gpu": values.text,
     "gpu_count": values.whole,
     "nodes": values.whole,
@@ -63,14 +79,19 @@ COLUMNS: dict[str, values.Reader[Any]] = {
     "activation_checkpointing": _checkpointing,
     "offload": values.boolean,
 }
+_JOB_COLUMNS = "method seq_len framework optimizer lora_rank objective attention compiled fused_loss"
 
 
-def recorded_request(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -> EstimateRequest:
+def recorded_request(
+    cells: Mapping[str, str], gpus: GpuCatalog, folder: Path, look_up: LookUp | None = None
+) -> EstimateRequest:
     """The request for a recorded run. A missing or blank cell takes its default, or is left to the search."""
-    given = {column: _read(column, cell) for column, cell in cells.items() if column in COLUMNS and _stated(cell)}
-    settings = {key: given[key] for key in ("method", "seq_len", "framework", "optimizer", "lora_rank") if key in given}
+    given = {column: _read(column, cell) for column, cell in cells.items() if column in COLUMNS and is_stated(cell)}
+    settings = {key: given[key] for key in _JOB_COLUMNS.split() if key in given}
+    if is_pure_bf16(given.get("framework")):
+        settings.setdefault("optimizer", "adamw-bf16")
     parallelism = given.get("parallelism", Parallelism())
-    job = Job(model=_model(given, folder, parallelism.split.expert), **settings)
+    job = Job(model=model_of(given, folder, parallelism.split.expert, look_up), **settings)
     if "gpu" not in given:
         raise InputError("gpu is missing")
     cluster, asked = _cluster(given, gpus.require(given["gpu"])), given.get("precision")
@@ -87,13 +108,13 @@ def recorded_request(cells: Mapping[str, str], gpus: GpuCatalog, folder: Path) -
     )
 
 
-def launch_request(cells: Mapping[str, str], gpus: GpuCatalog) -> EstimateRequest:
+def launch_request(cells: Mapping[str, str], gpus: GpuCatalog, look_up: LookUp | None = None) -> EstimateRequest:
     """The request for a run not yet launched: checkpointing, if left out, is searched too."""
-    request = recorded_request(cells, gpus, Path())
+    request = recorded_request(cells, gpus, Path(), look_up)
     return request if cells.get("activation_checkpointing") else replace(request, recomputes=LAUNCHABLE)
 
 
-def _stated(cell: str) -> bool:
+def is_stated(cell: str) -> bool:
     """Words such as "n/a" are blank. But "none" is a setting, and "NaN" is refused like any other bad number."""
     return not is_blank(cell) or cell.strip().casefold() in ("none", "nan")
 
@@ -107,19 +128,22 @@ def _read(column: str, cell: str) -> Any:
 
 def _likely_recomputes(job: Job, parallelism: Parallelism) -> tuple[Recompute, ...]:
     """What a run that does not state its checkpointing most likely used; the fastest that fits is taken."""
+    software = software_of(job, fitted_constants())
+    if checkpoints_by_default(job.framework):
+        return ("full",)
     if job.method_spec.adapters and parallelism.split.replica_gpus == 1:
-        return ("full",)  # fine-tuning recipes turn it on, unless they split the model to make room
-    return ("none", "selective", "full") if framework_class(job.framework) == "tuned" else ("selective", "full")
+        return LAUNCHABLE if software.eager_share == 1 else ("full",)  # Transformers leaves it off; recipes turn it on
+    return ("none", "selective", "full") if software.kind == "tuned" else ("selective", "full")
 
 
-def _model(given: Given, folder: Path, least_experts: int) -> Model:
+def model_of(given: Given, folder: Path, least_experts: int, look_up: LookUp | None) -> Model:
     if params_b := given.get("params_b"):
         name = given.get("model", f"{params_b:g}B")
         dimensions = {key: given.get(key) for key in ("active_params_b", "layers", "hidden")}
         return described_model(name, Outline(params_b, **dimensions, least_experts=least_experts))
     if "model" not in given:
         raise InputError("model is missing")
-    return find_model(given["model"], folder)
+    return find_model(given["model"], folder, look_up)
 
 
 def _cluster(given: Given, gpu: Gpu) -> Cluster:

@@ -40,7 +40,7 @@ def test_the_h200_is_a_few_percent_faster_on_a_small_model():
 def test_the_h200_wins_where_its_memory_saves_gpus_or_recomputation():
     assert isinstance(fit("7B", H100), TooBig)
     assert isinstance(fit("7B", H200), Fit)
-    tight, roomy = (fit("Qwen3-14B", gpu, method="lora", seq_len=8192) for gpu in (H100, H200))
+    tight, roomy = (fit("Qwen3-14B", gpu, method="lora", seq_len=4096) for gpu in (H100, H200))
     assert tight.launch.checkpointing
     assert not roomy.launch.checkpointing
     assert roomy.tokens_per_s > 1.3 * tight.tokens_per_s
