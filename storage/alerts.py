@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runfare.catalog.offer import IDENTITY, OfferKey
 from runfare.recommender.alerts.alert import Alert
@@ -15,6 +16,7 @@ from runfare.recommender.alerts.rules import AlertState
 from runfare.recommender.plan import Plan
 from runfare.storage.database import Database
 from runfare.storage.offer_rows import NULLABLE
+from runfare.storage.unreadable import unreadable_instead_of
 
 Subject = Literal["workload", "source", "watch"]
 T = TypeVar("T")
@@ -115,7 +117,10 @@ class StoredListings:
         key = offer_key(plan)
         if key not in self._now:
             query = f"SELECT available, true, usd_per_gpu_hour, valid_from FROM current_prices WHERE {_IS_OFFER}"
-            self._now[key] = next((Stock(*row) for row in self._db.rows(query, list(key))), UNLISTED)
+            rows = self._db.rows(query, list(key))
+            unread = None if rows else unreadable_instead_of(self._db, key)
+            missing = replace(UNLISTED, unread_row=unread and f"{unread.row}: {unread.reason}")
+            self._now[key] = Stock(*rows[0]) if rows else missing
         return self._now[key]
 
     def before(self, plan: Plan) -> Stock | None:

@@ -36,7 +36,7 @@ class Watch(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def terms(self) -> str:
-        """Such as "8 × B200 in europe, under $5.00/GPU-hour, confirmed in stock"."""
+        """Such as "B200 in europe, under $5.00/GPU-hour, confirmed in stock"."""
         counts = f"{' or '.join(map(str, self.gpu_counts))} × " if self.gpu_counts else ""
         where = (("on", self.providers), ("in", self.regions))
         parts = [

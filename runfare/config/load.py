@@ -79,7 +79,8 @@ TOP_KEYS: Keys = {
     "heartbeat_url": values.web_address,
     "listen": listen_address,
     **dict.fromkeys(
-        ("sources", "usd_rates", "credits", "workloads", "watches", "alerts", "digest", "notify", "gpus", "aliases"), table
+        ("sources", "usd_rates", "credits", "workloads", "watches", "alerts", "digest", "notify", "gpus", "aliases"),
+        table,
     ),
 }
 ALERT_KEYS: Keys = {

@@ -5,17 +5,27 @@ from datetime import UTC, datetime
 from uuid import NAMESPACE_URL, uuid5
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from runfare.recommender.alerts.alert import Alert
+from runfare.catalog.providers import display_name
+from runfare.recommender.alerts.alert import Alert, WatchedOffer
 from runfare.recommender.alerts.change import same_setup
 from runfare.recommender.plan import Plan
 from runfare.util.formatting import duration, percent, usd
 from runfare.util.text import printable, web_url
+
+_WATCH_CAUSES = {  # when it is met, and when it ends
+    "price": ("a price fell, or the offer is new", "the price rose"),
+    "stock": ("it is back in stock", "the last offer is sold out or gone"),
+    "stale": ("its source is answering again", "the last offer's source is down, so its price is stale"),
+    "config": ("the watch is new or was edited", "the watch or a discount was edited"),
+}
 
 
 def alert_title(alert: Alert) -> str:
     """What changed, on one line."""
     if alert.kind == "source":
         return printable(f"Price source {alert.source} is {'back' if alert.recovered else 'down'}")
+    if alert.kind == "watch":
+        return printable(f"{alert.watch or 'A watch'}: {_watch_text(alert)}")
     if alert.kind == "store":
         return "runfare repaired its price history"
     return printable(f"{alert.workload}: {_change_text(alert)}")
@@ -25,6 +35,8 @@ def alert_lines(alert: Alert) -> list[str]:
     """The cause, the new and previous plans, and the fallback."""
     if alert.kind == "source":
         lines = _source_lines(alert)
+    elif alert.kind == "watch":
+        lines = _watch_lines(alert)
     elif alert.kind == "store":
         lines = [alert.detail or "See `runfare status`."]
     else:
@@ -35,8 +47,15 @@ def alert_lines(alert: Alert) -> list[str]:
 
 
 def alert_link(alert: Alert) -> str | None:
-    """Where to rent the plan."""
-    return web_url(alert.plan.url) if alert.plan else None
+    """Where to rent the plan, or the offer that meets the watch."""
+    subject = alert.plan or (None if alert.recovered else alert.offer)
+    return web_url(subject.url) if subject else None
+
+
+def offer_name(offer: WatchedOffer) -> str:
+    details = [offer.tier] * (offer.tier != "on-demand") + ["size unconfirmed"] * (not offer.size_known)
+    name = f"{offer.gpu_count * offer.nodes} × {offer.gpu} on {display_name(offer.provider)}"
+    return f"{name} ({', '.join(details)})" if details else name
 
 
 def plan_flags(plan: Plan) -> list[str]:
@@ -127,6 +146,25 @@ def _price_reason(alert: Alert) -> str:
     return f"the price {'rose' if plan.usd_per_gpu_hour > previous.usd_per_gpu_hour else 'fell'}"
 
 
+def _watch_text(alert: Alert) -> str:
+    if alert.recovered or alert.offer is None:
+        return "no offer meets this watch any longer"
+    return f"{offer_name(alert.offer)} is on offer at {usd(alert.offer.usd_per_gpu_hour)}/GPU-hour"
+
+
+def _watch_lines(alert: Alert) -> list[str]:
+    met, ended = _WATCH_CAUSES[alert.cause]
+    lines = [f"Why: {ended if alert.recovered else met}.", f"Watching for: {alert.detail}" if alert.detail else ""]
+    if offer := alert.offer:
+        facts = [offer_name(offer), offer.region, f"{usd(offer.usd_per_gpu_hour)}/GPU-hour"]
+        if not alert.recovered:
+            facts += [f"{usd(offer.usd_per_hour * offer.nodes)} an hour in all"] * (offer.gpu_count * offer.nodes > 1)
+            facts += ["stock unknown" if offer.available is None else "in stock"]
+        facts += ["reported by a third party"] * offer.second_hand
+        lines.append(f"{'Last seen' if alert.recovered else 'Cheapest'}: {', '.join(filter(None, facts))}")
+    return lines
+
+
 def _source_lines(alert: Alert) -> list[str]:
     if alert.recovered:
         return ["Its prices are fresh and count again."]
@@ -144,7 +182,7 @@ def atom_feed(alerts: Sequence[Alert], *, page_url: str | None, now: datetime) -
     SubElement(SubElement(feed, "author"), "name").text = "runfare"
     for alert in alerts:
         entry = SubElement(feed, "entry")
-        identity = _urn(_timestamp(alert.at, "microseconds"), alert.kind, alert.workload, alert.source)
+        identity = _urn(_timestamp(alert.at, "microseconds"), alert.kind, alert.workload, alert.source or alert.watch)
         _describe(entry, identity, alert_title(alert), alert.at, page)
         if rent := alert_link(alert):
             SubElement(entry, "link", rel="related", href=printable(rent), title="Rent it")

@@ -145,7 +145,9 @@ def _send_error(error: Exception, channel: EmailSettings) -> SendError:
     if code < 0:
         return SendError("the server does not speak SMTP; check host, port and security")
     if isinstance(error, aiosmtplib.SMTPAuthenticationError):  # not quoted: it may repeat the password in any form
-        return SendError(f"the login failed (SMTP {code}); {_login_hint(error.message, channel)}", permanent=code >= 500)
+        return SendError(
+            f"the login failed (SMTP {code}); {_login_hint(error.message, channel)}", permanent=code >= 500
+        )
     what = "the sender" if isinstance(error, aiosmtplib.SMTPSenderRefused) else "the mail"
     reply = _quoted(code, error.message, channel)
     return SendError(f"the mail server refused {what} ({reply})", permanent=code >= 500)

@@ -31,7 +31,7 @@ def test_an_empty_config_collects_every_built_in_source(load):
 def test_the_starter_is_valid_with_every_suggestion_switched_on(load):
     assert list(load(STARTER.read_text()).workloads) == ["llama-8b-lora"]
     everything = load(re.sub(r"(?m)^# (?=\[|\w+ = )", "", STARTER.read_text()))
-    assert set(everything.channels) == {"slack", "email"}
+    assert set(everything.channels) == {"slack", "discord", "email"}
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_a_mail_has_text_and_html(notifier, tmp_path, security, options):
     assert mail.recipients == ["ml@example.com", "zoe@xn--bcher-kva.example"]
     assert [each.display_name for each in mail["To"].addresses] == ["", "Zoë, ML"]
     assert mail["Date"] and mail["Message-ID"].endswith("@example.com>")
-    assert "Rent on runpod: https://rent.example.com/?gpu=1&n=8" in mail_part(mail, "plain")
+    assert "Rent on RunPod: https://rent.example.com/?gpu=1&n=8" in mail_part(mail, "plain")
     assert 'href="https://rent.example.com/?gpu=1&amp;n=8"' in mail_part(mail, "html")
 
 

@@ -19,7 +19,7 @@ def test_an_alert_has_a_bold_title_its_figures_and_two_links(notifier, slack):
     notifier.send(alert("my_job"))
     assert "*my_job: switch to 8 × H100-SXM on runpod for $400.00, down 20% from $500.00*\nWhy:" in slack.texts[0]
     assert live_markup(slack.messages[0]) == [
-        "https://rent.example.com/?gpu=1&amp;n=8|Rent on runpod",
+        "https://rent.example.com/?gpu=1&amp;n=8|Rent on RunPod",
         "https://gpu.example.com/|Open the digest",
     ]
 
@@ -35,7 +35,7 @@ def test_names_cannot_mention_link_or_format(notifier, slack):
 
 def test_an_address_cannot_set_its_links_text(notifier, slack):
     notifier.send(alert(plan=plan(url="https://rent.example.com/a|Click")))
-    assert live_markup(slack.messages[0]) == ["https://rent.example.com/a%7CClick|Rent on runpod"]
+    assert live_markup(slack.messages[0]) == ["https://rent.example.com/a%7CClick|Rent on RunPod"]
 
 
 def test_ordinary_text_is_left_alone():
