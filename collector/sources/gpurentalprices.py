@@ -68,6 +68,8 @@ def _offers(feed: Any, made: datetime, now: datetime, gpus: GpuCatalog, entry: d
     count = whole(entry["min_gpus"], "the GPU count") if size_known else 1
     read_at, address = min(made, _time(entry.get("fetched_at")) or made), str(entry.get("source_url"))
     suspect = _DOUBTS.get(provider) or (_ADVERTISED if _HOME_PAGE_OR_ARTICLE.search(address) else None)
+    if (provider, entry["kind"]) == ("runpod", "community"):
+        suspect = "it may be a placeholder, which only RunPod's API flags"
     if now - read_at > MAX_AGE or _has_failed(feed, slug):
         suspect = f"the feed's price is stale: it was last read on {read_at:%Y-%m-%d}"
     yield FEED.offer(

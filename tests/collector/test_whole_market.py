@@ -1,38 +1,84 @@
 """The real command line against many sources at once."""
 
+import json
+
+import pytest
+
+from runfare.catalog.providers import display_name, provider_id
 from runfare.collector.registry import BUILT_IN
+from tests.support.daemon import DaemonProcess
 from tests.support.expected import fixture
 from tests.support.recorded_market import RecordedMarket
 
-RESOLD = {"crusoe", "denvr", "excesssupply", "hyperstack", "massedcompute", "paperspace", "scaleway", "vultr"}
+FIRST_RELEASE = list(BUILT_IN)[: list(BUILT_IN).index("shadeform")]
+NEVER_WIN = {"tensorpool", "tensordock", "primeintellect", "gmicloud", "salad"}
+WORKLOADS = """
+[workloads.tune]
+model = "Llama-3.1-8B"
+method = "lora"
+tokens = "200M"
+tiers = ["on-demand", "community", "spot", "reserved"]
+
+[workloads.small]
+model = "Llama-3.1-8B"
+method = "qlora"
+tokens = "500M"
+tiers = ["on-demand"]
+
+[workloads.node]
+measured_only = true
+measured = [{ gpu = "H100-SXM", gpu_count = 8, hours = 100 }]
+budget_usd = 1600
+"""
 
 
-def test_one_refresh_of_the_recordings_ranks_the_whole_market(cli, serve):
+def test_one_refresh_of_the_recordings_ranks_the_whole_market_and_no_doubtful_price(cli, serve):
     market = RecordedMarket(serve)
-    cli.configure(
-        market.config
-        + """
-        [workloads.tune]
-        model = "Llama-3.1-8B"
-        method = "lora"
-        tokens = "200M"
-        tiers = ["on-demand", "community", "spot", "reserved"]
-        """
-    )
+    cli.configure(market.config + WORKLOADS)
     answer = cli.json("refresh")
     assert {source["name"]: source["error"] for source in answer["sources"]} == dict.fromkeys(BUILT_IN)
     assert any("$skip" in request.query for request in market.servers["azure"].requests)
 
-    rows = cli.sql("select distinct source, provider, second_hand, suspect from current_prices")
-    direct = {(name, name, False, None) for name in BUILT_IN if name != "skypilot"}
-    second_hand = {("skypilot", name, True, None) for name in {"verda", *RESOLD}}
-    assert {tuple(row.values()) for row in rows} == direct | second_hand
-    assert len(rows) == 19
+    rows = cli.sql("select distinct source, provider, second_hand, suspect from current_prices where gpu is not null")
+    providers = {row["provider"] for row in rows}
+    assert len(providers) == 40
+    assert all(provider_id(name) == name != display_name(name) for name in providers)
+    assert {row["source"] for row in rows if row["second_hand"]} == {"skypilot", "gpurentalprices"}
+    doubted = {row["source"] for row in rows if row["suspect"]}
+    assert doubted == {"gpurentalprices", "tensorpool", "verda"}
 
-    [workload] = answer["workloads"]
-    totals = [plan["total_usd"] for plan in workload["plans"]]
-    assert totals == sorted(totals)
-    assert {plan["provider"] for plan in workload["plans"]} >= {row["provider"] for row in rows} - {"vultr"}
+    for workload in answer["workloads"]:
+        plans = workload["plans"]
+        assert [plan["total_usd"] for plan in plans] == sorted(plan["total_usd"] for plan in plans)
+        assert not NEVER_WIN & {plan["provider"] for plan in plans}
+        copies = {(plan["source"], plan["provider"]) for plan in plans if plan["second_hand"]}
+        assert all(source == "gpurentalprices" and provider not in BUILT_IN for source, provider in copies)
+        assert workload["dependable"]["size_known"]
+    sold_out = {"vultr", "voltagepark"}
+    assert {plan["provider"] for plan in answer["workloads"][0]["plans"]} >= providers - NEVER_WIN - sold_out - {
+        "imwt",
+        "boostrun",
+    }
+
+
+@pytest.mark.parametrize("command", ["refresh", "daemon"])
+def test_an_upgrade_that_adds_sources_raises_at_most_one_alert_for_each_workload(cli, serve, command):
+    market = RecordedMarket(serve)
+    cli.configure(f"collect = {json.dumps(FIRST_RELEASE)}\n{market.tables}{WORKLOADS}")
+    cli("refresh")
+    before = len(cli.sql("select * from alerts"))
+    cli.configure(market.tables + WORKLOADS)
+    if command == "daemon":
+        with DaemonProcess(cli.folder) as daemon:
+            daemon.wait_for_line("node")
+            assert daemon.stop() == 0
+    else:
+        cli("refresh")
+    cli("refresh")
+    assert len(cli.sql("select distinct source from current_prices")) == len(BUILT_IN)
+    told = [alert["workload"] for alert in cli.sql("select workload from alerts order by raised_at")[before:]]
+    assert "node" in told
+    assert len(told) == len(set(told))
 
 
 def test_fault_7_and_a_suspect_price_do_not_decide_the_winner(cli, serve):

@@ -26,8 +26,11 @@ class RecordedMarket:
     @property
     def config(self):
         """Ends in a table, so any other top-level key goes before it."""
-        tables = [f'[sources.{name}]\nbase_url = "{server.url}"\n' for name, server in self.servers.items()]
-        return "\n".join([f"collect = {json.dumps(list(self.servers))}\n", *tables, ""])
+        return f"collect = {json.dumps(list(self.servers))}\n\n{self.tables}"
+
+    @property
+    def tables(self):
+        return "".join(f'[sources.{name}]\nbase_url = "{server.url}"\n\n' for name, server in self.servers.items())
 
 
 def recorded_routes(source):
