@@ -1,6 +1,6 @@
-"""Runs runfare through crashes, a full disk, broken servers and a soak test, all on loopback. Linux only.
+"""Runs runfare through crashes, damaged files, a full disk, broken servers and a soak test, all on loopback. Linux only.
 
-    python -m benchmarks.fault_run [kills] [disk] [servers] [soak] [--kills 100] [--cycles 1000] [--seed 1]
+    python -m benchmarks.fault_run [kills] [damage] [disk] [servers] [soak] [--kills 100] [--cycles 1000] [--seed 1]
 
 Prints what each part measured, and exits 1 if a check failed.
 """
@@ -12,10 +12,10 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from benchmarks.faults import disk, kills, servers, soak
+from benchmarks.faults import damage, disk, kills, servers, soak
 from benchmarks.faults.rig import Rig
 
-PARTS = {"kills": kills.run, "disk": disk.run, "servers": servers.run, "soak": soak.run}
+PARTS = {"kills": kills.run, "damage": damage.run, "disk": disk.run, "servers": servers.run, "soak": soak.run}
 
 
 def main():

@@ -163,7 +163,7 @@ def _redated(value: Any, now: datetime, key: str = "") -> Any:
         return {name: _redated(item, now, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_redated(item, now, key) for item in value]
-    if isinstance(value, str) and (key in ("at", "first_failure") or key.endswith(("_at", "_since"))):
+    if isinstance(value, str) and (key in ("at", "since", "first_failure") or key.endswith(("_at", "_since", "as_of"))):
         with suppress(ValueError, TypeError):
             return now if datetime.fromisoformat(value) > now else value
     return value

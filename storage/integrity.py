@@ -37,13 +37,12 @@ class Checked(msgspec.Struct, frozen=True):
 
 def check_file(path: Path, known: Checked) -> Checked:
     """Raises Damaged. Call it while this process has the file closed: closing it again would drop DuckDB's lock."""
-    with path.open("rb", buffering=0) as file:
+    with path.open("rb") as file:
         checkpoints, block_count = _read_headers(file.read(3 * _HEADER_BYTES))
         blocks: list[tuple[bytes, int]] = []
         doubtful = False
-        buffer = memoryview(bytearray(_BLOCK_BYTES))
-        while len(blocks) < block_count and (size := file.readinto(buffer)):
-            block = buffer[:size]
+        block = memoryview(bytearray(_BLOCK_BYTES))
+        while len(blocks) < block_count and file.readinto(block) == _BLOCK_BYTES:
             found = bytes(block[:8]), zlib.crc32(block)
             before = known.blocks[len(blocks)] if len(blocks) < len(known.blocks) else None
             if found != before:

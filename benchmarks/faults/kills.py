@@ -23,7 +23,9 @@ def run(rig, options):
         process = _begin(rig, "daemon" if kills % 2 else "refresh")
         time.sleep(rng.uniform(0, seconds))
         process.kill()
-        if rig.finish(process)[0] == -signal.SIGKILL:
+        code, said = rig.finish(process)
+        assert code in (0, -signal.SIGKILL), said
+        if code:
             kills += 1
             checker.inspect()
             if kills % 20 == 0:  # the machine's speed varies
@@ -36,8 +38,6 @@ def run(rig, options):
 
 def _begin(rig, command):
     """Returns at the process's first request: until then it has only been importing."""
-    with rig.store_copy() as store:
-        rig.runpod.usd_per_hour = _stored_price(store)
     rig.move_price()
     asked, process = len(rig.runpod.server.requests), rig.start(command)
     wait_for(lambda: len(rig.runpod.server.requests) > asked, "the first request")
@@ -79,10 +79,12 @@ class _Checker:
                 self._allowed_repeats[channel, title] += 1  # each kill allows one repeat
                 unrecorded = True
         self.stages[self._stage(price, published, waiting, unrecorded)] += 1
+        self._rig.runpod.usd_per_hour = price  # the next move starts from what is stored
 
     def summary(self):
         with self._rig.store_copy() as store:
             self._check_nothing_lost(store)
+            assert not store.sql("FROM internal.repairs").fetchall(), "a kill was taken for damage"
             sent = dict(store.sql("SELECT channel, sum(alerts) FROM deliveries WHERE ok GROUP BY ALL").fetchall())
         alerts, titles = (
             len(self._committed["alert"]),

@@ -2,13 +2,12 @@
 
 import os
 import shutil
-import subprocess
 from contextlib import ExitStack, closing
 
 import duckdb
 
+from benchmarks.faults.forked import Forked
 from tests.support.alerts import WORKLOAD_TOML
-from tests.support.cli import COMMAND
 from tests.support.daemon import DaemonProcess, OneGpuRunpod, wait_for
 from tests.support.loopback import Loopback
 from tests.support.mail import PASSWORD, MailServer, free_port, mail_part
@@ -34,7 +33,7 @@ class Rig:
             "RUNFARE_DATA_DIR": str(self.data_dir),
             "RUNPOD_API_KEY": KEY,
         }
-        self._daemons, self._outputs, self._moves = [], [], 0
+        self._daemons, self._outputs, self._mail_texts, self._moves = [], [], [], 0
 
     def __enter__(self):
         self.cleanup.enter_context(self.mail)
@@ -66,9 +65,11 @@ class Rig:
 
     def received(self):
         """The text of each message that each channel has accepted; for the webhook, of each alert."""
+        for mail in self.mail.mails[len(self._mail_texts) :]:
+            self._mail_texts.append(" ".join(mail_part(mail, "plain").split()))
         return {
             "slack": self.slack.texts,
-            "email": [" ".join(mail_part(mail, "plain").split()) for mail in self.mail.mails],
+            "email": self._mail_texts,
             "webhook": [alert["title"] for alert in self.webhook_alerts],
         }
 
@@ -81,9 +82,7 @@ class Rig:
         )
 
     def start(self, *arguments):
-        return subprocess.Popen(
-            [*COMMAND, *arguments], env=self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
+        return Forked(arguments, self.env, self.folder / "output.txt")
 
     def finish(self, process):
         """The exit code and all that was printed."""

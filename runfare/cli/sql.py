@@ -14,6 +14,7 @@ from runfare.app import App
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.util.errors import InputError
+from runfare.util.text import printable_json
 
 if TYPE_CHECKING:
     from runfare.storage.database import Database
@@ -108,7 +109,7 @@ def _print_csv(db: "Database", text: str) -> None:
 def _print_json(db: "Database", text: str) -> None:
     from runfare.storage.query import query_json
 
-    rows = query_json(db, text)
+    rows = [row if row.isascii() else printable_json(row) for row in query_json(db, text)]
     _write(chain("[", (f"{row}," for row in rows[:-1]), rows[-1:], "]") if rows else ["[]"])
 
 

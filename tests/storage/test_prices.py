@@ -48,6 +48,14 @@ def test_wording_changes_in_place_but_terms_begin_a_span(db):
     assert spans(db, "valid_from, suspect IS NULL") == [(hour(0), False), (hour(2), True)]
 
 
+def test_a_change_in_a_host_fact_alone_makes_no_history_row(db):
+    record(db, hour(0), offer(ram_gb=200, vcpus=26, cuda_version="12.4", download_mbps=900, max_disk_gb=500))
+    measured_again = offer(ram_gb=190, vcpus=24, cuda_version="12.8", download_mbps=850, max_disk_gb=400)
+    record(db, hour(1), measured_again)
+    assert spans(db) == [("a", 2.0, hour(0), None)]
+    assert source_offers(db, "acme") == [measured_again]
+
+
 def test_any_text_and_any_price_come_back_as_they_were(db):
     odd = offer("x'); DROP TABLE t; --\n\x00\"\\ é😀", 0.1 + 0.2, gpu=None, term_months=1 / 3, region="")
     record(db, hour(0), odd)

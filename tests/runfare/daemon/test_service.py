@@ -25,10 +25,10 @@ def test_an_edit_counts_once_it_has_settled(watched):
     assert not watch.is_edited()
 
 
-@pytest.mark.parametrize("spoil", [lambda path: path.write_text("colect = 3"), lambda path: path.unlink()])
-def test_an_invalid_or_deleted_config_leaves_the_old_one_and_is_reported_once(watched, spoil):
+@pytest.mark.parametrize("text", ["colect = 3", None, "", "\ufeff\n  \r\n", "# Generated. Do not edit.\n"])
+def test_an_invalid_deleted_or_emptied_config_leaves_the_old_one_and_is_reported_once(watched, text):
     path, app, watch = watched
-    spoil(path)
+    path.unlink() if text is None else path.write_text(text, encoding="utf-8")
     assert [watch.is_edited(), watch.is_edited()] == [False, True]
     assert not watch.reload() and list(app.settings.sources) == ["runpod"]
     assert watch.problem and not watch.is_edited()
