@@ -1,4 +1,4 @@
-"""Runs runfare through crashes, damaged files, a full disk, broken servers and a soak test, all on loopback. Linux only.
+"""Runs runfare through crashes, damaged files, a full disk, broken servers and a soak test, on loopback. Linux only.
 
     python -m benchmarks.fault_run [kills] [damage] [disk] [servers] [soak] [--kills 100] [--cycles 1000] [--seed 1]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 
 from runfare.storage import snapshots
-from runfare.storage.database import Database, is_damage, scratch_database
+from runfare.storage.database import Database, is_damage, is_disk_full, scratch_database
 from runfare.storage.integrity import (
     Checked,
     Damaged,
@@ -18,6 +18,7 @@ from runfare.storage.integrity import (
     last_checked,
     save_checked,
 )
+from runfare.storage.salvage import drop_unreadable_rows
 from runfare.storage.schema import create_schema, migrate, pending_migrations
 from runfare.util.errors import RunfareError
 
@@ -56,20 +57,29 @@ def has_been_used(data_dir: Path) -> bool:
 
 
 def rebuild_store(data_dir: Path, fault: str) -> None:
-    """Make the store from the newest good copy, or empty if there is no copy at all. Nothing is deleted."""
+    """Make the store from the newest good copy, else from what can be read, and empty only if there is no snapshot."""
     path = data_dir / STORE_NAME
     draft = path.with_suffix(".partial")
     try:
-        copy, spoilt = _copy_newest_good(data_dir, draft, fault)
+        copy, spoilt = _copy_newest_good(data_dir, draft)
+        salvaged = None if copy else _salvage(data_dir, draft, [path, *spoilt])
+        if spoilt and not draft.exists():
+            raise RunfareError(
+                f"{path} {fault}, and every snapshot is damaged too. Nothing was changed. Move the folder away, "
+                f"and put a backup of {snapshots.LINK_NAME} in a new one, or nothing to start afresh"
+            )
         own = [file for file in (path, snapshots.wal_of(path)) if file.exists()]
         detail = None
         if path.exists() or spoilt or has_been_used(data_dir):
-            detail = f"{STORE_NAME} {fault}. {_outcome(data_dir, copy, spoilt)}"
+            detail = f"{STORE_NAME} {fault}. {salvaged or _outcome(data_dir, copy, spoilt)}"
             if own or spoilt:
                 detail += f" The damaged files are kept in {snapshots.ASIDE_NAME}/."
         with closing(scratch_database()) as db:
             db.attach(draft)
-            migrate(db, pending_migrations(db, copy)) if copy else create_schema(db, path)
+            if copy or salvaged:
+                migrate(db, pending_migrations(db, path))
+            else:
+                create_schema(db, path)
             if detail:
                 add_repair(db, detail, datetime.now(UTC))
             db.execute("CHECKPOINT prices")
@@ -103,7 +113,7 @@ def in_utc(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _copy_newest_good(data_dir: Path, draft: Path, fault: str) -> tuple[Path | None, list[Path]]:
+def _copy_newest_good(data_dir: Path, draft: Path) -> tuple[Path | None, list[Path]]:
     """The copy that the draft was made from, and the newer ones that are damaged."""
     known, spoilt = last_checked(data_dir), []
     for copy in _copies(data_dir, known):
@@ -118,12 +128,34 @@ def _copy_newest_good(data_dir: Path, draft: Path, fault: str) -> tuple[Path | N
         else:
             return copy, spoilt
     _remove_draft(draft)
-    if spoilt:
-        raise RunfareError(
-            f"{data_dir / STORE_NAME} {fault}, and every snapshot is damaged too. Nothing was changed. Move the "
-            f"folder away, and put a backup of {snapshots.LINK_NAME} in a new one, or nothing to start afresh"
-        )
-    return None, []
+    return None, spoilt
+
+
+def _salvage(data_dir: Path, draft: Path, copies: list[Path]) -> str | None:
+    """Make the draft from the readable rows of the first copy that allows it. Returns what was lost."""
+    for copy in filter(Path.exists, copies):
+        try:
+            shutil.copyfile(copy, draft)
+            with closing(scratch_database()) as db:
+                attach_to_read(db, draft)
+                db.detach()
+                db.attach(draft)
+                gap = drop_unreadable_rows(db)
+                db.execute("CHECKPOINT prices")
+            check_file(draft, Checked())
+        except (Damaged, duckdb.Error) as error:
+            if is_disk_full(error):
+                raise
+            gap = None
+        if gap:
+            rows, start, end = gap
+            return (
+                f"There is no good copy, so the history was restored from what can be read of "
+                f"{copy.relative_to(data_dir).as_posix()}. {rows:,} rows are lost, from between "
+                f"{in_utc(start) if start else 'its start'} and {in_utc(end or datetime.now(UTC))}."
+            )
+        _remove_draft(draft)
+    return None
 
 
 def _copies(data_dir: Path, known: Checked) -> list[Path]:

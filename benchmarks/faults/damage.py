@@ -9,7 +9,8 @@ from tests.support.damage import blocks, spoil
 _ROWS = 300_000
 # Reads every column. An open span's end is left out, since the next refresh sets it.
 _HISTORY = """
-    SELECT count(*), sum(hash(source, sku, usd_per_hour, available, valid_from)), sum(hash(valid_to)) FILTER (valid_to <= '{0}')
+    SELECT count(*), sum(hash(source, sku, usd_per_hour, available, valid_from)),
+        sum(hash(valid_to)) FILTER (valid_to <= '{0}')
     FROM price_history WHERE valid_from <= '{0}'
 """
 

@@ -1,5 +1,7 @@
 # Copy to .github/workflows/ in a repository with a runfare.toml at its top; docs/deployment.md has the steps.
 # The history is kept as a file of the release "runfare-data": caches and artifacts expire, and it must not.
+# Some providers' terms bar republishing their prices, so nothing is made public unless you set the repository variable
+# RUNFARE_PUBLISH_DIGEST or RUNFARE_PUBLISH_HISTORY to true. Until then the release is a draft, which only writers see.
 name: runfare
 
 on:
@@ -23,6 +25,7 @@ jobs:
     env:
       RUNFARE_DATA_DIR: runfare-data
       RELEASE: runfare-data
+      DRAFT: ${{ vars.RUNFARE_PUBLISH_HISTORY != 'true' }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -46,8 +49,9 @@ jobs:
         run: |
           tags=$(gh release list --limit 1000 --json tagName --jq '.[].tagName')
           if ! grep -qxF "$RELEASE" <<< "$tags"; then
-            gh release create "$RELEASE" --prerelease --title "runfare price history" --notes "Kept by a workflow."
+            gh release create "$RELEASE" --draft --prerelease --title "runfare price history" --notes "Kept by a workflow."
           fi
+          gh release edit "$RELEASE" --draft="$DRAFT"
           newest=$(gh release view "$RELEASE" --json assets --jq '.assets[] | select(.state == "uploaded") | .name' | sort | tail -n 1)
           mkdir -p "$RUNFARE_DATA_DIR"
           if [ -n "$newest" ]; then
@@ -70,7 +74,7 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          [ -f "$RUNFARE_DATA_DIR/prices.duckdb" ] || exit 0
+          [ -L "$RUNFARE_DATA_DIR/prices.duckdb" ] || exit 0 # only a snapshot that runfare has read back whole
           copy="$RUNNER_TEMP/prices-$(date -u +%Y%m%dT%H%M%SZ).duckdb.gz"
           gzip < "$RUNFARE_DATA_DIR/prices.duckdb" > "$copy"
           gh release upload "$RELEASE" "$copy"
@@ -79,8 +83,8 @@ jobs:
 
       - name: Upload the digest
         id: digest
-        if: ${{ !cancelled() && hashFiles('runfare-data/site/index.html') != '' }}
-        uses: actions/upload-pages-artifact@v4
+        if: ${{ !cancelled() && vars.RUNFARE_PUBLISH_DIGEST == 'true' && hashFiles('runfare-data/site/index.html') != '' }}
+        uses: actions/upload-pages-artifact@v5
         with:
           path: runfare-data/site
 
@@ -97,4 +101,4 @@ jobs:
       url: ${{ steps.pages.outputs.page_url }}
     steps:
       - id: pages
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

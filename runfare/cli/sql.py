@@ -109,7 +109,7 @@ def _print_csv(db: "Database", text: str) -> None:
 def _print_json(db: "Database", text: str) -> None:
     from runfare.storage.query import query_json
 
-    rows = [row if row.isascii() else printable_json(row) for row in query_json(db, text)]
+    rows = [printable_json(row) for row in query_json(db, text)]
     _write(chain("[", (f"{row}," for row in rows[:-1]), rows[-1:], "]") if rows else ["[]"])
 
 

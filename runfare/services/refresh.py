@@ -18,6 +18,7 @@ from runfare.config.settings import Settings
 from runfare.notify.delivery import deliver_pending
 from runfare.notify.queue import queue_alerts, queue_due_digest
 from runfare.recommender.alerts.alert import Alert
+from runfare.recommender.workload import Workload
 from runfare.report.result import Results
 from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
@@ -70,6 +71,7 @@ def run_cycle(
 
 def _store_and_deliver(app: App, collections: list[Collection], *, ignore_backoff: bool) -> CycleResult:
     settings = app.settings  # the daemon may have read an edited config meanwhile
+    workloads, unreadable = settings.workloads.readable()  # may count a data set, so not under the store's lock
     with open_store(app.data_dir) as store:
         now = utc_now()
         collections = [
@@ -77,8 +79,8 @@ def _store_and_deliver(app: App, collections: list[Collection], *, ignore_backof
             for each in collections
             if each.source in settings.sources
         ]
-        problems = _follow_clock(store, settings, now)
-        results, alerts = _record_and_rank(store, settings, collections, now)
+        problems = [*unreadable, *_follow_clock(store, settings, now)]
+        results, alerts = _record_and_rank(store, settings, workloads, collections, now)
         problems += [alert.detail for alert in alerts if alert.kind == "store" and alert.detail]
         digest_path = _write_digest(app, settings, results, store.db, problems)
         store.publish()
@@ -148,7 +150,7 @@ def _repair_alerts(db: Database, now: datetime) -> list[Alert]:
 
 
 def _record_and_rank(
-    store: Store, settings: Settings, collections: list[Collection], now: datetime
+    store: Store, settings: Settings, workloads: list[Workload], collections: list[Collection], now: datetime
 ) -> tuple[Results, list[Alert]]:
     """One transaction, so that an alert is committed with the prices that caused it."""
     recorded = False
@@ -156,7 +158,7 @@ def _record_and_rank(
         with store.db.transaction():
             _record(store.db, settings, collections, now)
             recorded = True
-            results = recommend_stored(settings, store.db, list(settings.workloads.values()), now)
+            results = recommend_stored(settings, store.db, workloads, now)
             alerts = _repair_alerts(store.db, now) + record_alerts(store.db, settings, results, now)
             queue_alerts(store.db, settings, alerts, now)
             queue_due_digest(store.db, settings, results, now)

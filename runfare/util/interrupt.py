@@ -1,4 +1,8 @@
-"""Making Ctrl-C certain. A KeyboardInterrupt is lost if it is raised in a finalizer, or in code that DuckDB calls."""
+"""Making Ctrl-C certain.
+
+DuckDB turns a KeyboardInterrupt into an ordinary error, which code that must survive errors then survives. Python
+itself drops one that is raised in a finalizer.
+"""
 
 import os
 import signal

@@ -25,6 +25,7 @@ FAKE_GH = """#!/bin/sh
 case $2 in
   list) [ -d "$ASSETS" ] && echo "$RELEASE"; exit 0 ;;
   create) mkdir "$ASSETS" ;;
+  edit) echo "$4" > "$ASSETS.state" ;;
   view) ls "$ASSETS" ;;
   download) [ -z "$OUTAGE" ] && cat "$ASSETS/$5" ;;
   upload) cp "$4" "$ASSETS" ;;
@@ -68,7 +69,7 @@ def test_the_crontab_line_reads_its_secrets_and_is_silent_when_all_is_well(cli, 
 
 def test_the_workflow_carries_the_history_to_the_next_run(cli, quotes, monkeypatch):
     def step(name, code=0, **more):
-        variables = {"RELEASE": "data", "ASSETS": assets, "RUNNER_TEMP": cli.folder} | more
+        variables = {"RELEASE": "data", "ASSETS": assets, "RUNNER_TEMP": cli.folder, "DRAFT": "true"} | more
         run(tool("bash"), "-eo", "pipefail", "-c", workflow_step(name), code=code, **variables)
 
     if sys.platform != "linux":
@@ -89,6 +90,8 @@ def test_the_workflow_carries_the_history_to_the_next_run(cli, quotes, monkeypat
     shutil.rmtree(cli.data_dir)
     step("Restore the history", code=1, OUTAGE=1)
     step("Restore the history")
+    assert (cli.folder / "assets.state").read_text() == "--draft=true\n"
+    step("Keep the history", RUNNER_TEMP=cli.folder / "missing")  # no refresh has published, so nothing is written
     quotes.write_text(quotes.read_text().replace(",2\n", ",1\n"))
     assert [alert["kind"] for alert in cli.json("refresh")["alerts"]] == ["cost"]
 

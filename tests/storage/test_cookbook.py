@@ -57,6 +57,8 @@ def test_every_recipe_gives_its_known_answer(cli):
     assert [row[2:] for row in answers.pop("How has the best plan changed?")] == [["acme", 1, "H100-SXM", 240]]
     broken, quotes = answers.pop("Which sources fail, and why?")
     assert (broken[:2], "missing.csv" in broken[2], quotes) == (["broken", 0], True, ["quotes", 1, None])
+    ((gpu, hours),) = answers.pop("For how many hours was each GPU in stock today?")
+    assert gpu == "B200" and 0 < hours < (datetime.now(UTC) - today).total_seconds() / 3600 + 0.05
     assert answers == {
         "How often are 8 B200s in stock?": [["beta", 0.75]],
         "At what hour of the day are they easiest to get?": [[hour, hour < 18] for hour in range(24)],

@@ -148,6 +148,27 @@ def test_a_damaged_snapshot_is_passed_over_and_the_lost_span_is_named(data):
     assert aside(data).keys() == {"store.duckdb", newest.name}
 
 
+def test_damage_that_an_older_release_copied_to_every_snapshot_costs_only_its_rows(data):
+    with open_store(data) as store:
+        store.db.execute(
+            """
+            INSERT INTO internal.ended SELECT 1, random(), true, t, t + INTERVAL 1 MINUTE
+            FROM range(TIMESTAMPTZ '2025-01-01', TIMESTAMPTZ '2025-08-01', INTERVAL 1 MINUTE) AS times(t)
+            """
+        )
+        rows = store.db.value("SELECT count(*) FROM price_history")
+    path = data / "store.duckdb"
+    spoil(path, block_of(path, "internal.ended"))
+    for snapshot in snapshots.published(data):
+        shutil.copyfile(path, snapshot)
+    (data / "store.checked").unlink()
+    history, (repair,) = carry_on(data)
+    lost = rows + 1 - len(history)
+    assert 0 < lost <= 122_880 and history[-2:] == [3.0, 9.0]
+    assert f"{lost:,} rows are lost, from between " in repair
+    assert len(aside(data)) == 4
+
+
 def test_with_no_good_copy_nothing_is_touched_and_the_way_out_is_given(data):
     for path in (data / "store.duckdb", *snapshots.published(data)):
         os.truncate(path, 20_000)

@@ -49,7 +49,12 @@ class Site:
             return db.rows(sql)
 
     def history(self):
-        return [usd for (usd,) in self.rows("SELECT usd_per_hour FROM price_history WHERE provider = 'acme' ORDER BY valid_from")]
+        return [
+            usd
+            for (usd,) in self.rows(
+                "SELECT usd_per_hour FROM price_history WHERE provider = 'acme' ORDER BY valid_from"
+            )
+        ]
 
 
 @pytest.fixture
