@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 
 from msgspec.structs import replace
 
-from runfare.catalog.collection import Collection
+from runfare.catalog.collection import OUTRANKED, Collection
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
 from runfare.storage.database import Database, Params
@@ -66,6 +66,30 @@ def expire_sources(db: Database, max_ages: Mapping[str, timedelta], now: datetim
                 forget_unreadable(db, name)
             elif _apply_max_age(db, row, max_ages[name], now):
                 save_source(db, row)
+
+
+def feeds_to_revise(db: Database, sellers_up: Iterable[str]) -> set[str]:
+    """The sources with a copy that is marked as outranked and should not be, or the reverse."""
+    rows = db.rows(
+        """
+        SELECT DISTINCT source FROM internal.listed JOIN internal.sources USING (source)
+        WHERE second_hand AND origin = 'collected' AND NOT down
+            AND if(list_contains(?::VARCHAR[], coalesce(reseller, provider)), suspect IS NULL, suspect = ?)
+        """,
+        [list(sellers_up), OUTRANKED],
+    )
+    return {source for (source,) in rows}
+
+
+def revise_listing(db: Database, source: str, offers: list[Offer], now: datetime) -> None:
+    """Change a source's stored offers without a collection, so that they become no fresher."""
+    row = source_rows(db)[source]
+    assert row.latest and row.known_until
+    row.latest = at = max(now, row.latest + INSTANT)
+    row.known_until = max(row.known_until, at + INSTANT)
+    save_source(db, row)
+    if _record_differences(db, source, by_fingerprint(offers), at):
+        add_new_lows(db, source, at)
 
 
 def record_gpus(db: Database, gpus: Iterable[Gpu]) -> None:

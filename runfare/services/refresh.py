@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from runfare.app import App, utc_now
 from runfare.catalog.collection import Collection, SourceState
 from runfare.catalog.offer import Offer
+from runfare.collector.overlap import mark_outranked, sellers_up, with_outranked
 from runfare.collector.run import collect
 from runfare.collector.suspect import mark_suspects
 from runfare.config.settings import Settings
@@ -29,7 +30,7 @@ from runfare.storage.clock import clock_was_ahead, future_time, rewind
 from runfare.storage.condition import forget_failure, note_failure
 from runfare.storage.database import Database, is_damage
 from runfare.storage.market import market_prices, source_offers
-from runfare.storage.prices import expire_sources, record_collection, record_gpus
+from runfare.storage.prices import expire_sources, feeds_to_revise, record_collection, record_gpus, revise_listing
 from runfare.storage.recovery import add_repair, in_utc, take_unannounced_repairs
 from runfare.storage.snapshots import published, set_aside
 from runfare.storage.sources import source_states
@@ -173,12 +174,16 @@ def _record_and_rank(
 
 def _record(db: Database, settings: Settings, collections: list[Collection], now: datetime) -> None:
     files = frozenset(name for name, source in settings.sources.items() if source.kind == "file")
+    up = sellers_up(settings.sources, source_states(db), collections, now)
+    collections = mark_outranked(collections, up, files)
     if any(collection.offers and collection.source not in files for collection in collections):
         collections = mark_suspects(collections, market_prices=market_prices(db), exempt=files, gpus=settings.gpus)
     record_gpus(db, settings.gpus.by_id.values())
     for collection in collections:
         record_collection(db, collection, now=now, max_age=settings.sources[collection.source].max_age)
     expire_sources(db, {name: source.max_age for name, source in settings.sources.items()}, now)
+    for feed in feeds_to_revise(db, up) - files:  # not collected in this cycle, but a seller has come or gone
+        revise_listing(db, feed, with_outranked(source_offers(db, feed), up), now)
 
 
 def _write_digest(app: App, settings: Settings, results: Results, db: Database, problems: list[str]) -> Path | None:

@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from runfare.catalog.collection import Collection
+from runfare.catalog.collection import FAR_BELOW, OUTRANKED, Collection
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.collector.registry import BUILT_IN
@@ -79,8 +80,31 @@ def test_no_real_offer_in_the_recordings_is_caught_even_among_the_dearest_peers(
     folder = shared(f"providers/{source}")
     files = [path for path in folder.iterdir() if path.with_suffix(".expected.csv").exists()]
     replies = [path.read_bytes() for path in files if not path.name.startswith("offers-")]  # no reply, but a table
-    offers = [offer for body in replies for offer in parse(source, body).offers if not offer.suspect]
+    offers = [offer for body in replies for offer in parse(source, body).offers]
+    assert offers
+    offers = [offer for offer in offers if not offer.suspect]
     kinds = {(offer.gpu, offer.tier) for offer in offers}
     peers = [collection(name, 100.0, gpu=gpu, tier=tier) for name in "abc" for gpu, tier in kinds]
-    assert offers
     assert caught([Collection(source=source, at=NOW, outcome="ok", offers=offers)], peers) == []
+
+
+def many_providers(source, price, **fields):
+    offers = [replace(collection(f"cloud {n}", price).offers[0], **fields) for n in range(40)]
+    return Collection(source=source, at=NOW, outcome="ok", offers=offers)
+
+
+def test_a_feed_of_forty_providers_cannot_vouch_for_itself():
+    assert caught([many_providers("feed", 0.25), collection("a", 3.0)]) == [0.25] * 40
+
+
+@pytest.mark.parametrize("reason", ["an advertised price", OUTRANKED])
+def test_doubted_prices_and_copies_do_not_lower_the_bar(reason):
+    feed = many_providers("feed", 0.3, suspect=reason)
+    assert caught([feed, collection("a", 0.25), collection("b", 3.0)])[40:] == [0.25]
+
+
+def test_an_outranked_copy_is_judged_too_since_it_may_count_again():
+    [feed] = mark_suspects(
+        [many_providers("feed", 0.25, suspect=OUTRANKED)], market_prices={}, exempt=frozenset(), gpus=GPUS
+    )
+    assert all(offer.suspect.startswith(FAR_BELOW) for offer in feed.offers)
