@@ -18,22 +18,29 @@ from runfare.collector.run import collect
 from runfare.collector.source import SourceSettings
 from tests.support.recorded_market import RecordedMarket
 
-# The day of the oldest recording that each source is served. SkyPilot's are undated, so it is left out.
+# The day of the oldest recording that each source is served. Left out are Vast.ai and Verda, whose terms forbid
+# copying; the third-party feeds; marketplaces' single offers, which are long gone; and outdated or sizeless prices.
 RECORDED = {
     "runpod": "2026-10-23",
     "lambda": "2026-10-22",
     "spheron": "2026-08-07",
-    "vast": "2026-07-18",
     "coreweave": "2026-08-22",
     "aws": "2026-08-09",
     "gcp": "2026-10-01",
     "azure": "2026-07-27",
     "nebius": "2026-07-12",
     "oracle": "2026-10-01",
+    "shadeform": "2026-08-22",
+    "hyperstack": "2026-10-01",
+    "scaleway": "2026-07-30",
+    "ovh": "2026-08-22",
+    "vultr": "2026-11-13",
+    "voltagepark": "2026-08-22",
+    "hotaisle": "2026-08-22",
+    "civo": "2026-08-22",
 }
-LAMBDA_CLUSTERS_RECORDED = "2026-08-22"
-NOT_KEPT = {"available", "rentable_until", "suspect", "second_hand"}
-FIELDS = [field for field in Offer.__struct_fields__ if field not in NOT_KEPT]
+RECORDED_APART = {("lambda", "reserved"): "2026-08-22", ("nebius", "spot"): "2026-10-21"}
+NOT_KEPT = {"available", "rentable_until", "suspect", "second_hand", "size_known"}
 
 
 def recorded_offers() -> list[Offer]:
@@ -67,28 +74,39 @@ def recorded_offers() -> list[Offer]:
 def is_worth_keeping(offer: Offer) -> bool:
     outdated = (offer.source, offer.tier) == ("aws", "reserved")  # recorded before a large price cut
     odd_pod = offer.source == "runpod" and offer.gpu_count not in (1, 2, 4, 8)
-    return offer.gpu is not None and not (offer.suspect or outdated or odd_pod)
+    fixed_spot = (offer.source, offer.tier, offer.region) == ("nebius", "spot", None)  # from before they floated
+    return offer.gpu is not None and offer.size_known and not (offer.suspect or outdated or odd_pod or fixed_spot)
 
 
 def cheapest_of_each_kind(offers: Iterable[Offer]) -> list[Offer]:
     cheapest: dict[tuple, Offer] = {}
     for offer in sorted(offers, key=lambda offer: (offer.usd_per_hour, offer.sku, offer.region or "")):
-        kind = (offer.provider, offer.gpu, offer.tier, offer.term_months or 0, offer.gpu_count, offer.max_nodes)
+        kind = (
+            offer.source,
+            offer.provider,
+            offer.gpu,
+            offer.tier,
+            offer.term_months or 0,
+            offer.gpu_count,
+            offer.max_nodes,
+        )
         cheapest.setdefault(kind, offer)
     return [cheapest[kind] for kind in sorted(cheapest)]
 
 
-def cells(offer: Offer) -> list[object]:
-    is_cluster = (offer.source, offer.tier) == ("lambda", "reserved")
-    values = [getattr(offer, field) for field in FIELDS]
-    day = LAMBDA_CLUSTERS_RECORDED if is_cluster else RECORDED[offer.source]
+def cells(offer: Offer, fields: list[str]) -> list[object]:
+    values = [getattr(offer, field) for field in fields]
+    day = RECORDED_APART.get((offer.source, offer.tier)) or RECORDED[offer.source]
     return [day, *(f"{value:.10g}" if isinstance(value, float) else value for value in values)]
 
 
 def main() -> None:
     offers = cheapest_of_each_kind(filter(is_worth_keeping, recorded_offers()))
+    kept = [field for field in Offer.__struct_fields__ if field not in NOT_KEPT]
+    fields = [field for field in kept if any(getattr(offer, field) is not None for offer in offers)]
+    rows = [["recorded", *fields], *(cells(offer, fields) for offer in offers)]
     with PRICE_LIST.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([["recorded", *FIELDS], *map(cells, offers)])
+        csv.writer(file, lineterminator="\n").writerows(rows)
     print(f"{len(offers)} offers from {len({offer.provider for offer in offers})} providers")
 
 

@@ -20,3 +20,14 @@ def test_the_list_is_dated_by_its_oldest_recording():
 def test_an_alias_applies_to_bundled_offers():
     offers, _ = bundled_prices(GpuCatalog(aliases={"NVIDIA L40S": "L40"}))
     assert {offer.gpu for offer in offers if offer.label == "NVIDIA L40S"} == {"L40"}
+
+
+def test_the_list_has_host_facts_and_nothing_whose_terms_forbid_copying():
+    offers, _ = bundled_prices(GpuCatalog())
+    assert not {"vast", "verda"} & {offer.source for offer in offers}
+    assert all(
+        offer.ram_gb and offer.vcpus
+        for offer in offers
+        if offer.source in ("aws", "gcp", "shadeform") and offer.tier == "on-demand"
+    )
+    assert all(offer.max_nodes == 1 or offer.min_nodes > 1 for offer in offers if offer.source == "runpod")
