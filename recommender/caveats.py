@@ -83,7 +83,7 @@ def _offer_warnings(winner: Plan) -> Iterator[str]:
     if winner.nodes > 1:
         yield (
             f"The winner joins {winner.nodes} instances. Price and stock are those of one: check that "
-            f"{winner.provider} has them all, and what it charges for a cluster."
+            f"{winner.seller} has them all, and what it charges for a cluster."
         )
     if winner.second_hand:
         yield f"The price of {winner.name} comes from a third party's catalog, not from the provider."
@@ -98,7 +98,7 @@ def _bill_warnings(workload: Workload, winner: Plan) -> Iterator[str]:
     elif winner.tier == "reserved":
         yield "The winning reserved price names no term, so the bill leaves out any commitment."
     if workload.disk_gb and not winner.disk_usd:
-        yield f"Nothing is charged for the disk: {winner.provider} includes that much, or gives no price for it."
+        yield f"Nothing is charged for the disk: {winner.seller} includes that much, or gives no price for it."
     if winner.over_budget and workload.budget_usd is not None:
         yield f"The invoice of {usd(winner.invoice_usd)} is over the budget of {usd(workload.budget_usd)}."
 

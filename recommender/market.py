@@ -1,18 +1,20 @@
 """The offers to choose from, indexed once for all workloads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.offer import RUN_TERMS, Offer
+from runfare.catalog.offer import HOST, KIND_TERMS, RUN_TERMS, Offer
 from runfare.catalog.providers import provider_id
 from runfare.recommender.performance.hardware import has_fabric
 
 _TERMS = attrgetter(*RUN_TERMS)
+_HOST, _NO_HOST_FACTS = attrgetter(*HOST), dict.fromkeys(HOST)
+_LISTING = attrgetter("source", "provider", "region", "available", *KIND_TERMS)
 _FULL_POWER = 0.95  # of the rated watts; above it a limit is rounding
 _POWER_STEPS = 20  # limits are rounded to these parts of the rated watts, so that hosts share estimates
 
@@ -100,6 +102,17 @@ class Market:
                     price = offer.usd_per_hour * (1 - discounts.get(offer.source, 0.0))
                     found[1].append(Entry(price, product, found[0], credit, offer))
         return [(kind, sorted(group, key=attrgetter("usd_per_hour"))) for (kind, _), group in groups.items()]
+
+    @cached_property
+    def without_host_facts(self) -> "Market | None":
+        """The market as the price history knows it; None if no offer states such facts."""
+        entries = [entry for _, group in self.by_kind for entry in group]
+        one_of_each = {entry.terms: entry.offer for entry in entries}.values()
+        if all(fact is None for offer in one_of_each for fact in _HOST(offer)):
+            return None
+        dearest_first = sorted(entries, key=attrgetter("usd_per_hour"), reverse=True)
+        cheapest = {_LISTING(entry.offer): entry.offer for entry in dearest_first}
+        return replace(self, offers=[structs.replace(offer, **_NO_HOST_FACTS) for offer in cheapest.values()])
 
     def credit_at(self, provider: str) -> float:
         return self._credits_by_id.get(provider_key(provider), 0.0) if self.credits else 0.0

@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from runfare.catalog.gpu import Precision
 from runfare.catalog.offer import Tier
+from runfare.catalog.providers import display_name
 from runfare.recommender.job import Basis, Launch
 from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindName, KindSpec
-from runfare.util.formatting import duration, term, usd
+from runfare.util.formatting import duration, estimated_usd, term, usd
 
 # In the order of the checks, so an offer that fails a later one is a nearer miss.
 Obstacle = Literal[
@@ -31,6 +32,7 @@ Obstacle = Literal[
     "stale",
     "stock",
 ]
+Pick = tuple[str, str, str]  # provider, GPU and tier
 
 
 class Blocked(Struct, frozen=True, gc=False):
@@ -104,7 +106,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
         return KINDS[self.kind]
 
     @property
-    def pick(self) -> tuple[str, str, str]:
+    def pick(self) -> Pick:
         """A change in any of these is a change of winner."""
         return (self.provider, self.gpu, self.tier)
 
@@ -119,8 +121,8 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def seller(self) -> str:
-        via = f" via {self.reseller}" if self.reseller and self.reseller != self.provider else ""
-        return self.provider + via
+        via = f" via {display_name(self.reseller)}" if self.reseller and self.reseller != self.provider else ""
+        return display_name(self.provider) + via
 
     @property
     def name(self) -> str:
@@ -128,6 +130,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
         details += [f"for {term(self.term_months)}"] if self.term_months else []
         details = [" ".join(details)] if details else []
         details += ["FP8"] if self.precision == "fp8" else []
+        details += [] if self.size_known else ["size unconfirmed"]
         return f"{self.gpu_count} × {self.gpu} on {self.seller}" + (f" ({', '.join(details)})" if details else "")
 
     @property
@@ -135,7 +138,11 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
         """The name with cost and time, for the middle of a sentence."""
         if self.kind_spec.priced_per_token:
             return f"{self.name}, at {usd(self.usd_per_million_tokens or 0)} per million tokens,"
-        return f"{self.name}, at {usd(self.invoice_usd)} and {duration(self.hours)},"
+        return f"{self.name}, at {self.usd(self.invoice_usd)} and {duration(self.hours)},"
+
+    def usd(self, amount: float) -> str:
+        """One of this plan's sums, with no more digits than its estimate has."""
+        return usd(amount) if self.basis == "measured" else estimated_usd(amount)
 
     def price_for_total(self, total_usd: float) -> float:
         """The price of a GPU-hour at which this plan would cost that much."""

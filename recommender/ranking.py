@@ -1,5 +1,6 @@
 """Ranking a workload's plans over a market."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime
 from operator import attrgetter
@@ -8,13 +9,14 @@ from msgspec.structs import replace
 
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
+from runfare.catalog.providers import display_name
 from runfare.recommender.alternatives import as_baseline, dependable_quote, saving_against, sooner_quote
 from runfare.recommender.caveats import warnings_for
 from runfare.recommender.filters import OfferFilter, RunCache
 from runfare.recommender.market import Market
 from runfare.recommender.performance.ranges import close_call_spread
-from runfare.recommender.plan import BaselineSaving, Plan, Ranking, RunShape
-from runfare.recommender.quotes import Quote, QuoteSet
+from runfare.recommender.plan import BaselineSaving, Pick, Plan, Ranking, RunShape
+from runfare.recommender.quotes import TIE_USD, Quote, QuoteSet
 from runfare.recommender.relax import what_to_relax
 from runfare.recommender.runtime import MEASURED_SPREAD, RuntimeEstimator
 from runfare.recommender.workload import Workload
@@ -88,6 +90,21 @@ class Planner:
                 ]
         return found
 
+    def host_premiums(self, ranking: Ranking, market: Market, now: datetime) -> dict[Pick, float]:
+        """What the facts about today's hosts add to the total of each pick; infinite if they rule it out.
+
+        History keeps no such facts, so past days are charged the same, to stay comparable with today.
+        """
+        if (bare := market.without_host_facts) is None:
+            return {}
+        real = {plan.pick: plan.total_usd + plan.credit_usd for plan in reversed(ranking.plans)}
+        premiums: dict[Pick, float] = {}
+        for quote in sorted(self.quotes(self.workload, bare, now).best, key=attrgetter("order")):
+            offer = quote.entry.offer
+            pick = (offer.provider, offer.gpu or "", offer.tier)
+            premiums.setdefault(pick, real.get(pick, math.inf) - quote.total_usd - quote.credit_usd)
+        return {pick: premium for pick, premium in premiums.items() if abs(premium) > TIE_USD}
+
     def _baseline(self, winner: Plan, market: Market, now: datetime) -> tuple[BaselineSaving | None, str | None]:
         """The saving, or else a warning that says why there is none."""
         if (baseline := self.workload.baseline) is None:
@@ -100,7 +117,7 @@ class Planner:
             plan = quote_set.plan(min(quote_set.best, key=attrgetter("order")))
             return saving_against(plan, winner, self.workload, self._gpus), None
         why = next((each.reason for each in quote_set.rejected()), f"there is no current {baseline.tier} price for it")
-        return None, f"The baseline, {baseline.gpu} on {baseline.provider}, cannot be compared: {why}."
+        return None, f"The baseline, {baseline.gpu} on {display_name(baseline.provider)}, cannot be compared: {why}."
 
 
 def _could_swap(winner: Quote, other: Quote) -> bool:

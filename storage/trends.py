@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from runfare.catalog.offer import KIND_TERMS, Offer, Tier
-from runfare.recommender.plan import DailyCost, RunShape
+from runfare.recommender.market import provider_key
+from runfare.recommender.plan import DailyCost, Pick, RunShape
 from runfare.recommender.workload import Workload
 from runfare.storage.database import Database
 from runfare.storage.market import KNOWN_OFFERS, PLACE, matching_places
@@ -38,6 +39,11 @@ _DAILY_LOWS = f"""
     )"""
 
 _SHAPE = '{"kind_id": "INTEGER", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE", "wait_usd": "DOUBLE"}'
+_PREMIUMS = """LEFT JOIN (
+    SELECT pick[1] AS provider, kind_id, premium_usd
+    FROM (SELECT unnest($picks::VARCHAR[][]) AS pick, unnest($premiums::DOUBLE[]) AS premium_usd)
+    JOIN internal.kinds ON gpu = pick[2] AND tier = pick[3]
+) USING (provider, kind_id)"""
 
 
 class DailyPrice(msgspec.Struct, frozen=True):
@@ -133,18 +139,23 @@ def daily_run_costs(
     discounts: Mapping[str, float],
     since: date,
     until: date,
+    credits: Mapping[str, float] | None = None,
+    premiums: Mapping[Pick, float] | None = None,
 ) -> list[DailyCost]:
-    """The cheapest way to do the run on each UTC day from `since` to `until`, both included, that has a price."""
+    """The cheapest way to do the run on each UTC day from `since` to `until`, both included, that has a price.
+
+    A premium is added to the invoices of its pick, and an infinite one rules the pick out.
+    """
     if not shapes:
         return []
     params: dict[str, object] = {"shapes": [msgspec.json.encode(shape).decode() for shape in shapes]}
     conditions = ["available" if workload.stock == "confirmed" else "available IS NOT false"]
     if workload.providers:
-        conditions.append("list_contains($providers, lower(provider))")
-        params["providers"] = [name.lower() for name in workload.providers]
+        conditions.append("list_contains($providers::VARCHAR[], provider)")
+        params["providers"] = list(_spellings(db, workload.providers))
     if workload.exclude_providers:
-        conditions.append("NOT list_contains($excluded, lower(provider))")
-        params["excluded"] = [name.lower() for name in workload.exclude_providers]
+        conditions.append("NOT list_contains($excluded::VARCHAR[], provider)")
+        params["excluded"] = list(_spellings(db, workload.exclude_providers))
     if workload.regions:
         conditions.append(f"{PLACE} IN (SELECT unnest($places::VARCHAR[]))")
         stored = " UNION ALL ".join(f"SELECT provider, region, country FROM internal.{t}" for t in ("offers", "listed"))
@@ -153,16 +164,26 @@ def daily_run_costs(
     if discounted := {source: 1 - discount for source, discount in discounts.items() if discount}:
         share_paid = "coalesce(($shares::DOUBLE[])[list_position($discounted, source)], 1)"
         params |= {"discounted": list(discounted), "shares": list(discounted.values())}
-    by_seller = bool(workload.providers or workload.exclude_providers or discounted)
+    invoice, joined = f"usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd", ""
+    if premiums:
+        invoice, joined = f"{invoice} + coalesce(premium_usd, 0)", _PREMIUMS
+        conditions.append("isfinite(coalesce(premium_usd, 0))")
+        params |= {"picks": [list(pick) for pick in premiums], "premiums": list(premiums.values())}
+    if credits:
+        left = {stored: credits[name] for stored, name in _spellings(db, list(credits)).items()}
+        credit = "coalesce(($credits::DOUBLE[])[list_position($credited::VARCHAR[], provider)], 0)"
+        invoice = f"greatest({invoice} - {credit}, 0)"
+        params |= {"credited": list(left), "credits": list(left.values())}
+    by_seller = bool(workload.providers or workload.exclude_providers or discounted or premiums or credits)
     prices = _prices_by_day(db, since, until, by_region=bool(workload.regions), by_seller=by_seller)
     rows = db.rows(
         f"""
         SELECT day, best.total_usd, best.provider, gpu, tier FROM (
             SELECT day, arg_min(struct_pack(total_usd, provider, kind_id), total_usd) AS best FROM (
-                SELECT day, provider, kind_id,
-                    usd_per_gpu_hour * {share_paid} * gpu_hours + fixed_usd + wait_usd AS total_usd
+                SELECT day, provider, kind_id, {invoice} + wait_usd AS total_usd
                 FROM {prices} AS prices
                 JOIN (SELECT unnest(from_json(line, '{_SHAPE}')) FROM unnest($shapes) AS lines(line)) USING (kind_id)
+                {joined}
                 WHERE {" AND ".join(conditions)}
             )
             GROUP BY day
@@ -172,6 +193,13 @@ def daily_run_costs(
         params,
     )
     return [DailyCost(*row) for row in rows]
+
+
+def _spellings(db: Database, providers: Sequence[str]) -> dict[str, str]:
+    """Each stored spelling of these providers, with the name that it stands for."""
+    wanted = {provider_key(name): name for name in providers}
+    stored = db.rows("SELECT provider FROM internal.listed UNION SELECT provider FROM internal.offers")
+    return {name: wanted[provider_key(name)] for (name,) in stored if provider_key(name) in wanted}
 
 
 def cheapest_listed(db: Database, alias: Alias) -> list[Listed]:

@@ -10,7 +10,7 @@ from runfare.app import App, utc_now
 from runfare.cli import terminal
 from runfare.cli.options import json_option, list_option, pass_app, provider_option, split_counts, tier_option
 from runfare.services.prices import SORT_KEYS, PricedOffer, PriceFilter, best_of_each_product, list_prices
-from runfare.util.formatting import stock, usd
+from runfare.util.formatting import counted, stock, usd
 from runfare.util.units import HOURS_PER_MONTH
 
 _COLUMNS = ("Provider", "Instance", "Tier", "GPU-hour", "TFLOP-hour", "Month", "Status")
@@ -60,7 +60,8 @@ def command(
       runfare prices --min-vram 80 --sort tflop-hour --top 10
       runfare prices --provider runpod,lambda --json
     """
-    found = list_prices(app, PriceFilter(gpus=(*named, *gpus), **filters), utc_now(), sort=sort, file=file)
+    now = utc_now()
+    found = list_prices(app, PriceFilter(gpus=(*named, *gpus), **filters), now, sort=sort, file=file)
     priced = found.offers
     if found.rejected:
         from runfare.cli.ranking_view import warn_of_rejections
@@ -73,7 +74,10 @@ def command(
         if found.origin == "bundled":
             terminal.warn(_HEADINGS["bundled"].format(found.as_of))
         return
-    terminal.say(_HEADINGS[found.origin].format(found.as_of), bold=True, wrap=True)
+    dated = f", as observed on {found.as_of:%Y-%m-%d}" if found.origin == "file" and found.as_of < now else ""
+    terminal.say(_HEADINGS[found.origin].format(found.as_of) + dated, bold=True, wrap=True)
+    if found.rejected:
+        terminal.say(f"Left out: {counted(len(found.rejected), 'row')} of the file.")
     if not priced:
         terminal.say(f"None of the {found.unfiltered:,} offers passes these filters.")
         return
@@ -90,6 +94,7 @@ def _print_prices(shown: Sequence[PricedOffer], *, with_regions: bool) -> None:
     notes = {
         "List prices. TFLOP-hour: at the dense 16-bit peak. Month: 730 instance-hours.": True,
         "* A third party reports this price.": any(each.offer.second_hand for each in shown),
+        "n: a price for one GPU that names no machine.": any(not each.offer.size_known for each in shown),
         "? Unrecognised GPU: not ranked until the config names it.": any(not each.offer.gpu for each in shown),
         "stale: its source has not answered within max_age.": any(each.stale for each in shown),
         "suspect: the price may not be real; --json says why.": any(each.offer.suspect for each in shown),
@@ -102,8 +107,8 @@ def _print_prices(shown: Sequence[PricedOffer], *, with_regions: bool) -> None:
 def _row(priced: PricedOffer) -> list[str]:
     offer, per_tflop = priced.offer, priced.usd_per_tflop_hour
     return [
-        offer.provider + "*" * offer.second_hand,
-        f"{offer.gpu_count} × {offer.gpu or offer.label + '?'}",
+        offer.provider + (f" via {offer.reseller}" if offer.reseller else "") + "*" * offer.second_hand,
+        f"{offer.gpu_count if offer.size_known else 'n'} × {offer.gpu or offer.label + '?'}",
         _term(offer.term_months) if offer.tier == "reserved" and offer.term_months else offer.tier,
         usd(offer.usd_per_gpu_hour),
         f"${per_tflop:.5f}" if per_tflop else "-",

@@ -1,38 +1,19 @@
 """Results in the terminal: the winner first, then a table that fits 80 columns."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from runfare.catalog.collection import Rejection
 from runfare.cli import terminal
-from runfare.recommender.plan import Obstacle, Plan, Rejected
+from runfare.recommender.plan import Plan, Ranking, Rejected
 from runfare.report import wording
 from runfare.report.result import Results, WorkloadResult
-from runfare.util.formatting import duration, usd
+from runfare.util.formatting import counted, duration, usd
 
 _COLUMNS = 80
 _GAP = 2
 _ROWS_NAMED = 5
-_MARKS = {"~": "close call", "?": "stock unknown", "!": "over budget"}
-_OBSTACLES: dict[Obstacle, str] = {
-    "stock": "sold out or unconfirmed",
-    "stale": "stale",
-    "suspect": "suspect",
-    "host": "withdrawn too soon",
-    "deadline": "too slow for the deadline",
-    "memory": "short of memory",
-    "unmeasured": "unmeasured",
-    "gpu_count": "of the wrong size",
-    "disk": "short of disk",
-    "ram": "short of RAM",
-    "driver": "with too old a driver",
-    "software": "unable to run it",
-    "batch": "unable to keep the batch",
-    "latency": "too slow to answer",
-    "tier": "in other tiers",
-    "unrecognised": "unrecognised",
-    "filter": "filtered out",
-}
+_TRADE_OFFS = 4
+_MARKS = {"~": "close call", "?": "stock unknown", "!": "over budget", "*": "size unconfirmed"}
 
 
 def print_results(results: Results, *, top: int, brief: bool = False, details: bool = False) -> None:
@@ -41,18 +22,24 @@ def print_results(results: Results, *, top: int, brief: bool = False, details: b
             terminal.say()
         named = f"{result.workload.name}: " if len(results.workloads) > 1 or brief else ""
         terminal.say(named + wording.headline(result), bold=True, wrap=True)
+        _print_decision(result, results, brief)
         if result.ranking.winner:
-            _print_plans(result, result.ranking.winner, results, top)
-        if result.ranking.winner is None or not brief:
-            _print_reasons(result, details)
+            _print_plans(result, result.ranking.winner, top)
+        if details:
+            _print_details(result)
+        elif result.ranking.winner is None or not brief:
+            _print_reasons(result)
         for warning in result.ranking.warnings:
             if warning not in result.ranking.relax:
                 terminal.warn(named + warning)
     if not results.workloads:
         terminal.say("No workload is configured. Add one to the config, or give --model and --tokens.", wrap=True)
     terminal.say()
-    for line in results.notices or [_origin(results)]:
-        terminal.say(line, wrap=True)
+    from_file = results.prices == "file"
+    origin = [_origin(results)] if from_file or not results.notices else results.notices
+    terminal.say(" ".join([*origin, *wording.source_problems(results)]), wrap=True)
+    for notice in results.notices if from_file else ():
+        terminal.warn(notice)
 
 
 def warn_of_rejections(where: str, rejected: Sequence[Rejection]) -> None:
@@ -67,14 +54,22 @@ def warn_of_rejections(where: str, rejected: Sequence[Rejection]) -> None:
 def _origin(results: Results) -> str:
     if results.prices == "file":
         dated = f", as observed on {results.as_of:%Y-%m-%d}" if results.as_of < results.at else ""
-        return f"Prices are from the file given{dated}."
-    stale = f" Stale and left out: {', '.join(results.stale_sources)}." if results.stale_sources else ""
-    return f"Prices as of {results.as_of:%Y-%m-%d %H:%M} UTC.{stale}"
+        left_out = f", with {counted(results.rows_left_out, 'row')} left out" if results.rows_left_out else ""
+        return f"Prices are from the file given{dated}{left_out}."
+    return f"Prices as of {results.as_of:%Y-%m-%d %H:%M} UTC."
 
 
-def _print_plans(result: WorkloadResult, winner: Plan, results: Results, top: int) -> None:
+def _print_decision(result: WorkloadResult, results: Results, brief: bool) -> None:
+    winner = result.ranking.winner
     bundled = " At bundled prices, not live ones." if results.prices == "bundled" else ""
-    terminal.say(wording.confidence(winner) + bundled, wrap=True)
+    for line in [wording.confidence(winner) + bundled] if winner else []:
+        terminal.say(line, wrap=True)
+    for line in (*wording.advice(result), *(() if brief else result.workload.summary)):
+        terminal.say(line, wrap=True, indent="  ")
+    _bullets(result.ranking.relax)
+
+
+def _print_plans(result: WorkloadResult, winner: Plan, top: int) -> None:
     terminal.say()
     plans = result.ranking.plans[:top]
     _print_table(plans)
@@ -93,9 +88,9 @@ def _print_table(plans: Sequence[Plan]) -> None:
         figures["$/M tokens"] = [usd(plan.usd_per_million_tokens or 0) for plan in plans]
     else:
         figures["Time"] = [duration(plan.hours).replace(" days", " d") for plan in plans]
-        figures["Invoice"] = [usd(plan.invoice_usd) for plan in plans]
+        figures["Invoice"] = [plan.usd(plan.invoice_usd) for plan in plans]
     if plans[0].wait_usd:
-        figures["Total"] = [usd(plan.total_usd) for plan in plans]
+        figures["Total"] = [plan.usd(plan.total_usd) for plan in plans]
     marks = [_marks(plan) for plan in plans]
     gpus = [f"{plan.gpu_count}×{plan.gpu}{' fp8' if plan.precision == 'fp8' else ''}" for plan in plans]
     columns = [["GPUs", *gpus], *([header, *cells] for header, cells in figures.items()), ["", *marks]]
@@ -106,6 +101,8 @@ def _print_table(plans: Sequence[Plan]) -> None:
 
 def _where(plan: Plan, room: int) -> str:
     tier = "" if plan.tier == "on-demand" else f" {plan.tier}"
+    if plan.reseller and len(whole := f"{plan.provider} via {plan.reseller}{tier}") <= room:
+        return whole
     if len(plan.provider + tier) > room:
         tier = tier.replace("community", "comm.").replace("reserved", "res.")
     fits = max(room - len(tier), 4)
@@ -113,43 +110,55 @@ def _where(plan: Plan, room: int) -> str:
 
 
 def _marks(plan: Plan) -> str:
-    return "~" * plan.close_call + "?" * (plan.available is None) + "!" * plan.over_budget
+    return "~" * plan.close_call + "?" * (plan.available is None) + "!" * plan.over_budget + "*" * (not plan.size_known)
 
 
-def _print_reasons(result: WorkloadResult, details: bool) -> None:
+def _print_reasons(result: WorkloadResult) -> None:
     ranking, winner = result.ranking, result.ranking.winner
     if winner:
         terminal.say()
         offer = ", ".join(filter(None, [winner.sku, winner.region, winner.url]))
-        _bullets([f"Offer: {offer}", f"Run it with {wording.launch_line(winner)}.", *wording.explanations(result)])
-    _bullets(ranking.relax)
-    if details:
-        _print_details(result)
-    elif ranking.rejected:
-        _bullets([] if winner else [_rejection_line(each) for each in ranking.rejected[:_ROWS_NAMED]])
-        counts = Counter(each.obstacle for each in ranking.rejected)
-        summary = ", ".join(f"{count} {_OBSTACLES[obstacle]}" for obstacle, count in counts.items())
-        _bullets([f"Ruled out: {summary}. --explain says why."])
+        _bullets([f"Offer: {offer}", f"Run it with {wording.launch_line(winner)}."])
+        _bullets(wording.explanations(result, in_full=False))
+    if ranking.rejected:
+        _bullets([f"Ruled out: {wording.ruled_out(ranking)}. --explain says why."])
 
 
 def _print_details(result: WorkloadResult) -> None:
-    if frontier := result.insight.frontier:
+    """What could change the decision. The JSON has every plan and rejection."""
+    ranking = result.ranking
+    if ranking.winner:
+        _heading("What could change the decision")
+        _bullets(wording.explanations(result))
+    if len(trade_offs := _trade_offs(result)) > 1:
         _heading("Cost against time: no other plan is both cheaper and sooner")
-        _print_table(frontier)
+        _print_table(trade_offs)
     _heading("Assumptions")
-    _bullets(result.insight.assumptions)
-    if result.ranking.rejected:
-        _heading("Ruled out")
-        _bullets([_rejection_line(each) for each in result.ranking.rejected])
+    terminal.say(" ".join(result.insight.assumptions), wrap=True)
+    if ranking.rejected:
+        _heading(f"Ruled out: {wording.ruled_out(ranking)}")
+        _bullets([wording.rejection_line(each) for each in _nearest_misses(ranking)])
+        terminal.say("--json has every plan and rejection.")
 
 
-def _rejection_line(rejected: Rejected) -> str:
-    return f"{rejected.gpu or rejected.label} on {rejected.provider} ({rejected.tier}): {rejected.reason}"
+def _trade_offs(result: WorkloadResult) -> list[Plan]:
+    """The plans that win at the nearest costs of waiting, fastest first."""
+    switches, wait = result.insight.wait_switches, result.workload.wait_usd_per_day
+    here = sum(each.from_usd_per_day <= wait for each in switches) - 1
+    shown = [] if result.workload.kind_spec.continuous else switches[max(here - 1, 0) :][:_TRADE_OFFS]
+    return [each.plan for each in reversed(shown)]
+
+
+def _nearest_misses(ranking: Ranking) -> list[Rejected]:
+    """One for each obstacle. With a plan to show, those that the user chose need no example."""
+    nearest = {each.obstacle: each for each in reversed(ranking.rejected)}
+    shown = [each for each in ranking.rejected if each is nearest[each.obstacle]]
+    return [each for each in shown if not (ranking.winner and each.obstacle in ("tier", "filter"))][:_ROWS_NAMED]
 
 
 def _heading(text: str) -> None:
     terminal.say()
-    terminal.say(text, bold=True)
+    terminal.say(text, bold=True, wrap=True)
 
 
 def _bullets(lines: Sequence[str]) -> None:

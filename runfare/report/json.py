@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from runfare.catalog.offer import Offer
 from runfare.report.result import Results, WorkloadResult
-from runfare.report.wording import explanations, headline
+from runfare.report.wording import advice, explanations, headline
 
 
 def offer_json(offer: Offer) -> dict[str, Any]:
@@ -20,6 +20,9 @@ def results_json(results: Results, top: int | None = None) -> dict[str, Any]:
         "prices": results.prices,
         "notices": results.notices,
         "stale_sources": results.stale_sources,
+        "missing_sources": results.missing_sources,
+        "failing_sources": results.failing_sources,
+        "rows_left_out": results.rows_left_out,
         "workloads": [_workload_json(result, top) for result in results.workloads],
     }
 
@@ -31,6 +34,7 @@ def _workload_json(result: WorkloadResult, top: int | None) -> dict[str, Any]:
         "kind": result.workload.kind,
         "job": result.workload.keys,
         "headline": headline(result),
+        "advice": advice(result),
         "plans": ranking.plans[:top],
         "dependable": ranking.dependable,
         "sooner": ranking.sooner,

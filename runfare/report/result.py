@@ -25,4 +25,7 @@ class Results(Struct, frozen=True, kw_only=True):
     prices: PriceOrigin
     workloads: list[WorkloadResult]
     stale_sources: tuple[str, ...] = ()
-    notices: list[str] = []  # for a banner: bundled prices, or every price stale
+    missing_sources: tuple[str, ...] = ()  # configured, and have never answered
+    failing_sources: tuple[str, ...] = ()  # failed when last asked, though their earlier prices still stand
+    notices: list[str] = []  # for a banner: bundled prices, every price stale, or how a price file was read
+    rows_left_out: int = 0  # of a price file

@@ -89,7 +89,13 @@ class PriceList(Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
     def as_json(self, top: int | None = None) -> dict[str, Any]:
-        return {"as_of": self.as_of, "prices": self.origin, "offers": [each.as_json() for each in self.offers[:top]]}
+        return {
+            "as_of": self.as_of,
+            "prices": self.origin,
+            "warnings": self.warnings,
+            "rows_left_out": len(self.rejected),
+            "offers": [each.as_json() for each in self.offers[:top]],
+        }
 
 
 class _Loaded(Struct, frozen=True):
@@ -98,6 +104,7 @@ class _Loaded(Struct, frozen=True):
     as_of: datetime
     stale_sources: frozenset[str] = frozenset()
     rejected: list[Rejection] = []
+    notes: list[str] = []
 
 
 def list_prices(
@@ -119,7 +126,7 @@ def list_prices(
         as_of=loaded.as_of,
         unfiltered=len(loaded.offers),
         rejected=loaded.rejected,
-        warnings=[*_absent_providers(wanted.providers, offers), *_unplaced(wanted, offers, catalog)],
+        warnings=[*loaded.notes, *_absent_providers(wanted.providers, offers), *_unplaced(wanted, offers, catalog)],
     )
 
 
@@ -136,7 +143,8 @@ def _from_file(app: App, path: Path, now: datetime) -> _Loaded:
     from runfare.collector.files.prices import read_price_file
 
     listing = read_price_file(path, source=path.stem, gpus=app.settings.gpus, usd_rates=app.settings.usd_rates)
-    return _Loaded(listing.offers, "file", min(listing.observed_at or now, now), rejected=listing.rejected)
+    notes = [f"{path.name}: {note}" for note in listing.notes]
+    return _Loaded(listing.offers, "file", min(listing.observed_at or now, now), rejected=listing.rejected, notes=notes)
 
 
 def _stored(app: App, now: datetime) -> _Loaded | None:

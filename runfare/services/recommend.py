@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runfare.app import App
-from runfare.catalog.collection import Rejection
+from runfare.catalog.collection import Rejection, SourceState
 from runfare.catalog.offer import Offer
 from runfare.config.settings import Settings
 from runfare.recommender.insight import STANDING_WINDOW, explain
 from runfare.recommender.market import Market
-from runfare.recommender.plan import DailyCost
+from runfare.recommender.plan import DailyCost, Ranking
 from runfare.recommender.ranking import Planner
 from runfare.recommender.workload import Workload
 from runfare.report.result import Results, WorkloadResult
@@ -31,14 +31,22 @@ class _CostHistory:
         self._db, self._until, self._look_back = db, until, look_back
         self._kinds = past_kinds(db, since=until - look_back, until=until)
 
-    def run_costs(self, planner: Planner, market: Market) -> list[DailyCost]:
+    def run_costs(self, planner: Planner, ranking: Ranking, market: Market) -> list[DailyCost]:
         from runfare.storage.trends import daily_run_costs
 
         workload, until = planner.workload, self._until
         # The rollup has no regions, and a year of spans is slow to read.
         since = until - (STANDING_WINDOW if workload.regions else self._look_back)
-        shapes = planner.shapes(self._kinds, market, until)
-        return daily_run_costs(self._db, shapes, workload, discounts=market.discounts, since=since, until=until)
+        return daily_run_costs(
+            self._db,
+            planner.shapes(self._kinds, market, until),
+            workload,
+            discounts=market.discounts,
+            since=since,
+            until=until,
+            credits=None if workload.kind_spec.continuous else market.credits,
+            premiums=planner.host_premiums(ranking, market, until),
+        )
 
 
 def recommend_from(
@@ -63,7 +71,12 @@ def recommend_from(
     market = market_of(settings, listing.offers)
     results = [_recommend(workload, market, now) for workload in workloads]
     return Results(
-        at=now, as_of=min(listing.observed_at or now, now), prices="file", workloads=results
+        at=now,
+        as_of=min(listing.observed_at or now, now),
+        prices="file",
+        workloads=results,
+        notices=[f"{prices.name}: {note}" for note in listing.notes],
+        rows_left_out=len(listing.rejected),
     ), listing.rejected
 
 
@@ -97,12 +110,17 @@ def recommend_stored(
         )
         for regions in {workload.regions for workload in workloads if workload.regions}
     }
+    configured = {} if at else {name: states.get(name, SourceState(name=name)) for name in sorted(settings.sources)}
     return Results(
         at=at or now,
         as_of=as_of,
         prices="live",
         workloads=[_recommend(each, regional.get(each.regions, market), at or now, history) for each in workloads],
         stale_sources=tuple(sorted(stale & {offer.source for offer in offers})),
+        missing_sources=tuple(name for name, state in configured.items() if state.last_ok is None),
+        failing_sources=tuple(
+            name for name, state in configured.items() if state.last_ok and state.failures and name not in stale
+        ),
         notices=[f"Every price is stale: the newest is from {as_of:%Y-%m-%d %H:%M} UTC."] if market.all_stale else [],
     )
 
@@ -127,7 +145,7 @@ def _recommend(
 ) -> WorkloadResult:
     planner = Planner(workload, market.gpus)
     ranking = planner.rank(market, now)
-    costs = history.run_costs(planner, market) if history and ranking.plans else []
+    costs = history.run_costs(planner, ranking, market) if history and ranking.plans else []
     insight = explain(planner, ranking, market, now, costs)
     return WorkloadResult(workload=workload, ranking=ranking, insight=insight, past_costs=costs)
 

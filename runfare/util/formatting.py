@@ -1,10 +1,14 @@
 """Formatting money, durations, counts and dates for display."""
 
+import math
+import re
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta, tzinfo
 
 from runfare.util.units import HOURS_PER_MONTH
 
 _FORESEEABLE_HOURS = 20 * 8760
+_WHOLE_DOLLARS_FROM = 9.995  # for an estimate
 
 
 def usd(amount: float) -> str:
@@ -15,6 +19,44 @@ def usd(amount: float) -> str:
     if size >= 0.1 or size == 0:
         return f"{sign}${size:.2f}"
     return f"{sign}${size:.4f}"
+
+
+def estimated_usd(amount: float) -> str:
+    """Without cents from ten dollars up, since an estimate does not have them."""
+    return f"{'-' * (amount < 0)}${abs(amount):,.0f}" if abs(amount) >= _WHOLE_DOLLARS_FROM else usd(amount)
+
+
+def usd_range(low: float, high: float) -> str:
+    """Two significant digits, or as many more as tell the ends apart."""
+    for digits in (2, 3, 4):
+        ends = [float(f"{end:.{digits}g}") for end in (low, high)]
+        if max(abs(end - exact) for end, exact in zip(ends, (low, high), strict=True)) <= (high - low) / 10:
+            return " to ".join(map(estimated_usd if digits == 2 or min(ends) >= 100 else usd, ends))
+    return f"{usd(low)} to {usd(high)}"
+
+
+def as_printed(text: str) -> float:
+    """The amount that a formatted sum shows, for sums that must add up as printed."""
+    return float(text.replace("$", "").replace(",", ""))
+
+
+def usd_parts(parts: Sequence[float], printed_sum: str) -> list[str]:
+    """The parts with the digits of their printed sum, rounded so that they add up to it."""
+    places = len(printed_sum.partition(".")[2])
+    scaled = [part * 10**places for part in parts]
+    units = list(map(math.floor, scaled))
+    spare = round(as_printed(printed_sum) * 10**places) - sum(units)
+    for index in sorted(range(len(units)), key=lambda each: units[each] - scaled[each])[:spare]:
+        units[index] += 1
+    return [f"{'-' * (each < 0)}${abs(each) / 10**places:,.{places}f}" for each in units]
+
+
+def duration_range(low: float, high: float) -> str:
+    """Whole hours or days from ten up, unless the range is too narrow for that."""
+    ends = [duration(low), duration(high)]
+    if high > 1.25 * low:
+        ends = [re.sub(r"^\d\d\.\d", lambda number: f"{float(number[0]):.0f}", end) for end in ends]
+    return " to ".join(ends)
 
 
 def duration(hours: float) -> str:
