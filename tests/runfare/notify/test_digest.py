@@ -50,8 +50,8 @@ def test_it_says_what_moved_since_the_last_digest_that_arrived(notifier, slack):
     for words in (
         "Since the digest of Mon 2 Mar 09:00 UTC, 5 of 6 moved.",
         "Same winner; $300.00, down 25% from $400.00.",
-        "New winner, in place of 8 × H100-SXM on runpod; $440.00 with waiting, up 10% from $400.00.",
-        "No longer feasible; it was 8 × H100-SXM on runpod for $400.00.",
+        "New winner, in place of 8 × H100-SXM on RunPod; $440.00 with waiting, up 10% from $400.00.",
+        "No longer feasible; it was 8 × H100-SXM on RunPod for $400.00.",
         "Allow spot.",
         "Feasible again.",
         "New workload.",

@@ -10,11 +10,11 @@ from tests.support.notify import alert, plan
 
 def test_a_new_winner_gives_why_after_before_and_the_fallback():
     news = alert(cause="stock", plan=plan(usd=600.0, wait_usd=40.0, region="us-east", available=None))
-    assert alert_title(news) == "llama: switch to 8 × H100-SXM on runpod for $640.00 with waiting, up 28% from $500.00"
+    assert alert_title(news) == "llama: switch to 8 × H100-SXM on RunPod for $640.00 with waiting, up 28% from $500.00"
     assert alert_lines(news) == [
         "Why: the previous offer is sold out or gone.",
-        "Now: $600.00 + $40.00 of waiting, 20.0 h · 8 × H100-SXM on runpod, us-east, $3.75/GPU-hour, stock unknown",
-        "Before: $500.00, 20.0 h · 8 × H100-SXM on lambda, $3.12/GPU-hour",
+        "Now: $600.00 + $40.00 of waiting, 20.0 h · 8 × H100-SXM on RunPod, us-east, $3.75/GPU-hour, stock unknown",
+        "Before: $500.00, 20.0 h · 8 × H100-SXM on Lambda, $3.12/GPU-hour",
         "If it sells out: $440.00, 20.0 h · 8 × H100-SXM on spheron, $2.75/GPU-hour",
     ]
 
@@ -22,7 +22,7 @@ def test_a_new_winner_gives_why_after_before_and_the_fallback():
 @pytest.mark.parametrize(
     ("changes", "title", "first_line"),
     [
-        ({"kind": "first", "previous": None}, "rent 8 × H100-SXM on runpod for $400.00", "This is the first pick"),
+        ({"kind": "first", "previous": None}, "rent 8 × H100-SXM on RunPod for $400.00", "This is the first pick"),
         ({"kind": "cost", "previous": plan(usd=320.0)}, "now costs $400.00, up 25% from $320.00", "the price rose"),
         ({"kind": "cost", "previous": plan(usd=800.0)}, "down 50% from $800.00", "the price fell"),
         ({"cause": "stock"}, "switch to", "can be rented now"),
@@ -51,7 +51,7 @@ def test_serving_is_worded_per_million_tokens():
     plans["previous"] = plan(kind="inference", usd=800.0, usd_per_million_tokens=0.24)
     news = alert(kind="cost", fallback=None, **plans)
     assert alert_title(news) == "llama: serving now costs $0.12 per million tokens, down 50% from $0.24"
-    assert alert_lines(news)[1] == "Now: $0.12 per million tokens · 8 × H100-SXM on runpod, $2.50/GPU-hour"
+    assert alert_lines(news)[1] == "Now: $0.12 per million tokens · 8 × H100-SXM on RunPod, $2.50/GPU-hour"
 
 
 def test_every_combination_is_clean_single_lines():
