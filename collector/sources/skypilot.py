@@ -194,7 +194,8 @@ def _offer(record: Record, label: str, price: float, tier: Tier, dialect: Dialec
         region=record["Region"] or None,
         available=dialect.lists_stock or None,
         second_hand=True,
-        **({"provider": _supplier(sku), "reseller": RESELLER} if dialect is SHADEFORM else {}),
+        provider=_supplier(sku) if dialect is SHADEFORM else dialect.cloud.provider,
+        reseller=RESELLER if dialect is SHADEFORM else None,
     )
 
 
