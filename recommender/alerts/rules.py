@@ -9,6 +9,7 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from runfare.catalog.providers import provider_id
 from runfare.recommender.alerts.alert import Alert, AlertRules, Cause, Kind
 from runfare.recommender.alerts.change import (
     HOST_OBSTACLES,
@@ -67,6 +68,8 @@ def evaluate(
     best = observation.ranking.winner
     if best and best.stale:  # every source is down, which has its own alert; old prices raise none
         return before, []
+    if before and before.revision != ESTIMATES_REVISION:
+        before = _with_present_ids(before)
     state, alerts = _update(before, observation, rules) if before else _first_state(observation, rules)
     state, alerts = _with_budget(before, state, alerts, observation, rules)
     unfit = (each for each in observation.ranking.rejected if each.obstacle in HOST_OBSTACLES)
@@ -79,6 +82,15 @@ def evaluate(
         unfit_hosts=frozenset((each.provider, each.gpu or "", each.tier) for each in unfit),
     )
     return state, [_with_alternatives(alert, state, observation) for alert in alerts]
+
+
+def _with_present_ids(state: AlertState) -> AlertState:
+    """An earlier release may have stored a provider under another of its spellings."""
+    announced, leader, best = (
+        plan and replace(plan, provider=provider_id(plan.provider))
+        for plan in (state.announced, state.leader, state.best)
+    )
+    return replace(state, announced=announced, leader=leader, best=best)
 
 
 def _first_state(observation: Observation, rules: AlertRules) -> tuple[AlertState, list[Alert]]:
@@ -131,19 +143,17 @@ def _update_list(
         state = replace(state, shortlist=Shortlist.start(observation, rules))
         if best is None and before.announced is None:
             return state, []
-        same_pick = best and before.announced and best.pick == before.announced.pick
-        change = Change("winner" if best and before.announced else "infeasible", before.announced, best)
-        state, (alert,) = _announce(state, change, "config", observation, edited=True)
-        return state, [replace(alert, kind="first", previous=None) if same_pick else alert]
+        return _announce_list(state, before.announced, "config", observation, edited=True)
 
     listed = before.shortlist.advanced(observation, forget=edited)
     state = replace(state, shortlist=listed)
     taken = listed.taken(observation) or before.announced
     change = find_change(taken, observation, rules)
     if withdrawn := listed.withdrawn(observation, edited=edited):
-        is_config = edited or misses_deadline(withdrawn, observation)
-        change = Change("winner" if best else "infeasible", withdrawn, best)
-        return _announce(state, change, "config" if is_config else "stale", observation, edited=edited)
+        in_use = before.shortlist.in_use or withdrawn
+        if edited or misses_deadline(withdrawn, observation):
+            return _announce_list(state, in_use if edited else withdrawn, "config", observation, edited=edited)
+        return _announce_list(state, withdrawn, "stale", observation, edited=False)
     if change is None:
         return state, []
 
@@ -155,6 +165,18 @@ def _update_list(
     due = urgent or listed.lets_through(change, cause, before.damper, observation, rules)
     state = replace(state, shortlist=listed.missed(change, observation))
     return _announce(state, change, cause, observation, edited=edited) if due else (state, [])
+
+
+def _announce_list(
+    state: AlertState, previous: Plan | None, cause: Cause, observation: Observation, *, edited: bool
+) -> tuple[AlertState, list[Alert]]:
+    """A list that must be replaced whatever it costs. If its best pick stays, it is a new list and no new winner."""
+    best = observation.ranking.winner
+    change = Change("winner" if best and previous else "infeasible", previous, best)
+    state, (alert,) = _announce(state, change, cause, observation, edited=edited)
+    if best and previous and best.pick == previous.pick:
+        alert = replace(alert, kind="first", previous=None)
+    return state, [alert]
 
 
 def _cause(change: Change, state: AlertState, observation: Observation, rules: AlertRules) -> Reason:
@@ -171,7 +193,7 @@ def _announce(
     )
     if change.kind == "winner" and plan and last and last.plan == plan:
         alert = replace(alert, earlier_usd_per_gpu_hour=last.earlier_usd_per_gpu_hour)
-    listed = state.shortlist and state.shortlist.rebuilt(plan, observation)
+    listed = state.shortlist and state.shortlist.rebuilt(plan, observation, edited=edited)
     damper = state.damper.settled(observation, plan)
     return replace(state, announced=plan, leader=plan, damper=damper, shortlist=listed), [alert]
 

@@ -56,19 +56,28 @@ class Shortlist(Struct, frozen=True, kw_only=True):
             cost_moved_since=self.cost_moved_since if self.cost_moved_at == seen_at else None,
         )
 
+    @property
+    def in_use(self) -> Plan | None:
+        """The first that could be rented at the last observation."""
+        present = zip(self.history.followed, self.history.present, strict=True)
+        rentable = {each.plan.pick for each, loss in present if loss is not None}
+        return next((plan for plan in self.plans if plan.pick in rentable), None)
+
     def taken(self, observation: Observation) -> Plan | None:
         """The first that can be rented, as it was announced."""
         return next((plan for plan in self.plans if observation.plan_for(plan.pick)), None)
 
     def withdrawn(self, observation: Observation, *, edited: bool) -> Plan | None:
-        """A pick that a reader would try in vain or wrongly, for another reason than stock."""
+        """A pick that has dropped out for another reason than stock. One that a reader would not reach just now
+        counts only if an edit rules it out."""
         obstacles = {(each.provider, each.gpu, each.tier): each.obstacle for each in observation.ranking.rejected}
+        is_passed = False
         for plan in self.plans:
             if observation.plan_for(plan.pick):
-                return None
-            if edited and obstacles.get(plan.pick) not in ("stock", "stale"):
-                return plan
-            if misses_deadline(plan, observation) or unread_row(plan, observation):
+                is_passed = True
+                continue
+            is_ruled_out = edited and obstacles.get(plan.pick, "stock" if is_passed else None) not in ("stock", "stale")
+            if is_ruled_out or (not is_passed and _is_unusable(plan, observation)):
                 return plan
         return None
 
@@ -113,11 +122,11 @@ class Shortlist(Struct, frozen=True, kw_only=True):
             return True
         return bool(kept and self.penalty < FREE_ALERTS and damper.is_new_high(kept, rules.cost_change))
 
-    def rebuilt(self, plan: Plan | None, observation: Observation) -> "Shortlist":
+    def rebuilt(self, plan: Plan | None, observation: Observation, *, edited: bool = False) -> "Shortlist":
         """As announced now, with `plan` as the first in stock."""
         plans = self._best_list(plan, observation) if plan else ()
         taken = self.taken(observation)
-        if plan and taken and taken.pick == plan.pick and len(self.plans) == len(plans):
+        if plan and taken and taken.pick == plan.pick and len(self.plans) == len(plans) and not edited:
             standing = self.at_present_prices(observation)
             plans = min(plans, standing, key=lambda each: self.history.loss(_picks(each)))
         penalty = self.penalty + 1 if self.plans else self.penalty
@@ -128,11 +137,7 @@ class Shortlist(Struct, frozen=True, kw_only=True):
             each.plan.pick
             for each in self.history.followed
             if not observation.plan_for(each.plan.pick)
-            and (
-                each.plan.source in observation.stale_sources
-                or misses_deadline(each.plan, observation)
-                or unread_row(each.plan, observation)
-            )
+            and (each.plan.source in observation.stale_sources or _is_unusable(each.plan, observation))
         ]
         return self.history.best_list(plan, self.size, unusable)
 
@@ -145,6 +150,10 @@ def plans_to_try(ranking: Ranking, announced: Sequence[Plan] = (), limit: int | 
     rentable = by_pick(ranking.plans)
     listed = [rentable.pop(plan.pick) for plan in announced if plan.pick in rentable]
     return [*listed, *rentable.values()][:limit]
+
+
+def _is_unusable(plan: Plan, observation: Observation) -> bool:
+    return misses_deadline(plan, observation) or unread_row(plan, observation) is not None
 
 
 def _picks(plans: Sequence[Plan]) -> list[Pick]:

@@ -5,6 +5,7 @@ from itertools import pairwise
 import duckdb
 import pytest
 
+from runfare.catalog.providers import provider_id
 from tests.support.alerts import WORKLOAD_TOML
 from tests.support.paths import shared
 
@@ -67,5 +68,5 @@ def rentable_costs(file, config):
     with duckdb.connect() as connection:
         for at, provider, gpu, usd in connection.execute("SET TimeZone = 'UTC'").execute(query, [str(file)]).fetchall():
             if gpu in speeds:
-                costs.setdefault(at, {})[provider, gpu] = usd / speeds[gpu]
+                costs.setdefault(at, {})[provider_id(provider), gpu] = usd / speeds[gpu]
     return costs
