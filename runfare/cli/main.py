@@ -5,18 +5,21 @@ import gc
 import io
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
 
+from runfare.cli import terminal
 from runfare.cli.options import Invocation, global_options
-from runfare.cli.terminal import fail
 from runfare.util.errors import InputError, describe_error
 from runfare.util.text import did_you_mean
 
 # Each module holds a `command` and is imported only when asked for, so that no command waits for another's libraries.
 COMMANDS = {
     "recommend": "recommend",
+    "inspect": "inspect",
+    "launch": "launch",
     "estimate": "estimate",
     "init": "init",
     "refresh": "refresh",
@@ -31,6 +34,7 @@ COMMANDS = {
     "export": "export",
     "replay": "replay",
     "parse": "parse",
+    "mcp": "mcp",
 }
 
 
@@ -60,6 +64,7 @@ def cli() -> None:
 
     \b
     Examples:
+      runfare recommend train.yaml --dataset train.jsonl
       runfare recommend --model llama-3.1-8b --method lora --tokens 500M
       runfare init && runfare refresh
       runfare sql "from current_prices order by usd_per_gpu_hour limit 5"
@@ -71,20 +76,35 @@ def main() -> None:
     atexit.register(gc.freeze)  # skips the collection at exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a Latin-1 terminal has no chart characters
+    terminal.show_python_warnings()
     invocation = Invocation()
     try:
-        cli.main(prog_name="runfare", obj=invocation)
+        sys.exit(cli.main(prog_name="runfare", obj=invocation, standalone_mode=False))
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except click.ClickException as error:
+        error.show()
+        _fail_in_json(error.format_message())
+        sys.exit(error.exit_code)
     except Exception as error:
         if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
             raise KeyboardInterrupt from None
         if invocation.debug:
             import traceback
 
-            fail(traceback.format_exc())
+            terminal.fail(traceback.format_exc())
         else:
-            fail(describe_error(error))
+            terminal.fail(describe_error(error))
+        _fail_in_json(describe_error(error))
         _abandon_stdout_if_broken()
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _fail_in_json(message: str) -> None:
+    """The arguments are read as they were typed, since the failure may be that they could not be parsed."""
+    if "--json" in sys.argv[1:]:
+        with suppress(OSError):
+            terminal.print_json({"error": {"message": terminal.safe(message)}})
 
 
 def _abandon_stdout_if_broken() -> None:

@@ -1,7 +1,10 @@
+import json
 import signal
 import subprocess
 import sys
 import time
+
+import pytest
 
 from tests.support.cli import COMMAND
 
@@ -36,3 +39,17 @@ main()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr.strip()) == (1, "Aborted!")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        (["recommend", "--model", "7B"], 2, "needs tokens"),
+        (["recommend", "--no-such-flag"], 2, "No such option"),
+        (["sql", "select nothing"], 2, "nothing"),
+    ],
+)
+def test_with_json_a_failure_is_json_too(cli, arguments, code, cause):
+    done = cli(*arguments, "--json", code=code)
+    assert cause in json.loads(done.stdout)["error"]["message"] and cause in done.stderr
+    assert cli(*arguments, code=code).stdout == ""

@@ -1,0 +1,86 @@
+"""`runfare launch`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runfare.app import App, utc_now
+from runfare.cli import terminal
+from runfare.cli.options import json_option, pass_app, show_counting, workload_flags, workload_keys
+from runfare.cli.ranking_view import warn_of_rejections
+from runfare.config.workloads import select_workloads
+from runfare.launch.formats import FORMATS
+from runfare.launch.request import LaunchRequest
+from runfare.recommender.alerts.shortlist import plans_to_try
+from runfare.recommender.plan import Plan
+from runfare.services.recommend import recommend_from
+from runfare.util.errors import InputError, RunfareError
+from runfare.util.units import parse_moment
+
+
+@click.command("launch")
+@click.argument("name", required=False, metavar="[WORKLOAD|FILE]")
+@click.option("--format", "form", type=click.Choice(list(FORMATS), case_sensitive=False), default="skypilot")
+@click.option("--command", "run", metavar="TEXT", help="What to run on the machine. Default: the trainer's command.")
+@workload_flags
+@click.option("--prices", type=click.Path(path_type=Path), help="Rank this price file, not the stored prices.")
+@click.option("--at", metavar="TIME", help="Rank the past: 2026-08-01T12:00Z, or 3d for three days ago.")
+@json_option
+@pass_app
+def command(
+    app: App,
+    name: str | None,
+    form: str,
+    run: str | None,
+    prices: Path | None,
+    at: str | None,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Print a file that rents the winner, else its fallbacks.
+
+    runfare itself rents nothing. A plan that the launcher cannot ask for exactly is passed over, with the reason.
+
+    \b
+    Examples:
+      runfare launch --trainer-config train.yaml --dataset train.jsonl --format skypilot > task.yaml
+      runfare launch tune --format shell --command "python train.py" > rent.sh
+    """
+    now, keys = utc_now(), workload_keys(flags)
+    workloads = select_workloads(app.settings, [name] if name else [], keys, show_counting)
+    if len(workloads) != 1:
+        raise InputError(f"name one workload ({', '.join(app.settings.workloads)}), or give a trainer's config")
+    results, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
+    warn_of_rejections(str(prices), skipped)
+    workload, ranking = workloads[0], results.workloads[0].ranking
+    if ranking.winner is None:
+        raise RunfareError(" ".join(["no plan is feasible.", *ranking.relax]))
+    as_configured = not (keys or prices or at) and workload.name in app.settings.workloads
+    request = LaunchRequest(
+        workload=workload,
+        ranking=ranking,
+        plans=plans_to_try(ranking, _announced(app, workload.name) if as_configured else ()) or ranking.plans,
+        gpus=app.settings.gpus.by_id,
+        folder=Path.cwd(),
+        command=run,
+        passes_token=bool(os.environ.get("HF_TOKEN")),
+        notices=results.notices,
+    )
+    file = FORMATS[form](request)
+    for note in (*file.notes, *(ranking.warnings if file.plans[0] == ranking.winner else workload.notes)):
+        terminal.warn(note)
+    if as_json:
+        terminal.print_json({"format": form, "text": file.text, "plans": file.plans, "notes": file.notes})
+    else:
+        click.echo(file.text.encode(errors="replace"), nl=False)
+
+
+def _announced(app: App, name: str) -> list[Plan]:
+    from runfare.storage.alerts import announced
+    from runfare.storage.store import open_snapshot
+
+    with open_snapshot(app.data_dir) as db:
+        told = announced(db).get(name)
+    return list(told.shortlist) if told else []

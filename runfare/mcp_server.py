@@ -1,0 +1,167 @@
+"""runfare's answers as tools for agents, over the Model Context Protocol. No tool stores, sends or rents anything."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+from runfare import api
+from runfare.app import App, utc_now
+from runfare.config import values
+from runfare.config.workload_keys import KEYS
+from runfare.config.workloads import select_workloads
+from runfare.report.json import brief_json
+from runfare.services.history import open_for_sql
+from runfare.services.prices import PriceFilter, list_prices
+from runfare.services.recommend import recommend_from
+from runfare.storage.query import query_json
+from runfare.util.errors import InputError, describe_error
+from runfare.util.text import redact
+from runfare.util.units import parse_moment
+
+MOST_ROWS = 1000
+QUERY_SECONDS = 30
+
+_INSTRUCTIONS = (
+    "Finds the cheapest cloud GPU for a whole training run or for serving. Figures are estimates with ranges: "
+    "pass on each workload's warnings and any notices, and have the user confirm the price before renting."
+)
+_Json = dict[str, Any]
+_Count = str | float | None  # such as 500M
+
+
+class _Tools:
+    """A method's name, parameters and docstring are what the agent sees."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    def recommend(
+        self,
+        workload: str | None = None,
+        model: str | None = None,
+        method: str | None = None,
+        tokens: _Count = None,
+        trainer_config: str | None = None,
+        dataset: str | None = None,
+        deadline: str | None = None,
+        keys: _Json | None = None,
+        prices: str | None = None,
+        at: str | None = None,
+    ) -> _Json:
+        """Rank the ways to finish a run, cheapest first.
+
+        Name a configured workload, or give a trainer_config file, or a model (a Hugging Face id or a size such as 7B)
+        with method (full, lora, qlora) and tokens (500M). With none, every configured workload is ranked. `prices` is
+        a file of quotes to rank instead of the stored prices, and `at` a past time. `keys` takes any other key:
+        """
+        named = {"model": model, "method": method, "tokens": tokens, "deadline": deadline}
+        named |= {"trainer_config": trainer_config, "dataset": dataset}
+        with self._call() as app:
+            now = utc_now()
+            workloads = select_workloads(app.settings, [workload] if workload else [], _given(named, keys))
+            file, moment = Path(prices) if prices else None, parse_moment(at, now) if at else None
+            results, _ = recommend_from(app, workloads, now, prices=file, at=moment)
+            return _plain(brief_json(results))
+
+    def estimate(
+        self,
+        model: str,
+        gpu: str,
+        gpu_count: int | None = None,
+        method: str | None = None,
+        seq_len: int | None = None,
+        tokens: _Count = None,
+        setup: _Json | None = None,
+    ) -> _Json:
+        """The speed, with its 80% range, and the memory of one setup, whatever it costs.
+
+        `setup` takes framework, micro_batch, precision, parallelism, checkpointing, optimizer, lora_rank, objective
+        and offload. For serving, give it input_tokens and output_tokens, and optionally engine and concurrency.
+        """
+        named = {"model": model, "gpu": gpu, "gpu_count": gpu_count, "method": method, "seq_len": seq_len}
+        with self._call() as app:
+            return _plain(api.estimate(**_given(named | {"tokens": tokens}, setup) | {"config": app.config_option}))
+
+    def prices(
+        self,
+        gpus: list[str] | None = None,
+        providers: list[str] | None = None,
+        tiers: list[str] | None = None,
+        regions: list[str] | None = None,
+        gpu_count: int | None = None,
+        min_vram_gb: float | None = None,
+        max_usd_per_gpu_hour: float | None = None,
+        in_stock: bool = False,
+        top: int = 20,
+    ) -> _Json:
+        """List offers, cheapest GPU-hour first. A GPU may be a family, such as H100. Null means unknown."""
+        with self._call() as app:
+            wanted = PriceFilter(
+                gpus=tuple(gpus or ()),
+                providers=tuple(providers or ()),
+                tiers=tuple(map(values.tier, tiers or ())),
+                regions=tuple(regions or ()),
+                gpu_counts=(gpu_count,) if gpu_count else (),
+                min_vram=min_vram_gb,
+                max_price=max_usd_per_gpu_hour,
+                in_stock=in_stock,
+            )
+            found = list_prices(app, wanted, utc_now())
+            more = {"matching": len(found.offers), "warnings": found.warnings}
+            return _plain(found.as_json(min(max(top, 1), MOST_ROWS)) | more)
+
+    def sql(self, query: str) -> _Json:
+        """Run one read-only DuckDB query over the price history, for at most 30 s and 1,000 rows. Times are UTC.
+
+        The views are current_prices, price_history, daily_prices, sources, collections, gpus and alerts, and
+        prices_at(t) gives a past moment. `describe VIEW` lists a view's columns.
+        """
+        with self._call() as app, open_for_sql(app) as (db, notice):
+            deadline = threading.Timer(QUERY_SECONDS, db.connection.interrupt)
+            deadline.start()
+            try:
+                rows = query_json(db, query, limit=MOST_ROWS + 1)
+            finally:
+                deadline.cancel()
+        shown = [msgspec.json.decode(row) for row in rows[:MOST_ROWS]]
+        return {"rows": shown, "truncated": len(rows) > MOST_ROWS, "notice": notice}
+
+    @contextmanager
+    def _call(self) -> Iterator[App]:
+        """Reads the config anew, since the server may run for days, and words a failure as the commands do."""
+        secrets: frozenset[str] = frozenset()
+        try:
+            app = App(self._app.config_option, self._app.data_dir, self._app.offline)
+            secrets = app.settings.secrets
+            yield app
+        except Exception as error:
+            raise ToolError(redact(describe_error(error), secrets)) from None
+
+
+def build_server(app: App) -> MCPServer:
+    server = MCPServer("runfare", version=version("runfare"), instructions=_INSTRUCTIONS, log_level="WARNING")
+    tools = _Tools(app)
+    read_only = ToolAnnotations(read_only_hint=True, destructive_hint=False)
+    described: dict[Callable[..., _Json], str | None] = dict.fromkeys((tools.estimate, tools.prices, tools.sql))
+    for tool, description in {tools.recommend: f"{tools.recommend.__doc__}{', '.join(KEYS)}.", **described}.items():
+        server.add_tool(tool, description=description, annotations=read_only)
+    return server
+
+
+def _given(named: _Json, more: _Json | None) -> _Json:
+    stated = {key: value for key, value in named.items() if value is not None}
+    for key in stated.keys() & (more or {}).keys():
+        raise InputError(f"{key} is given twice")
+    return stated | (more or {})
+
+
+def _plain(value: object) -> _Json:
+    return msgspec.json.decode(msgspec.json.encode(value), type=dict[str, Any])
