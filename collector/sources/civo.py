@@ -7,6 +7,7 @@ from bs4.element import Tag
 
 from runfare.catalog.collection import Listing
 from runfare.catalog.labels import GpuCatalog
+from runfare.catalog.offer import Tier
 from runfare.collector.documents import load_html, page_title
 from runfare.collector.machines import Cloud, Machine, host, size
 from runfare.collector.parsing import dollars, row
@@ -16,7 +17,7 @@ from runfare.collector.source import Source, SourceError
 PAGE = "https://www.civo.com/pricing"
 CIVO = Cloud(provider="civo", url=PAGE, billing_seconds=3600, disk_usd_per_gb_month=0.11)
 
-_CAPTION = re.compile(r"(.+) GPU pricing", re.IGNORECASE)
+_NAMES_GPUS = re.compile(r"GPU pricing|\d ?[x×] NVIDIA", re.IGNORECASE)
 _SIZE = re.compile(r"\b(\d+) ?[x×] (.+)")
 _TERM_ID = re.compile(r"^(\d+)_months?$")  # nothing in the text says which price is for which term
 _HOURLY = re.compile(r"\S*\$ ?[\d.,]+ ?(?:per |/ ?)h(?:ou)?r")
@@ -24,15 +25,14 @@ _NOT_SOLD = re.compile(r"N/?A|[-–—]?|contact.*", re.IGNORECASE)
 
 
 def parse(body: bytes, gpus: GpuCatalog) -> Listing:
-    listing, captions = Listing(), without_footnote_marks(load_html(body)).find_all("caption")
-    tables = [
-        (found[1], each.parent) for each in captions if (found := _CAPTION.fullmatch(words(each))) and each.parent
-    ]
+    listing, page = Listing(), without_footnote_marks(load_html(body))
+    tables = [table for table in page.find_all("table") if _NAMES_GPUS.search(words(table))]
     if not tables:
         raise SourceError(f"the page{page_title(body)} has no table of GPU prices")
-    if body.rfind(b"<table") > body.rfind(b"</table"):
-        raise SourceError("the page was cut short inside a table")
-    for gpu_name, table in tables:
+    if body.rfind(b"<table") > body.rfind(b"</table") or (b"<body" in body and b"</body" not in body):
+        raise SourceError("the page was cut short")
+    for table in tables:
+        gpu_name = words(table.caption).partition(" GPU")[0] if table.caption else ""
         headers, *lines = [child_tags(line) for line in table.find_all("tr")] or [[]]
         names = [words(header).casefold() for header in headers]
         for line in filter(None, lines):
@@ -48,6 +48,7 @@ def _read_size(gpu_name: str, cells: dict[str, Tag], gpus: GpuCatalog, listing: 
     if not (stated := _SIZE.search(texts["size"])):
         raise ValueError("the size does not say how many GPUs it has")
     label, vram_gb = stated[0], _gigabytes(stated[2])
+    gpu_name = gpu_name or stated[2]
     machine = Machine(
         gpus.match(gpu_name, vram_gb),  # only the caption has the form factor
         int(stated[1]),
@@ -67,7 +68,7 @@ def _read_size(gpu_name: str, cells: dict[str, Tag], gpus: GpuCatalog, listing: 
     for months, price in prices:
         with row(listing, f"{label} ({months} months)" if months else label):
             if not _NOT_SOLD.fullmatch(price):
-                tier = "on-demand" if months is None else "reserved"
+                tier: Tier = "on-demand" if months is None else "reserved"
                 listing.offers.append(offer(tier=tier, term_months=months, usd_per_hour=_hourly(price)))
 
 

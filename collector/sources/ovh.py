@@ -71,10 +71,12 @@ def _offers(company: str, gpus: GpuCatalog, addon: dict[str, Any]) -> Iterator[O
         ram_gb=dig(technical, "memory", "size"),
         vcpus=dig(technical, "cpu", "cores"),
         download_mbps=dig(technical, "bandwidth", "level"),
-    ) | ({"country": "US", "url": _US_PAGE} if company == "US" else {})
+    )
+    if company == "US":
+        facts.update(country="US", url=_US_PAGE)
     settings = addon.get("configurations") or []
     regions = [text(each, "the region") for one in settings if dig(one, "name") == "region" for each in one["values"]]
-    for region in regions or [None]:
+    for region in regions or (None,):
         yield OVH.offer(f"{name} ({company})", machine, gpus, label=name, region=region, usd_per_hour=price, **facts)
 
 

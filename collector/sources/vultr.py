@@ -74,7 +74,7 @@ def _offers(gpus: GpuCatalog, plan: dict[str, Any]) -> Iterator[Offer]:
     for tier, (sold_key, price_key) in _TIERS.items():
         if not flag(plan[sold_key], sold_key):
             continue
-        for region in [text(each, "the region") for each in plan["locations"]] or [None]:
+        for region in [text(each, "the region") for each in plan["locations"]] or (None,):
             price = number(dig(plan, "location_cost", region or "", price_key) or plan[price_key], "the price")
             yield VULTR.offer(
                 sku,

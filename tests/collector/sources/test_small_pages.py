@@ -50,6 +50,16 @@ def test_civo_takes_the_form_factor_from_the_caption_and_each_term_from_its_id(c
     assert set(fields(listing, "ram_gb", "included_disk_gb", "upload_usd_per_gb")) == {(1400, 1600, 0)}
 
 
+def test_a_civo_table_whose_caption_is_reworded_is_kept_without_a_guess_at_its_form_factor():
+    page = fixture("civo", "page.html").replace(b"NVIDIA H100 PCIe GPU pricing", b"Hopper")
+    assert fields(parse("civo", page), "gpu", "usd_per_hour")[0] == (None, 20)
+
+
+def test_a_civo_page_that_ends_between_two_tables_fails():
+    with pytest.raises(SourceError, match="cut short"):
+        parse("civo", b"<html><body>" + fixture("civo", "page.html"))
+
+
 def test_tensorpool_gives_only_its_own_prices_and_they_cannot_win(collected):
     [offer] = collected("tensorpool").offers
     assert (offer.gpu, offer.usd_per_hour, offer.size_known) == ("H100-SXM", 2.2, False)
