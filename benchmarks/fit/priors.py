@@ -19,7 +19,7 @@ SPEED = {
     "attention_cost": Prior(1.4, "A fused attention kernel's time over that of a matmul with its FLOPs", FIRM),
     "flash2_over_fp32": Prior(4.5, "FlashAttention 2's rate on Hopper and later, over the chip's FP32 rate", FIRM),
     "rocm_cost": Prior(1.3, "Time of every kernel on AMD cards, outside tuned frameworks, over what the card allows"),
-    "core_flops_per_byte": Prior(5, "The cores' time for a byte outside the matmuls, in FP32 operations"),
+    "core_flops_per_byte": Prior(6, "The cores' time for a byte outside the matmuls, in FP32 operations"),
     "traffic_eager": Prior(5, "Trips through memory of each activation in each pass, in eager frameworks"),
     "traffic_fused": Prior(2.5, "The same in fused frameworks"),
     "traffic_tuned": Prior(1.5, "The same in tuned frameworks"),

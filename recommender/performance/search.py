@@ -149,10 +149,9 @@ def _choices_by_placement(
     recomputes = LAUNCHABLE if fixed.checkpointing is None else (LAUNCHABLE[fixed.checkpointing],)
     placements = [] if fixed.offload else [layouts]
     if job.offload or fixed.offload:
-        placements += [
-            tuple(replace(layout, offload=True, stream_weights=stream) for layout in layouts)
-            for stream in (False, True)
-        ]
+        streamed = [layout for layout in layouts if layout.sharding == "fsdp"] or layouts  # one copy on the host
+        placements.append(tuple(replace(layout, offload=True) for layout in layouts))
+        placements.append(tuple(replace(layout, offload=True, stream_weights=True) for layout in streamed))
     batch = fixed.micro_batch, fixed.gradient_accumulation
     return tuple(_choices_of(job, gpus, placed, recomputes, constants, *batch) for placed in placements)
 
