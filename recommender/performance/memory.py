@@ -12,6 +12,7 @@ GB = 2**30
 # A policy, not a fit: room for the model's error, and for the memory that the driver keeps.
 HEADROOM_SHARE = 0.05
 HEADROOM_GB = 1.0
+ZERO3_LIVE_PARAMS = 1e9  # that DeepSpeed keeps gathered by default, beside those in use
 SCORE_BYTES = 6  # eager attention keeps each score's softmax in 32 bits and again in 16
 
 
@@ -99,9 +100,13 @@ def _state_bytes(job: Job, software: Software, gpus: int, layout: Layout) -> tup
         # The running layer, the next one and the embeddings, each with its gradient if it has one.
         layers = min(2 / job.model.layers, 1) * (weights - work.embedding_params * HALF)
         gathered = (layers + work.embedding_params * HALF) * (1 + work.gradient_bytes / weights) / layout.tensor
+        if layout.by_module and software.kind != "tuned":
+            gathered += min(ZERO3_LIVE_PARAMS, work.layer_params) * HALF
     weights += work.reference_bytes
     weights *= 0 if layout.stream_weights else shard if sharding == "fsdp" else whole
     if layout.offload:
         return weights, 0, 0, gathered
     gradients = work.gradient_bytes * (shard if sharding in ("zero2", "fsdp") else whole)
+    if sharding == "ddp" and gpus > layout.slices and software.kind != "tuned":
+        gradients *= 2  # PyTorch's DDP copies them into the buckets that it sends
     return weights, gradients, work.optimizer_bytes * (whole if sharding == "ddp" else shard), gathered

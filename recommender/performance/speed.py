@@ -147,7 +147,7 @@ def _attention_seconds(scenario: Scenario, again: float) -> float:
     if job.attention == "eager":
         moving = work.scores * HALF * SCORE_TRIPS * scenario.byte_s
         return (3 + again) * (2 * work.attention_flops / scenario.flops + moving)
-    width = max(job.model.head_dim / USUAL_HEAD_DIM, 1) ** 0.5
+    width = math.sqrt(max(job.model.head_dim / USUAL_HEAD_DIM, 1))
     return work.attention_flops * (ATTENTION_PASSES + again) * width / scenario.attention_flops
 
 
