@@ -16,6 +16,7 @@ from runfare.util.text import did_you_mean
 from runfare.util.units import HOURS_PER_MONTH
 
 _LONG_RUN_HOURS = 14 * 24
+_QUEUED_HOURS = 7 * 24  # the limit of Google's Flex-start
 
 
 def warnings_for(estimator: RuntimeEstimator, ranking: Ranking, offer_filter: OfferFilter) -> list[str]:
@@ -73,6 +74,8 @@ def _offer_warnings(winner: Plan) -> Iterator[str]:
         yield "Every price is stale: no source has answered within its max_age. Check the price before you rent."
     if winner.tier == "queued":
         yield "The winning price is for queued capacity: the run starts when it is granted, and that wait is left out."
+        if winner.hours > _QUEUED_HOURS:
+            yield "Queued capacity is granted for at most 7 days, so this run must resume from a checkpoint."
     if not winner.size_known:
         yield "The winning price is for one GPU and names no machine: check which sizes are sold at that price."
     slowed = ["has no NVLink"] * winner.lacks_nvlink

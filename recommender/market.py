@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec import Struct, structs
 
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.offer import HOST, KIND_TERMS, RUN_TERMS, Offer
+from runfare.catalog.offer import HOST, KIND_TERMS, RUN_TERMS, Offer, OfferKey
 from runfare.catalog.providers import provider_id
 from runfare.recommender.performance.hardware import has_fabric
 
@@ -113,6 +113,9 @@ class Market:
         dearest_first = sorted(entries, key=attrgetter("usd_per_hour"), reverse=True)
         cheapest = {_LISTING(entry.offer): entry.offer for entry in dearest_first}
         return replace(self, offers=[structs.replace(offer, **_NO_HOST_FACTS) for offer in cheapest.values()])
+
+    def offer_with(self, key: OfferKey) -> Offer:
+        return next(offer for offer in self.offers if offer.sku == key[2] and offer.key == key)
 
     def credit_at(self, provider: str) -> float:
         return self._credits_by_id.get(provider_key(provider), 0.0) if self.credits else 0.0

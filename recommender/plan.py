@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.catalog.gpu import Precision
-from runfare.catalog.offer import Tier
+from runfare.catalog.offer import OfferKey, Tier
 from runfare.catalog.providers import display_name
 from runfare.recommender.job import Basis, Launch
 from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindName, KindSpec
@@ -109,6 +109,11 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     def pick(self) -> Pick:
         """A change in any of these is a change of winner."""
         return (self.provider, self.gpu, self.tier)
+
+    @property
+    def offer_key(self) -> OfferKey:
+        size = self.gpu_count // self.nodes
+        return (self.source, self.provider, self.sku, size, self.tier, self.term_months, self.region)
 
     @property
     def rental_usd(self) -> float:

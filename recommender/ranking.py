@@ -115,6 +115,7 @@ class Planner:
             quote_set = self.quotes(replace(variant, regions=()), offered, now)
         if quote_set.best:
             plan = quote_set.plan(min(quote_set.best, key=attrgetter("order")))
+            plan = replace(plan, available=market.offer_with(plan.offer_key).available)
             return saving_against(plan, winner, self.workload, self._gpus), None
         why = next((each.reason for each in quote_set.rejected()), f"there is no current {baseline.tier} price for it")
         return None, f"The baseline, {baseline.gpu} on {display_name(baseline.provider)}, cannot be compared: {why}."

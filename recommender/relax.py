@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runfare.catalog.offer import TIERS, Offer
+from runfare.catalog.offer import TIERS
 from runfare.recommender.job import Job
 from runfare.recommender.market import Market, provider_key
 from runfare.recommender.needs import IMAGE_GB
@@ -22,12 +22,16 @@ _NOTHING_HELPS = "No looser constraint helps: every offer is too small, unmeasur
 def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list[str]:
     if not market.offers:
         return ["There are no prices to rank."]
-    return _advice(workload, best_for, market) or _lighter_method(workload, best_for, market) or [_NOTHING_HELPS]
+    if advice := _advice(workload, best_for, market):
+        return advice
+    # Offloading makes almost anything fit, slowly, so it comes after a lighter method.
+    lighter = _lighter_method(workload, best_for, market)
+    return [*lighter, *_advice(workload, best_for, market, offload=True)] or [_NOTHING_HELPS]
 
 
-def _advice(workload: Workload, best_for: BestFor, market: Market) -> list[str]:
+def _advice(workload: Workload, best_for: BestFor, market: Market, *, offload: bool = False) -> list[str]:
     """Each setting that is enough alone, or else the fewest that are enough together."""
-    loosest = _loosest(workload)
+    loosest = _loosest(workload, offload)
 
     def plans_without(keys: Iterable[str]) -> list[Plan]:
         return best_for(_changed(workload, {key: loosest[key] for key in keys}))
@@ -52,7 +56,7 @@ def _advice(workload: Workload, best_for: BestFor, market: Market) -> list[str]:
     return suggestion(needed)
 
 
-def _loosest(workload: Workload) -> dict[str, Any]:
+def _loosest(workload: Workload, offload: bool) -> dict[str, Any]:
     """The settings that could be looser, at their loosest; those that users give up most readily come first."""
     job = workload.job
     loosest: dict[str, Any] = {"deadline": None, "gpu_counts": (), "stock": "not-sold-out", "tiers": TIERS}
@@ -67,7 +71,7 @@ def _loosest(workload: Workload) -> dict[str, Any]:
     if workload.memory_gb is not None or workload.workload_class:
         loosest["memory_gb"] = 0.0
     if job and workload.kind_spec.trains:
-        loosest |= {"global_batch": None, "offload": True}
+        loosest |= {"global_batch": None, "offload": offload or job.offload}
     loosest["fp8"] = True
     return {key: value for key, value in loosest.items() if getattr(job if _of_job(key) else workload, key) != value}
 
@@ -84,7 +88,7 @@ def _changed(workload: Workload, settings: Mapping[str, Any]) -> Workload:
 
 def _step(key: str, workload: Workload, plan: Plan, market: Market) -> tuple[Any, str]:
     """The least change to one setting that lets the plan in, and its wording."""
-    offer, gpu = _offer_of(plan, market), market.gpus[plan.gpu]
+    offer, gpu = market.offer_with(plan.offer_key), market.gpus[plan.gpu]
     days = math.ceil(plan.hours / 24) if plan.hours > 72 else 0
     hours = days * 24 or math.ceil(plan.hours)
     disk_gb = math.floor((offer.max_disk_gb or 0) * plan.nodes)
@@ -124,21 +128,15 @@ def _step(key: str, workload: Workload, plan: Plan, market: Market) -> tuple[Any
     return steps[key]
 
 
-def _offer_of(plan: Plan, market: Market) -> Offer:
-    size = plan.gpu_count // plan.nodes
-    key = (plan.source, plan.provider, plan.sku, size, plan.tier, plan.term_months, plan.region)
-    return next(offer for offer in market.offers if offer.key == key)
-
-
 def _lighter_method(workload: Workload, best_for: BestFor, market: Market) -> list[str]:
     job = workload.job
     if not (job and workload.kind_spec.trains and workload.tokens):
         return []
     for method in job.method_spec.lighter:
         lighter = replace(workload, job=replace(job, method=method), measured=(), measured_only=False)
-        too_big = f'Nothing that can be rented now holds this job. With method = "{method}"'
+        too_big = f'Nothing that can be rented now holds this job in GPU memory. With method = "{method}"'
         if plans := best_for(lighter):
-            return [f"{too_big}, {plans[0].name} does."]
+            return [f"{too_big}, {plans[0].with_figures} does."]
         if advice := _advice(lighter, best_for, market):
             return [f"{too_big}, also {advice[0][0].lower()}{advice[0][1:]}"]
     return []

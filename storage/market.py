@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import cast
 
+from runfare.catalog.collection import FAR_BELOW, OUTRANKED
 from runfare.catalog.offer import RUN_TERMS, Offer, Tier
 from runfare.catalog.places import country_of, in_regions
 from runfare.storage.database import Database, time_literal
@@ -12,6 +13,9 @@ from runfare.storage.offer_rows import read_offers
 # Unlike current_prices, this keeps the offers of sources that are down.
 _COLLECTED = "source IN (SELECT source FROM internal.sources WHERE origin = 'collected')"
 KNOWN_OFFERS = f"(FROM internal.listed WHERE {_COLLECTED})"
+
+# A third party's copy of a price that the seller itself gives is a duplicate, and no rejection.
+NOT_A_COPY = "suspect IS DISTINCT FROM '{}'".format(OUTRANKED.replace("'", "''"))
 
 # One value for all that says where an offer is. A region's code can mean another country at another provider.
 PLACE = "concat(provider, chr(31), region, chr(31), country)"
@@ -33,7 +37,8 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
         params = [matching_places(db, f"(WITH offers AS {numbered} FROM offers)", regions)]
     cheapest = f"""
         WITH offers AS {numbered} FROM offers WHERE row_id IN (
-            SELECT arg_min(row_id, (usd_per_hour, sku, region)) FROM offers WHERE {in_region} GROUP BY hash({_ALIKE})
+            SELECT arg_min(row_id, (usd_per_hour, sku, region)) FROM offers
+            WHERE {in_region} AND {NOT_A_COPY} GROUP BY hash({_ALIKE})
         )
     """
     return sorted(read_offers(db, cheapest, params), key=_in_stable_order)
@@ -43,7 +48,7 @@ def unplaced_offers(db: Database, regions: Sequence[str], at: datetime | None = 
     """How many offers these regions leave out only because nothing says where they are."""
     rows = db.rows(
         f"""WITH offers AS {_numbered(at)}
-            SELECT provider, region, count(*) FROM offers WHERE country IS NULL GROUP BY ALL"""
+            SELECT provider, region, count(*) FROM offers WHERE country IS NULL AND {NOT_A_COPY} GROUP BY ALL"""
     )
     return sum(
         count
@@ -65,7 +70,7 @@ def source_offers(db: Database, source: str) -> list[Offer]:
 
 def listed_offers(db: Database) -> list[Offer]:
     """Every collected offer, stale ones included."""
-    return read_offers(db, f"FROM {KNOWN_OFFERS}")
+    return read_offers(db, f"FROM {KNOWN_OFFERS} WHERE {NOT_A_COPY}")
 
 
 def prices_as_of(db: Database, at: datetime | None = None) -> datetime | None:
@@ -85,13 +90,17 @@ def prices_as_of(db: Database, at: datetime | None = None) -> datetime | None:
 
 
 def market_prices(db: Database) -> dict[tuple[str, Tier], list[tuple[str, str, float]]]:
-    """For each GPU and tier, the median price per GPU-hour of each source and provider."""
+    """For each GPU and tier, the median price per GPU-hour of each source and provider.
+
+    A price doubted only for being far below the others still counts, so that a real fall can become the norm.
+    """
     prices: dict[tuple[str, Tier], list[tuple[str, str, float]]] = {}
     for gpu, tier, source, provider, price in db.rows(
         """
         SELECT gpu, tier, source, provider, median(usd_per_gpu_hour) FROM current_prices
-        WHERE gpu IS NOT NULL GROUP BY ALL ORDER BY ALL
-        """
+        WHERE gpu IS NOT NULL AND (suspect IS NULL OR starts_with(suspect, ?)) GROUP BY ALL ORDER BY ALL
+        """,
+        [FAR_BELOW],
     ):
         prices.setdefault((gpu, tier), []).append((source, provider, price))
     return prices

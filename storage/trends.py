@@ -12,7 +12,7 @@ from runfare.recommender.market import provider_key
 from runfare.recommender.plan import DailyCost, Pick, RunShape
 from runfare.recommender.workload import Workload
 from runfare.storage.database import Database
-from runfare.storage.market import KNOWN_OFFERS, PLACE, matching_places
+from runfare.storage.market import KNOWN_OFFERS, NOT_A_COPY, PLACE, matching_places
 from runfare.storage.rollup import KIND_COLUMNS, LOWS_KEPT, day_of, day_parts, open_day, with_kinds
 
 Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
@@ -246,7 +246,7 @@ def trends(db: Database, now: datetime) -> Trends:
 
 
 def suspects(db: Database) -> list[ExcludedOffers]:
-    return _excluded_offers(db, "suspect IS NOT NULL")
+    return _excluded_offers(db, f"suspect IS NOT NULL AND {NOT_A_COPY}")
 
 
 def unrecognised(db: Database, alias: Alias) -> list[ExcludedOffers]:

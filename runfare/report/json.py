@@ -2,11 +2,22 @@
 
 from typing import Any
 
+from msgspec import json
 from msgspec.structs import asdict
 
 from runfare.catalog.offer import Offer
+from runfare.recommender.plan import Plan
 from runfare.report.result import Results, WorkloadResult
 from runfare.report.wording import advice, explanations, headline
+
+_BRIEF_PLANS = 5
+_BRIEF_BYTES = 9000  # of one workload, as printed; the rest of 10 KB is for the keys at the top
+_BRIEF_FIELDS = (
+    *("source", "provider", "reseller", "sku", "region", "country", "tier", "term_months", "available", "url"),
+    *("gpu", "gpu_count", "nodes", "precision", "basis", "tokens_per_s", "usd_per_gpu_hour", "hours", "invoice_usd"),
+    *("credit_usd", "wait_usd", "total_usd", "total_low_usd", "total_high_usd", "usd_per_million_tokens"),
+    *("commitment_usd", "disk_gb", "ram_gb", "min_cuda", "unchecked", "close_call", "over_budget", "stale"),
+)
 
 
 def offer_json(offer: Offer) -> dict[str, Any]:
@@ -15,6 +26,15 @@ def offer_json(offer: Offer) -> dict[str, Any]:
 
 def results_json(results: Results, top: int | None = None) -> dict[str, Any]:
     """For msgspec to encode: plans and the like stay structs, which it writes as objects."""
+    return _origin_json(results) | {"workloads": [_workload_json(result, top) for result in results.workloads]}
+
+
+def brief_json(results: Results) -> dict[str, Any]:
+    """The decision alone, in under 10 KB a workload, for readers that pay by the token."""
+    return _origin_json(results) | {"workloads": list(map(_brief_workload, results.workloads))}
+
+
+def _origin_json(results: Results) -> dict[str, Any]:
     return {
         "as_of": results.as_of,
         "prices": results.prices,
@@ -23,7 +43,6 @@ def results_json(results: Results, top: int | None = None) -> dict[str, Any]:
         "missing_sources": results.missing_sources,
         "failing_sources": results.failing_sources,
         "rows_left_out": results.rows_left_out,
-        "workloads": [_workload_json(result, top) for result in results.workloads],
     }
 
 
@@ -45,3 +64,34 @@ def _workload_json(result: WorkloadResult, top: int | None) -> dict[str, Any]:
         "explanations": explanations(result),
         **asdict(result.insight),
     }
+
+
+def _brief_workload(result: WorkloadResult) -> dict[str, Any]:
+    ranking = result.ranking
+    whole = {
+        "name": ranking.name,
+        "kind": result.workload.kind,
+        "headline": headline(result),
+        "advice": advice(result),
+        "warnings": ranking.warnings,
+        "dependable": ranking.dependable and _brief_plan(ranking.dependable),
+        "plans": [_brief_plan(plan) for plan in ranking.plans[:_BRIEF_PLANS]],
+    }
+    brief, limit = whole, 512
+    while len(json.format(json.encode([[brief]]), indent=2)) > _BRIEF_BYTES and limit > 4:
+        brief, limit = _clipped(whole, limit), limit // 2
+    return brief
+
+
+def _brief_plan(plan: Plan) -> dict[str, Any]:
+    """Without the fields that are null, except for stock, where null says that it is unknown."""
+    fields = {name: getattr(plan, name) for name in _BRIEF_FIELDS}
+    return {name: value for name, value in fields.items() if value is not None or name == "available"}
+
+
+def _clipped(value: Any, limit: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _clipped(item, limit) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_clipped(item, limit) for item in value[: max(limit // 16, _BRIEF_PLANS)]]
+    return f"{value[: limit - 1]}…" if isinstance(value, str) and len(value) > limit else value

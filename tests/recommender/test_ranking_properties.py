@@ -21,6 +21,12 @@ offers = st.builds(
     region=st.sampled_from(["us-1", "eu-1", None]),
     billing_seconds=st.sampled_from([1, 3600]),
     disk_usd_per_gb_month=st.sampled_from([0.0, 0.1]),
+    max_disk_gb=st.sampled_from([None, None, 60.0, 4000.0]),
+    ram_gb=st.sampled_from([None, None, 16.0, 1000.0]),
+    cuda_version=st.sampled_from([None, None, "12.2", "13.0"]),
+    download_mbps=st.sampled_from([None, 50.0, 800.0, 9000.0]),
+    download_usd_per_gb=st.sampled_from([None, 0.05]),
+    setup_fee_usd=st.sampled_from([None, 20.0]),
 )
 markets = st.lists(offers, min_size=3, max_size=14)
 jobs = st.fixed_dictionaries(
@@ -45,6 +51,9 @@ CONSTRAINTS = {
     "regions": "us",
     "tiers": "on-demand",
     "fp8": False,
+    "vendors": "amd",
+    "exclude_gpus": "H100",
+    "min_cuda": "13.1",
 }
 
 
@@ -70,17 +79,30 @@ def test_a_looser_constraint_never_makes_the_best_total_worse(keys, market, name
     assert best(keys | loose, market) <= best(keys | tight, market) + 1e-6
 
 
-@given(jobs, markets)
-def test_every_plan_adds_up(keys, market):
-    plans = rank(workload(**keys), market).plans
+@given(jobs, markets, st.sampled_from([0, 30, 1e6]))
+def test_every_plan_adds_up(keys, market, credit):
+    plans = rank(workload(**keys), market, credits={"a": credit}).plans
     assert len({(*plan.pick, plan.precision) for plan in plans}) == len(plans)
     assert [round(plan.total_usd, 6) for plan in plans] == sorted(round(plan.total_usd, 6) for plan in plans)
     for plan in plans:
         assert plan.available is not False
         assert plan.total_usd == pytest.approx(plan.invoice_usd + plan.hours / 24 * keys["wait_usd_per_day"])
         assert plan.compute_usd == pytest.approx(plan.train_hours * plan.usd_per_gpu_hour * plan.gpu_count)
-        assert plan.compute_usd < plan.invoice_usd
+        assert plan.compute_usd < plan.invoice_usd + plan.credit_usd
+        rental = plan.billed_hours * plan.gpu_count * plan.usd_per_gpu_hour
+        parts = rental + plan.disk_usd + plan.transfer_usd + plan.setup_usd - plan.credit_usd
+        assert plan.invoice_usd == pytest.approx(parts, abs=1e-6) and plan.invoice_usd >= 0
         assert plan.total_low_usd <= plan.total_usd <= plan.total_high_usd
+
+
+@given(jobs, markets, st.sampled_from([0, 30]))
+def test_no_offer_is_passed_over_that_would_rank_better_alone(keys, market, credit):
+    job = workload(**keys)
+    whole, *alone = (rank(job, each, credits={"a": credit}) for each in (market, *([one] for one in market)))
+    for name in ("winner", "dependable"):
+        totals = [plan.total_usd for each in alone if (plan := getattr(each, name))]
+        found = getattr(whole, name)
+        assert (found.total_usd if found else None) == pytest.approx(min(totals, default=None))
 
 
 @given(jobs, markets)

@@ -8,6 +8,7 @@ from runfare.catalog.offer import Offer
 from runfare.config.workloads import WorkloadReader
 from runfare.recommender.insight import explain
 from runfare.recommender.ranking import Market, Planner
+from runfare.report.result import WorkloadResult
 
 NOW = datetime(2026, 9, 1, tzinfo=UTC)
 GPUS = GpuCatalog()
@@ -36,3 +37,9 @@ def rank(job, offers, **market):
 def insight(job, offers, past=()):
     planner, market = Planner(job, GPUS.by_id), Market(offers=offers, gpus=GPUS.by_id)
     return explain(planner, planner.rank(market, NOW), market, NOW, past)
+
+
+def result(job, offers, **market):
+    planner, offered = Planner(job, GPUS.by_id), Market(offers=offers, gpus=GPUS.by_id, **market)
+    ranking = planner.rank(offered, NOW)
+    return WorkloadResult(workload=job, ranking=ranking, insight=explain(planner, ranking, offered, NOW, ()))
