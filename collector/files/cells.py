@@ -54,7 +54,7 @@ _NO = _SOLD_OUT | {
     "onwaar",
 }
 _NO |= {"✗", "✘", "❌", "☐"}
-_TIER_WORDS: dict[Tier, str] = {
+TIER_WORDS: dict[Tier, str] = {
     "on-demand": "ondemand|od|payg|payasyougo|secure|hourly",
     "community": "community",
     "spot": "spot|pre?empt[ia]ble|interrupt[ia]ble",
@@ -109,7 +109,7 @@ def are_clean(cells: Sequence[Cell]) -> TypeGuard[Sequence[str]]:
         text = f"|{'|'.join(cells)}|"  # type: ignore[arg-type]
     except TypeError:
         return False
-    needs_cleaning = not (text.isascii() and text.isprintable()) or any(gap in text for gap in ("  ", " |", "| "))
+    needs_cleaning = not (text.isascii() and text.isprintable()) or any(gap in text for gap in ("  ", " |", "| ", "|#"))
     return not needs_cleaning and _BLANKS.isdisjoint(text[1:-1].lower().split("|"))
 
 
@@ -138,7 +138,7 @@ def read_tier(cell: Cell) -> tuple[Tier, float | None]:
     """The tier, and the term in months where the same cell gives it, as in `reserved 1 year`."""
     text = (read_text(cell) or "on-demand").lower()
     name = folded(_TERM.sub("", text))
-    for tier, words in _TIER_WORDS.items():
+    for tier, words in TIER_WORDS.items():
         if re.fullmatch(f"(?:{words})(?:cloud|instances?|vms?|pric(?:e|ing))?", name):
             return tier, months_in(text)
     raise ValueError(f"{shown(cell)} is not one of {', '.join(TIERS)}")
@@ -164,6 +164,16 @@ def read_cuda_version(cell: Cell) -> str | None:
 def read_url(cell: Cell) -> str | None:
     """Reports link to it, so anything but a web address is dropped. That is no reason to lose the price."""
     return web_url(plain(cell))
+
+
+def date_samples(cells: Iterable[Cell]) -> list[str]:
+    """A few of the dates, from which `is_day_first` concludes the same as from all."""
+    dates = sorted((text, found) for text in set(map(plain, cells)) if (found := _YEAR_LAST.match(text)))
+    kinds = {
+        (int(date[1]) > 12, int(date[3]) > 12, int(date[1]) == int(date[3]), date[2]): text
+        for text, date in dates[::-1]
+    }
+    return list(kinds.values())
 
 
 def is_day_first(cells: Iterable[Cell]) -> bool:

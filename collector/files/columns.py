@@ -8,12 +8,14 @@ from typing import TypeVar, cast
 from msgspec import Struct
 
 from runfare.collector.files.cells import are_clean, read_text
-from runfare.collector.files.grid import Cell, Grid
-from runfare.collector.files.headers import PER_GPU, PER_INSTANCE, Heading, heading
+from runfare.collector.files.grid import MAX_CELL_LENGTH, UNSAVED_FORMULA, Cell
+from runfare.collector.files.headers import PER_GPU, PER_INSTANCE, Heading, column_of, heading
+from runfare.collector.files.layout import Grid
 from runfare.util.errors import InputError
 
 Value = TypeVar("Value")
-MAX_CELL_LENGTH = 2000
+_FORMULA_FAULTS = {UNSAVED_FORMULA: "is a formula with no saved result; open the workbook and save it again"}
+_FORMULA_FAULTS |= {error: f"is {error}" for error in ("#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")}
 # Where two columns may give one of these, such as City and Site, the first is read.
 _DESCRIPTIVE = ("region", "max_disk_gb", "vcpus")
 
@@ -26,25 +28,24 @@ class Column(Struct, frozen=True):
 
 class Columns(Struct):
     known: dict[str, Column]  # by proper name; only those that the file has
-    ignored: dict[str, Sequence[Cell]]  # by header
+    ignored: list[tuple[str, Sequence[Cell]]]  # with their headers
 
 
 def price_columns(grid: Grid) -> Columns:
     """Raises InputError when a required column is missing, or two different ones claim the same name."""
-    by_position = list(zip(*grid.rows, strict=True)) or [()] * len(grid.headers)
     claims: dict[str, list[Column]] = {}
-    for header, cells in zip(grid.headers, by_position, strict=True):
+    for header, cells in zip(grid.headers, grid.columns, strict=True):
         if meaning := heading(header):
             claims.setdefault(meaning.column, []).append(Column(header, meaning, cells))
-    _require(claims, grid.headers)
+    require_columns(grid.headers)
     prices = {PER_GPU, PER_INSTANCE}
     if proper := {name for name in prices if any(column.heading.proper for column in claims.get(name, ()))}:
         for name in prices - proper:  # a "cost per hour" beside it may be the cost of anything
             claims.pop(name, None)
     known = {name: _one_of(name, columns) for name, columns in claims.items()}
     read = {column.header for column in known.values()}
-    ignored = {header: cells for header, cells in zip(grid.headers, by_position, strict=True) if header not in read}
-    return Columns(known, ignored)
+    ignored = [(header, cells) for header, cells in zip(grid.headers, grid.columns, strict=True) if header not in read]
+    return Columns(known, [(header, cells) for header, cells in ignored if any(cells)])
 
 
 def _one_of(name: str, columns: list[Column]) -> Column:
@@ -55,7 +56,8 @@ def _one_of(name: str, columns: list[Column]) -> Column:
     return first
 
 
-def _require(found: dict[str, list[Column]], headers: list[str]) -> None:
+def require_columns(headers: list[str]) -> None:
+    found = set(map(column_of, headers))
     spare = [header for header in headers if header and heading(header) is None]
     listed = ", ".join(header[:30] for header in headers[:12] if header) or "none"
     for name in ("provider", "gpu"):
@@ -95,8 +97,8 @@ class ColumnReader:
         faults: dict[Cell, str] = {}
         for cell in self.distinct(name):
             try:
-                if isinstance(cell, str) and len(cell) > MAX_CELL_LENGTH:
-                    raise ValueError(f"is over {MAX_CELL_LENGTH:,} characters long")
+                if isinstance(cell, str) and (len(cell) > MAX_CELL_LENGTH or cell in _FORMULA_FAULTS):
+                    raise ValueError(_FORMULA_FAULTS.get(cell) or f"is over {MAX_CELL_LENGTH:,} characters long")
                 values[cell] = read_cell(cell)
             except ValueError as error:
                 faults[cell] = f"{name} {error}"

@@ -18,7 +18,7 @@ COLUMNS: dict[str, str] = {
     "gpu_count": "(num|numberof|noof)?gpus|gpu(qty|quantity)|gpusper(node|instance|server)",
     "max_nodes": "max(imum)?(nodes?|instances|servers)(count)?",
     "min_nodes": "min(imum)?(nodes?|instances|servers)(count)?",
-    "tier": "pricingtier",
+    "tier": "(pricing|price|rental)(tier|type|model)|purchaseoption",
     "term_months": "(min|minimum|contract|commitment|reservation)?term(length)?"
     "|(min|minimum)?commit(ment)?(period|length)?|(contract|reservation)(length|duration|period)",
     "region": "location|datacent(er|re)|city|site",
@@ -34,6 +34,7 @@ COLUMNS: dict[str, str] = {
     "minimum_seconds": "",
     "url": "",
     "observed_at": "observedatutc",
+    "valid_until": "valid(to|through|thru|till)|(quote|offer)?expir(es|y|ation)(on|at|date)?",
     "max_disk_gb": "(max|maximum|local)?(disk|storage|nvme|ssd)(size|space)?",
     "ram_gb": "(system|host|cpu|node|instance)?ram|(system|host|cpu|node|instance)mem(ory)?",
     "vcpus": "(num)?v?cpus?(count|cores)?|cores",
@@ -69,27 +70,30 @@ class Heading(Struct, frozen=True):
     proper: bool = False  # under the column's own name
     unit: str = ""  # of a cell that names none
     currency: str | None = None  # if other than dollars
+    dollars: str | None = None  # "USD", or "$", which may be another country's
     vague: bool = False  # such as "price per hour", which lists of GPUs use for one GPU as well
 
 
-def is_price_column(header: str) -> bool:
-    return heading(header) is not None
+def column_of(header: str) -> str | None:
+    found = heading(header)
+    return found.column if found else None
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def heading(header: str) -> Heading | None:
     """`header` is normalised. None for one that runfare does not read."""
     if column := _PROPER.get(header.replace("_", "")):
-        return Heading(column, proper=True, unit=_PROPER_UNITS.get(column, ""))
+        return Heading(column, proper=True, unit=_PROPER_UNITS.get(column, ""), dollars="USD")
     signs = [word.upper() for word in header.split("_") if word.upper() in CURRENCIES or word.upper() in SIGNS]
     words = [word for word in header.split("_") if word.upper() not in signs]
     currency = next((sign for sign in signs if sign not in ("USD", "$")), None)
     names_money = bool({"price", "cost", "rate"}.intersection(words))
     if (signs or names_money) and _HOUR_WORDS.intersection(words) and set(words) <= _PRICE_WORDS | _HOUR_WORDS:
         whole = "instance" in words or "node" in words
+        dollars = next((sign for sign in ("USD", "$") if sign in signs), None)
         if "gpu" in words and not whole:
-            return Heading(PER_GPU, currency=currency)
-        return Heading(PER_INSTANCE, currency=currency, vague=names_money and not whole)
+            return Heading(PER_GPU, currency=currency, dollars=dollars)
+        return Heading(PER_INSTANCE, currency=currency, dollars=dollars, vague=names_money and not whole)
     return _other_name("_".join(words), bool(signs), currency)
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.collector.files.cells import is_blank, months_in, plain, shown
-from runfare.collector.files.grid import Cell, Priced
+from runfare.collector.files.grid import Cell, Formatted
 
 # What a file's own figures show its decimal mark to be. None: nothing shows it. "both": they disagree.
 Mark = Literal[".", ",", "both"] | None
@@ -32,9 +32,12 @@ SIGNS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("RMB", "CN¥", "元"), ("CNY",)),
     **dict.fromkeys(("JP¥", "円"), ("JPY",)),
     **{"£": ("GBP",), "₹": ("INR",), "₩": ("KRW",), "₪": ("ILS",), "₺": ("TRY",), "₽": ("RUB",), "ZŁ": ("PLN",)},
+    **{"฿": ("THB",), "₫": ("VND",), "₴": ("UAH",), "₦": ("NGN",), "₱": ("PHP",)},
     **{"KČ": ("CZK",), "R$": ("BRL",), "S$": ("SGD",), "HK$": ("HKD",), "NZ$": ("NZD",), "NT$": ("TWD",)},
 }
-CURRENCIES = frozenset({"CHF", "AED", "SAR", "ZAR", "HUF", "RON"}.union(*SIGNS.values()))
+# Not the codes that are also words or makers, such as ALL, PEN and AMD.
+_OTHER_CODES = "CHF AED SAR ZAR HUF RON BGN THB MYR IDR VND PKR BDT LKR NGN KES EGP QAR KWD BHD OMR UAH KZT CLP RSD"
+CURRENCIES = frozenset(_OTHER_CODES.split()).union(*SIGNS.values())
 
 _HOURLY = frozenset({"PER", "A", "AN", "H", "HR", "HRS", "HOUR", "HOURS", "HOURLY", "GPU", "INSTANCE", "NODE"})
 _GB_MONTHLY = frozenset({"PER", "A", "GB", "GIB", "MO", "MONTH", "MONTHLY"})
@@ -59,6 +62,13 @@ _NAMED_TERMS |= dict.fromkeys(("no", "hourly", "on demand", "on-demand", "payg",
 _PLAIN = re.compile(r"\d{1,9}(?:\.\d+)?", re.ASCII)
 
 
+def mark_samples(cells: Iterable[Cell]) -> list[str]:
+    """A few pieces of the figures, from which `decimal_mark` concludes the same as from all."""
+    text = "\n".join([cell for cell in cells if isinstance(cell, str)])
+    shows = [_SHOWS_POINT.search(text) if "." in text else None, _SHOWS_COMMA.search(text) if "," in text else None]
+    return [*(found[0] for found in shows if found), *(mark for mark in ".," if mark in text)]
+
+
 def decimal_mark(cells: Iterable[Cell], delimiter: str | None) -> Mark:
     text = "\n".join([cell for cell in cells if isinstance(cell, str)])
     point, comma = "." in text and _SHOWS_POINT.search(text), "," in text and _SHOWS_COMMA.search(text)
@@ -70,6 +80,8 @@ def decimal_mark(cells: Iterable[Cell], delimiter: str | None) -> Mark:
 
 def _split_figure(cell: Cell) -> tuple[str, str, str]:
     """The text before the cell's number, the number, and the text after it."""
+    if isinstance(cell, Formatted):
+        return "", f"{cell.amount:.17e}", cell.text  # a form that has no thousands
     text = unicodedata.normalize("NFKC", plain(cell)).replace("\u2212", "-").replace("\u2019", "'").lstrip("'")
     figure = _FIGURE.search(text)
     if figure is None:
@@ -108,6 +120,8 @@ def _read_number(cell: Cell, mark: Mark, units: Mapping[str, float], header_unit
         return None
     before, figure, after = _split_figure(cell)
     unit = (before + after).lower().replace("×", "x").replace(" ", "")
+    if isinstance(cell, Formatted) and unit not in units and _signs(after):
+        unit = ""  # a currency format that was applied to a whole row
     if unit and unit not in units:
         raise ValueError(f"{shown(cell)} is not a number")
     if _reads_either_way(figure) and units.get(unit or header_unit, 1) <= 1:
@@ -236,8 +250,6 @@ def usd_rate(signs: tuple[str, ...], usd_rates: Mapping[str, float]) -> float:
 
 
 def _read_price(cell: Cell, mark: Mark, unit: frozenset[str], period: str) -> Price | None:
-    if isinstance(cell, Priced):
-        return Price(cell.amount, (cell.sign.upper(),))
     if isinstance(cell, int | float):
         return Price(float(cell))
     if is_blank(cell):

@@ -1,90 +1,246 @@
 """Reading a price file as a current listing or as a price history."""
 
 import gc
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.catalog.collection import Listing, Rejection
+from runfare.catalog.collection import Collection, Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer, OfferKey
-from runfare.collector.files.cells import is_day_first, read_time
-from runfare.collector.files.columns import ColumnReader, price_columns
-from runfare.collector.files.formats import read_grid
-from runfare.collector.files.grid import Grid
-from runfare.collector.files.headers import is_price_column
-from runfare.collector.files.numbers import decimal_mark
-from runfare.collector.files.rows import FIGURES, read_offers
+from runfare.collector.files.cells import date_samples, is_day_first, read_time, shown
+from runfare.collector.files.columns import ColumnReader, price_columns, require_columns
+from runfare.collector.files.formats import opened, read_batches
+from runfare.collector.files.grid import WITHDRAWN, Cell
+from runfare.collector.files.headers import column_of
+from runfare.collector.files.layout import Grid, Layout
+from runfare.collector.files.numbers import decimal_mark, mark_samples
+from runfare.collector.files.rows import FIGURES, OfferReader
+from runfare.collector.files.statements import Statement, Weight
+from runfare.collector.suspect import mark_suspects
 from runfare.collector.validation import one_per_key
 from runfare.util.errors import InputError
+from runfare.util.formatting import usd
+
+_CELLS_KEPT = 1_000_000  # a larger file is read twice instead
+_AHEAD_OF_UTC = timedelta(hours=15)  # a time that names no zone may be a local one
+_NAMED = 8
 
 
 class PriceRows(Struct, frozen=True):
-    """Rows are identified by their index in the grid."""
+    """Some of a file's rows. Each has an offer or a fault."""
 
-    grid: Grid
-    offers: list[Offer | None]
-    faults: dict[int, str]
-    by_time: dict[datetime, list[int]]
-    undated: list[int]
-    has_skus: bool
-    notes: list[str]
+    times: Sequence[datetime | None] = ()
+    offers: Sequence[Offer | None] = ()
+    faults: dict[int, str] = {}  # by index
+    numbers: Sequence[int] = ()
+    unit: str = "row"
 
-    def distinct_offers(self, rows: list[int]) -> list[Offer]:
-        offers = [offer for offer in map(self.offers.__getitem__, rows) if offer is not None]
-        distinct = one_per_key(offers)
-        if self.has_skus and len(distinct) < len(offers):
-            return one_per_key(_with_shared_skus_split(offers))
-        return distinct
+    def rejection(self, index: int, reason: str) -> Rejection:
+        return Rejection(f"{self.unit} {self.numbers[index]}", reason)
 
-    def rejections(self, faults: Mapping[int, str]) -> list[Rejection]:
-        return [*self.grid.broken, *(Rejection(self.grid.place(row), faults[row]) for row in sorted(faults))]
+
+class PriceFile:
+    """An open price file. Making it reads the file once, for what holds in all of it: marks, date order, footnotes."""
+
+    def __init__(self, file: BinaryIO, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> None:
+        self.has_skus = self.has_times = False
+        self._file, self._now = file, datetime.now(UTC)
+        self._ignored: dict[str, None] = {}
+        self._notes: dict[str, str] = {}
+        self._kept: list[tuple[Grid, ColumnReader] | Rejection] | None = []
+        layout, cells, delimiter = Layout(), 0, None
+        figures: list[str] = []
+        dates: list[str] = []
+        for part in self._parts(layout):
+            if not isinstance(part, Rejection):
+                grid, reader = part
+                cells, delimiter = cells + len(grid.numbers) * len(grid.headers), grid.delimiter
+                figures = mark_samples([*figures, *(cell for name in FIGURES for cell in reader.distinct(name))])
+                dates = date_samples([*dates, *reader.distinct("observed_at"), *reader.distinct("valid_until")])
+                self._describe(grid, reader)
+            cells += 1
+            if self._kept is not None and cells <= _CELLS_KEPT:
+                self._kept.append(part)
+            else:
+                self._kept = None
+        if not cells:
+            if not layout.headers:
+                raise InputError("it has no rows of prices")
+            require_columns(layout.headers)
+            raise InputError("it has a header but no rows of prices")
+        if layout.skipped_lines:
+            self._notes["lines"] = f"Skipped {_counted(layout.skipped_lines, 'line')} of text with no price."
+        self._footnotes = tuple(layout.footnotes)
+        self._day_first = is_day_first(dates)
+        self._offers = OfferReader(source, gpus, usd_rates, decimal_mark(figures, delimiter))
+
+    @property
+    def notes(self) -> list[str]:
+        """Complete once the rows are read."""
+        names = _listed(list(self._ignored))
+        ignored = [f"Ignored the column{'s' * (len(self._ignored) > 1)} {names}."] if names else []
+        return [*ignored, *self._notes.values()]
+
+    def rows(self) -> Iterator[PriceRows | Rejection]:
+        for part in self._parts(Layout()) if self._kept is None else self._kept:
+            yield part if isinstance(part, Rejection) else self._read(*part)
+
+    def _parts(self, layout: Layout) -> Iterator[tuple[Grid, ColumnReader] | Rejection]:
+        for part in layout.parts(read_batches(self._file, column_of)):
+            yield part if isinstance(part, Rejection) else (part, ColumnReader(price_columns(part), len(part.numbers)))
+
+    def _describe(self, grid: Grid, reader: ColumnReader) -> None:
+        self.has_skus |= "sku" in reader.columns.known
+        self.has_times |= "observed_at" in reader.columns.known
+        self._ignored |= dict.fromkeys(header[:40] for header, _ in reader.columns.ignored if header)
+        for said in grid.statements:
+            if said.weight == Weight.DEFAULT and not (said.withdrawn or said.refusal) and _changes_defaults(said):
+                self._notes[said.where] = f"Where a row does not say otherwise, {said.where} is taken to hold for it."
+        if any(isinstance(cell, float) and re.search(r"\.1$", str(cell)) for cell in reader.distinct("cuda_version")):
+            self._notes["cuda"] = "A cuda_version of 12.10 that is saved as a number is read as 12.1; save it as text."
+
+    def _read(self, grid: Grid, reader: ColumnReader) -> PriceRows:
+        times = list(reader.read("observed_at", self._read_observed))
+        if "valid_until" in reader.columns.known:
+            ends = reader.read_fact("valid_until", partial(read_time, day_first=self._day_first))
+            for row, (time, end) in enumerate(zip(times, ends, strict=True)):
+                if end and (time or self._now) > end + timedelta(days=1):  # the last day counts
+                    reader.faults.setdefault(row, f"{WITHDRAWN}: it was valid until {end:%Y-%m-%d}")
+        offers = self._offers.read(reader, (*grid.statements, *self._footnotes))
+        for header, why in reader.unread.items():
+            self._notes.setdefault(header, f"The column {header} is unknown where it cannot be read: {why}.")
+        return PriceRows(times, offers, reader.faults, grid.numbers, grid.unit)
+
+    def _read_observed(self, cell: Cell) -> datetime | None:
+        time = read_time(cell, self._day_first)
+        if time and time > self._now + _AHEAD_OF_UTC:
+            raise ValueError(f"{shown(cell)} is in the future")
+        return time
+
+
+def _changes_defaults(said: Statement) -> bool:
+    return bool(set(said.currencies) - {"$", "USD"} or set(said.values) - {("tier", ("on-demand",))})
 
 
 @contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Rows form no reference cycles, and looking for them takes a third of the time of reading a large file."""
+def open_price_file(
+    path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]
+) -> Iterator[PriceFile]:
+    """Raises InputError when the file as a whole is unusable."""
+    # Rows form no reference cycles, and looking for them takes a third of the time of reading a large file.
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        yield
+        with opened(path) as file:
+            yield PriceFile(file, source, gpus, usd_rates)
     finally:
         if was_enabled:
             gc.enable()
 
 
-def _read_price_rows(path: Path, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceRows:
-    grid = read_grid(path, is_price_column)
-    try:
-        if not grid.headers and not grid.broken:
-            raise InputError("it has no rows of prices")
-        reader = ColumnReader(price_columns(grid), len(grid.rows))
-        if not grid.rows and not grid.broken:
-            raise InputError("it has a header but no rows of prices")
-        day_first = is_day_first(dict.fromkeys(reader.cells("observed_at")))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    by_time: dict[datetime, list[int]] = defaultdict(list)
-    undated: list[int] = []
-    times = reader.read("observed_at", partial(read_time, day_first=day_first))
-    for row, time in enumerate(times):
-        (by_time[time] if time else undated).append(row)
-    mark = decimal_mark((cell for name in FIGURES for cell in reader.distinct(name)), grid.delimiter)
-    offers = read_offers(reader, mark, source, gpus, usd_rates)
-    return PriceRows(grid, offers, reader.faults, by_time, undated, "sku" in reader.columns.known, _notes(reader))
+class _Snapshot:
+    def __init__(self) -> None:
+        self.offers: list[Offer] = []
+        self.rejected: list[Rejection] = []
+
+    def add(self, rows: PriceRows, indexes: Iterable[int]) -> None:
+        if rows.faults:
+            indexes = list(indexes)
+            self.rejected += [rows.rejection(index, rows.faults[index]) for index in indexes if index in rows.faults]
+        self.offers += filter(None, map(rows.offers.__getitem__, indexes))
 
 
-def _notes(reader: ColumnReader) -> list[str]:
-    ignored = [header[:40] for header, cells in reader.columns.ignored.items() if header and any(cells)]
-    notes = [f"Ignored the column{'s' * (len(ignored) > 1)} {', '.join(ignored)}."] if ignored else []
-    unread = reader.unread.items()
-    return notes + [f"The column {header} is unknown where it cannot be read: {why}." for header, why in unread]
+def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> Listing:
+    """The rows of the newest time, and those without one. Raises InputError when the file as a whole is unusable."""
+    undated, dated, newest, row_count = _Snapshot(), _Snapshot(), None, 0
+    rejected: list[Rejection] = []
+    with open_price_file(path, source=source, gpus=gpus, usd_rates=usd_rates) as file:
+        for rows in file.rows():
+            if isinstance(rows, Rejection):
+                rejected.append(rows)
+                continue
+            row_count += len(rows.times)
+            latest = max(filter(None, set(rows.times)), default=None)
+            if latest and (newest is None or latest > newest):
+                dated, newest = _Snapshot(), latest
+            undated.add(rows, (index for index, time in enumerate(rows.times) if time is None))
+            if latest:
+                dated.add(rows, (index for index, time in enumerate(rows.times) if time == newest))
+        rejected = sorted([*rejected, *undated.rejected, *dated.rejected], key=_row_number)
+        read = undated.offers + dated.offers
+        offers, notes = _distinct_offers(read, file.has_skus), file.notes
+    if newest and (earlier := row_count - len(read) - len(undated.rejected) - len(dated.rejected)):
+        notes.append(
+            f"Left out {_counted(earlier, 'row')} dated before the newest, {newest:%Y-%m-%d %H:%M:%S} UTC. "
+            "If they still hold, give them the same observed_at, or none."
+        )
+    if len(offers) < len(read):
+        notes.append(f"Left out {_counted(len(read) - len(offers), 'row')} for a better one of the same offer.")
+    notes += _far_below_market(offers, gpus)
+    return Listing(offers, rejected, None if undated.offers else newest, notes=notes)
+
+
+def _far_below_market(offers: Iterable[Offer], gpus: GpuCatalog) -> list[str]:
+    """A user's own price is never barred from winning, but a cut or mistyped one should not win unremarked."""
+    cheapest: dict[tuple[str | None, str], tuple[float, Offer]] = {}
+    for offer in offers:
+        price, kind = offer.usd_per_hour / offer.gpu_count, (offer.gpu, offer.tier)
+        if kind not in cheapest or price < cheapest[kind][0]:
+            cheapest[kind] = price, offer
+    asked = Collection(source="", at=datetime.now(UTC), outcome="ok", offers=[each for _, each in cheapest.values()])
+    (checked,) = mark_suspects([asked], market_prices={}, exempt=frozenset(), gpus=gpus)
+    named = [f"{each.provider} {each.gpu} at {usd(each.usd_per_gpu_hour)}" for each in checked.offers if each.suspect]
+    return [f"Far below the market for a GPU-hour, so check: {_listed(named, 3)}."] if named else []
+
+
+class PriceHistory(Struct, frozen=True):
+    snapshots: list[tuple[datetime, list[Offer]]]  # oldest first, in UTC; empty where every row was rejected
+    rejected: list[Rejection]
+    notes: list[str] = []
+
+
+def read_price_history(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceHistory:
+    """The whole history, in memory. Raises InputError when the file as a whole is unusable, or has no times."""
+    by_time: dict[datetime, list[Offer]] = defaultdict(list)
+    rejected: list[Rejection] = []
+    with open_price_file(path, source=source, gpus=gpus, usd_rates=usd_rates) as file:
+        for rows, skipped in dated_rows(file):
+            rejected += skipped
+            for time, offer in rows:
+                by_time[time] += [offer] if offer else []
+        snapshots = [(time, _distinct_offers(offers, file.has_skus)) for time, offers in sorted(by_time.items())]
+        return PriceHistory(snapshots, sorted(rejected, key=_row_number), file.notes)
+
+
+def dated_rows(file: PriceFile) -> Iterator[tuple[list[tuple[datetime, Offer | None]], list[Rejection]]]:
+    """A history, some rows at a time. A rejected row keeps its time, since that is still the time of a snapshot."""
+    has_time, first = False, None
+    for rows in file.rows() if file.has_times else ():
+        if isinstance(rows, Rejection):
+            dated, rejected = [], [rows]
+        else:
+            faults = {index: "observed_at is empty" for index, time in enumerate(rows.times) if not time} | rows.faults
+            dated = [(time, offer) for time, offer in zip(rows.times, rows.offers, strict=True) if time]
+            rejected = [rows.rejection(index, faults[index]) for index in sorted(faults)]
+        has_time, first = has_time or bool(dated), first or next(iter(rejected), None)
+        yield dated, rejected
+    if not has_time:
+        cause = f" ({first.row}: {first.reason})" if first else ""
+        raise InputError(f"a price history needs times in a column 'observed_at'{cause}")
+
+
+def _distinct_offers(offers: list[Offer], has_skus: bool) -> list[Offer]:
+    distinct = one_per_key(offers)
+    return one_per_key(_with_shared_skus_split(offers)) if has_skus and len(distinct) < len(offers) else distinct
 
 
 def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
@@ -98,31 +254,13 @@ def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:
     ]
 
 
-@_gc_paused()
-def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> Listing:
-    """The rows of the newest time, and those without one. Raises InputError when the file as a whole is unusable."""
-    table = _read_price_rows(path, source, gpus, usd_rates)
-    newest = max(table.by_time, default=None)
-    rows = table.undated + (table.by_time[newest] if newest else [])
-    faults = {row: table.faults[row] for row in table.faults.keys() & rows}
-    observed_at = None if table.undated else newest
-    return Listing(table.distinct_offers(rows), table.rejections(faults), observed_at, notes=table.notes)
+def _row_number(rejection: Rejection) -> int:
+    return int(rejection.row.rpartition(" ")[2])
 
 
-class PriceHistory(Struct, frozen=True):
-    snapshots: list[tuple[datetime, list[Offer]]]  # oldest first, in UTC; empty where every row was rejected
-    rejected: list[Rejection]
-    notes: list[str] = []
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-@_gc_paused()
-def read_price_history(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]) -> PriceHistory:
-    """Raises InputError when the file as a whole is unusable, or has no times."""
-    table = _read_price_rows(path, source, gpus, usd_rates)
-    rejected = table.rejections(dict.fromkeys(table.undated, "observed_at is empty") | table.faults)
-    if not table.by_time:
-        cause = f" ({rejected[0].row}: {rejected[0].reason})" if "observed_at" in table.grid.headers else ""
-        raise InputError(f"{path}: a price history needs times in a column 'observed_at'{cause}")
-    return PriceHistory(
-        [(time, table.distinct_offers(rows)) for time, rows in sorted(table.by_time.items())], rejected, table.notes
-    )
+def _listed(names: list[str], most: int = _NAMED) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +18,15 @@ from runfare.collector.files.columns import ColumnReader, Columns
 from runfare.collector.files.grid import Cell
 from runfare.collector.files.headers import DISK, PER_GPU, PER_INSTANCE
 from runfare.collector.files.numbers import Price
+from runfare.collector.files.statements import (
+    Statement,
+    Weight,
+    apply,
+    cell_statement,
+    may_name_terms,
+    name_statement,
+    quantity_statement,
+)
 
 _TRANSFER = ("download_usd_per_gb", "upload_usd_per_gb")
 _CHARGES = (DISK, *_TRANSFER, "setup_fee_usd")
@@ -26,9 +35,14 @@ FIGURES = (PER_GPU, PER_INSTANCE, *_CHARGES, "vram_gb", "term_months")
 # The fields of an offer that are their column's value and no more.
 _AS_READ = (
     *("min_nodes", "minimum_seconds", "included_disk_gb", "max_disk_gb", "ram_gb", "vcpus", "cuda_version"),
-    *("download_mbps", "nvlink", "power_limit_w", "country", "reseller", "size_known"),
+    *("tier", "term_months", "download_mbps", "nvlink", "power_limit_w", "country", "reseller", "size_known"),
 )
+# The columns of names that may also state a tier, a term or a withdrawal, as in "H100 (spot)".
+_NAMES = {"gpu": Weight.FIRM} | dict.fromkeys(("provider", "sku", "source_label", "region"), Weight.DEFAULT)
 _IMPLAUSIBLE_USD_PER_GPU_HOUR = 100
+_REMEMBERED = 50_000
+
+_Template = tuple[Offer, str | None, str | None]  # with the row's currency, and what its price is said to be for
 
 
 class Product(Struct, frozen=True):
@@ -70,53 +84,118 @@ def _default_sku(name: str, gpu: str | None, vram_gb: float | None, gpus: GpuCat
     return f"{sku}-{vram_gb:.0f}GB" if vram_gb and (gpu is None or gpu != gpus.match(name)) else sku
 
 
-def read_offers(
-    reader: ColumnReader, mark: numbers.Mark, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float]
-) -> list[Offer | None]:
-    """The offer of each row. Where it is None, `reader.faults` has the reason."""
-    to_usd = _UsdConverter(reader.columns, usd_rates)
-    identify = cache(partial(_identify, gpus=gpus))
-    reader.read("flag", cells.read_flag)
-    providers = reader.read("provider", cells.read_provider)
-    shared = _shared_columns(reader, mark)
+class OfferReader:
+    """Reads the grids of one file. What many rows have in common is worked out once."""
 
-    @cache
-    def template_of(values: tuple[Any, ...]) -> tuple[Offer, str | None]:
-        row = dict(zip(shared, values, strict=True))
-        return _template(source, row, identify, to_usd), row.get("currency")
+    def __init__(self, source: str, gpus: GpuCatalog, usd_rates: Mapping[str, float], mark: numbers.Mark) -> None:
+        self._source, self._usd_rates, self._mark = source, usd_rates, mark
+        self._identify = lru_cache(_REMEMBERED)(partial(_identify, gpus=gpus))
+        self._country = lru_cache(_REMEMBERED)(country_of)
+        self._price = lru_cache(_REMEMBERED)(partial(numbers.read_hourly_price, mark))
+        self._templates: dict[tuple[Any, ...], _Template | str] = {}
+        self._templates_for: object = None
 
-    rows = zip(
-        providers,
-        zip(*shared.values(), strict=True),
-        reader.read_texts("sku"),
-        reader.read_texts("region"),
-        reader.read("available", cells.read_boolean),
-        reader.read("url", cells.read_url),
-        reader.read(PER_GPU, partial(numbers.read_hourly_price, mark)),
-        reader.read(PER_INSTANCE, partial(numbers.read_hourly_price, mark)),
-        strict=True,
-    )
-    country = cache(country_of)
-    offers: list[Offer | None] = []
-    for row, (provider, values, sku, region, available, url, each, whole) in enumerate(rows):
-        offer = None
-        if row not in reader.faults:
+    def read(self, reader: ColumnReader, statements: tuple[Statement, ...]) -> list[Offer | None]:
+        """The offer of each row. Where it is None, `reader.faults` has the reason."""
+        to_usd = _UsdConverter(reader.columns, self._usd_rates)
+        reader.read("flag", cells.read_flag)
+        providers = reader.read("provider", cells.read_provider)
+        shared = _shared_columns(reader, self._mark)
+        skus, regions = reader.read_texts("sku"), reader.read_texts("region")
+        stock, urls = reader.read("available", cells.read_boolean), reader.read("url", cells.read_url)
+        per_gpu, per_instance = (list(reader.read(name, self._price)) for name in (PER_GPU, PER_INSTANCE))
+        said = _said_in_cells(reader)
+        if said or statements:
+            prices = zip(per_instance, per_gpu, strict=True)
+            shared["signs"] = (price.signs if (price := whole or each) else () for whole, each in prices)
+            shared["said"] = zip(*said, strict=True) if said else [()] * len(per_gpu)
+        context = ([column.header for column in reader.columns.known.values()], list(shared), statements)
+        if context != self._templates_for or len(self._templates) > _REMEMBERED:
+            self._templates, self._templates_for = {}, context
+        templates, faults, country = self._templates, reader.faults, self._country
+        keys = zip(*shared.values(), strict=True)
+        rows = zip(providers, keys, skus, regions, stock, urls, per_gpu, per_instance, strict=True)
+        offers: list[Offer | None] = [None] * len(per_gpu)
+        for row, (provider, key, sku, region, available, url, each, whole) in enumerate(rows):
+            if row in faults:
+                continue
+            if (template := templates.get(key)) is None:
+                template = templates[key] = self._template(dict(zip(shared, key, strict=True)), statements, to_usd)
+            if isinstance(template, str):
+                faults[row] = template
+                continue
+            offer, currency, per = template
             try:
-                template, currency = template_of(values)
-                offer = replace(
-                    template,
+                offers[row] = replace(
+                    offer,
                     provider=provider,
-                    sku=sku or template.sku,
+                    sku=sku or offer.sku,
                     region=region,
-                    usd_per_hour=to_usd.for_instance(each, whole, template.gpu_count, currency),
+                    usd_per_hour=to_usd.for_instance(each, whole, offer.gpu_count, currency, per),
                     available=available,
                     url=url,
-                    country=template.country or (country(region, provider) if region else None),
+                    country=offer.country or (region and country(region, provider)),
                 )
             except ValueError as error:
-                reader.faults[row] = str(error)
-        offers.append(offer)
-    return offers
+                faults[row] = str(error)
+        return offers
+
+    def _template(
+        self, row: dict[str, Any], statements: tuple[Statement, ...], to_usd: "_UsdConverter"
+    ) -> _Template | str:
+        """An offer that still lacks its provider and price, or the reason why there is none."""
+        try:
+            _settle_term(row)
+            if said := [*filter(None, row.get("said", ())), *statements]:
+                row["gpu_count"] = row.get("gpu_count") or count_in(row["gpu"] or "")
+                apply(row, said, to_usd.header_currency)
+            product = self._identify(row["gpu"], row.get("source_label"), row.get("vram_gb"), row.get("gpu_count"))
+            given = {name: row[name] for name in _AS_READ if row.get(name) is not None}
+            given |= {name: to_usd.of(row[name], row.get("currency"), name) for name in _CHARGES if row.get(name)}
+            offer = Offer(
+                source=self._source,
+                provider="",
+                usd_per_hour=1,
+                sku=product.default_sku,
+                label=product.label,
+                gpu=product.gpu,
+                vram_gb=product.vram_gb,
+                gpu_count=product.gpu_count,
+                max_nodes=row.get("max_nodes") or row.get("min_nodes") or 1,
+                billing_seconds=row.get("billing_seconds") or 1,
+                **given,
+            )
+        except ValueError as error:
+            return str(error)
+        return offer, row.get("currency"), row.get("per")
+
+
+def _settle_term(row: dict[str, Any]) -> None:
+    """A term is given in its own column or beside the tier. With no tier, it makes the row a reservation."""
+    tier, term_in_tier = row.get("tier") or (None, None)
+    term_months = row.get("term_months")
+    if term_months and term_in_tier and abs(term_months - term_in_tier) > term_months / 10:
+        raise ValueError(f"tier names a term of {term_in_tier:g} months, but term_months is {term_months:g}")
+    row["tier"] = tier or ("reserved" if term_months else None)
+    if term_in_tier and not term_months:
+        row["term_months"] = term_in_tier
+
+
+def _said_in_cells(reader: ColumnReader) -> list[Iterable[Statement | None]]:
+    """For each column whose cells state something besides their own value, the statement of each row."""
+    found: list[tuple[Sequence[Cell], dict[Cell, Statement | None]]] = []
+    for name, weight in _NAMES.items():
+        if name == "gpu" or may_name_terms("\n".join(map(str, reader.cells(name)))):
+            found.append(
+                (reader.cells(name), {cell: name_statement(name, cell, weight) for cell in reader.distinct(name)})
+            )
+    counts_nodes = "max_nodes" in reader.columns.known
+    for header, column in reader.columns.ignored:
+        said = {cell: cell_statement(header, cell) for cell in set(column)}
+        if not counts_nodes or "gpu_count" not in reader.columns.known:
+            said = {cell: each or quantity_statement(header, cell) for cell, each in said.items()}
+        found.append((column, said))
+    return [map(said.get, column) for column, said in found if any(said.values())]
 
 
 def _shared_columns(reader: ColumnReader, mark: numbers.Mark) -> dict[str, Iterable[Any]]:
@@ -157,36 +236,12 @@ def _read_country(cell: Cell) -> str | None:
     return name and code
 
 
-def _template(source: str, row: dict[str, Any], identify: Callable[..., Product], to_usd: "_UsdConverter") -> Offer:
-    """What many rows have in common, as an offer that still lacks its provider and price."""
-    product = identify(row["gpu"], row.get("source_label"), row.get("vram_gb"), row.get("gpu_count"))
-    tier, term_in_tier = row.get("tier") or (None, None)
-    term_months = row.get("term_months")
-    if term_months and term_in_tier and abs(term_months - term_in_tier) > term_months / 10:
-        raise ValueError(f"tier names a term of {term_in_tier:g} months, but term_months is {term_months:g}")
-    given = {name: row[name] for name in _AS_READ if row.get(name) is not None}
-    given |= {name: to_usd.of(row[name], row.get("currency"), name) for name in _CHARGES if row.get(name)}
-    return Offer(
-        source=source,
-        provider="",
-        usd_per_hour=1,
-        sku=product.default_sku,
-        label=product.label,
-        gpu=product.gpu,
-        vram_gb=product.vram_gb,
-        gpu_count=product.gpu_count,
-        max_nodes=row.get("max_nodes") or row.get("min_nodes") or 1,
-        tier=tier or ("reserved" if term_months else "on-demand"),
-        term_months=term_months or term_in_tier,
-        billing_seconds=row.get("billing_seconds") or 1,
-        **given,
-    )
-
-
 class _UsdConverter:
     def __init__(self, columns: Columns, usd_rates: Mapping[str, float]) -> None:
         known = columns.known
         self._header_currencies = {name: each.heading.currency for name, each in known.items() if each.heading.currency}
+        price = (known.get(PER_INSTANCE) or known[PER_GPU]).heading
+        self.header_currency = price.currency or price.dollars
         self._vague_header = next((each.header for each in known.values() if each.heading.vague), None)
         self._rate: Callable[[tuple[str, ...]], float] = cache(partial(numbers.usd_rate, usd_rates=usd_rates))
 
@@ -196,7 +251,10 @@ class _UsdConverter:
         signs = (*price.signs, currency, self._header_currencies.get(column))
         return price.amount * self._rate(tuple(filter(None, signs)))
 
-    def for_instance(self, each: Price | None, whole: Price | None, count: int, currency: str | None) -> float:
+    def for_instance(
+        self, each: Price | None, whole: Price | None, count: int, currency: str | None, per: str | None
+    ) -> float:
+        """`per` is what the text around the row says that its price is for."""
         price = whole or each
         if price is None:
             raise ValueError("the price is missing")
@@ -204,11 +262,13 @@ class _UsdConverter:
         if price.read_as_thousands and usd > _IMPLAUSIBLE_USD_PER_GPU_HOUR * count:
             raise ValueError(f"the price is ambiguous: the other rows' decimal mark makes it {price.amount:.0f}")
         if count > 1:
+            if per and not (each and whole) and per != ("instance" if whole else "gpu"):
+                raise ValueError(f"the file says that prices are per {per}, but the price column's header does not")
             if whole and whole.per == "gpu":
                 raise ValueError(f"{PER_INSTANCE} is for the whole instance, but its cell says per GPU")
             if each and each.per == "instance":
                 raise ValueError(f"{PER_GPU} is for one GPU, but its cell says per instance")
-            if self._vague_header and not (each or price.per):
+            if self._vague_header and not (each or price.per or per):
                 raise ValueError(
                     f"{self._vague_header!r} may be for one GPU or all; name it {PER_GPU} or {PER_INSTANCE}"
                 )
