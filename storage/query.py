@@ -88,10 +88,11 @@ def query_text(db: Database, sql: str, *, rounded: bool = False) -> TextResult:
     return TextResult(db, names, numeric, free)
 
 
-def query_json(db: Database, sql: str) -> list[str]:
+def query_json(db: Database, sql: str, *, limit: int | None = None) -> list[str]:
     """Each row as a JSON object."""
     with _as_input_error(db):
         result = _prepare(db, sql)
+        result = result if limit is None else result.limit(limit)
         members = [
             f"{literal(name)}, {_iso_time(f'#{position}', str(kind)) or f'#{position}'}"
             for position, (name, kind) in enumerate(zip(_unique(result.columns), result.types, strict=True), start=1)

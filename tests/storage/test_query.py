@@ -3,7 +3,7 @@ import json
 import pytest
 
 from runfare.storage.query import query_json, query_text
-from runfare.storage.store import open_snapshot
+from runfare.storage.store import open_empty, open_snapshot
 from runfare.util.errors import InputError
 from tests.support.store import hour, offer, publish
 
@@ -122,3 +122,8 @@ def test_lines_keep_the_order_of_a_result_that_is_made_in_parallel(snapshot):
 def test_show_tables_lists_only_the_views(snapshot):
     names = {name for (name,) in query_text(snapshot, "show tables").rows()}
     assert "current_prices" in names and not any("cells" in name or "runfare" in name for name in names)
+
+
+def test_a_limit_keeps_the_first_rows_in_their_order():
+    with open_empty() as db:
+        assert query_json(db, "select * from range(100) as t(n) order by n desc", limit=2) == ['{"n":99}', '{"n":98}']
