@@ -46,7 +46,7 @@ def test_one_refresh_of_the_recordings_ranks_the_whole_market_and_no_doubtful_pr
     assert all(provider_id(name) == name != display_name(name) for name in providers)
     assert {row["source"] for row in rows if row["second_hand"]} == {"skypilot", "gpurentalprices"}
     doubted = {row["source"] for row in rows if row["suspect"]}
-    assert doubted == {"gpurentalprices", "tensorpool", "verda"}
+    assert doubted == {"gpurentalprices", "skypilot", "tensorpool", "verda"}
 
     for workload in answer["workloads"]:
         plans = workload["plans"]
@@ -70,7 +70,7 @@ def test_an_upgrade_that_adds_sources_raises_at_most_one_alert_for_each_workload
     cli.configure(market.tables + WORKLOADS)
     if command == "daemon":
         with DaemonProcess(cli.folder) as daemon:
-            daemon.wait_for_line("node")
+            daemon.wait_for_line("alert: ")
             assert daemon.stop() == 0
     else:
         cli("refresh")
