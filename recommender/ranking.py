@@ -57,7 +57,9 @@ class Planner:
         if quotes:
 
             def plan_of(quote: Quote | None) -> Plan | None:
-                return quote and (plans[quotes.index(quote)] if quote in quotes else quote_set.plan(quote))
+                if quote is None:
+                    return None
+                return plans[quotes.index(quote)] if quote in quotes else quote_set.plan(quote)
 
             baseline, unpriced = self._baseline(plans[0], market, now)
             dependable, sooner = plan_of(dependable_quote(quote_set)), plan_of(sooner_quote(quote_set, quotes[0]))
