@@ -10,7 +10,8 @@ from msgspec import Struct, json
 from runfare.app import App, utc_now
 from runfare.config.workloads import select_workloads
 from runfare.recommender.insight import Insight
-from runfare.recommender.plan import Plan, Rejected
+from runfare.recommender.plan import BaselineSaving, Plan, Rejected
+from runfare.recommender.workload import JobKeys
 from runfare.report.estimate import Report as Estimate
 from runfare.report.estimate import report_of
 from runfare.report.result import PriceOrigin, Results, WorkloadResult
@@ -47,6 +48,10 @@ class Recommendation(Struct, frozen=True, kw_only=True):
     rejected: list[Rejected]
     warnings: list[str]
     insight: Insight
+    dependable: Plan | None = None
+    sooner: Plan | None = None
+    baseline: BaselineSaving | None = None
+    job: JobKeys | None = None
 
     @property
     def best(self) -> Plan | None:
@@ -120,4 +125,8 @@ def _recommendation(results: Results, result: WorkloadResult, skipped: list[str]
         rejected=result.ranking.rejected,
         warnings=[*results.notices, *result.ranking.warnings, *skipped],
         insight=result.insight,
+        dependable=result.ranking.dependable,
+        sooner=result.ranking.sooner,
+        baseline=result.ranking.baseline,
+        job=result.workload.keys,
     )

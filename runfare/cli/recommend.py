@@ -25,7 +25,11 @@ _TOP_IN_A_TABLE = 8
 @click.option(
     "--top", type=click.IntRange(1), metavar="N", help=f"Plans to show. Default {_TOP_IN_A_TABLE}; all in JSON."
 )
-@click.option("--explain", is_flag=True, help="Add the frontier, the assumptions and each rejection.")
+@click.option(
+    "--explain",
+    is_flag=True,
+    help="Show what could change the decision: break-even prices, faster plans, assumptions, nearest misses.",
+)
 @json_option
 @pass_app
 def command(

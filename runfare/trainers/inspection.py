@@ -18,7 +18,7 @@ from runfare.trainers.configs.trainer import TrainerConfig
 from runfare.trainers.datasets.rows import example_of
 from runfare.trainers.datasets.sampling import SUFFIXES, first_row, is_parquet
 from runfare.trainers.files import MB, Progress, reading
-from runfare.trainers.logs.read import TrainingLog, find_log
+from runfare.trainers.logs.read import WITH_TIMING, TrainingLog, find_log
 from runfare.trainers.optimizers import optimizer_note
 from runfare.util.errors import InputError
 from runfare.util.formatting import count
@@ -113,11 +113,12 @@ def _log(path: Path, log: TrainingLog) -> Inspection:
     if log.tokens_per_s:
         speeds.append(f"{log.tokens_per_s:,.0f} tokens a second{' on each GPU' if log.tokens_per_s_is_per_gpu else ''}")
     unknown = [text for text, value in (("gpu=NAME", log.gpu), ("gpu_count=N", log.gpu_count)) if not value]
+    needed = [f"what it ran on: --measured {','.join(unknown)},log={path}"] if unknown else []
     return Inspection(
         kind="log",
-        headline=f"{path.name} is a training log: {' and '.join(speeds)}.",
+        headline=f"{path.name} is a training log: {' and '.join(speeds) or 'it has no timing'}.",
         fields={key: value for key, value in asdict(log).items() if key != "notes"},
-        needed=[f"what it ran on: --measured {','.join(unknown)},log={path}"] if unknown else [],
+        needed=needed if speeds else [f"a log with timing: {WITH_TIMING}"],
         warnings=list(log.notes),
     )
 

@@ -40,7 +40,7 @@ def model_of_config(file: TrainerConfig, path: Path, look_up: LookUp | None) -> 
 def local_datasets(file: TrainerConfig, path: Path) -> list[Path]:
     """The config's data sets, if every one is on this machine."""
     found = [find_near(name, path) for name in file.datasets]
-    return [each for each in found if each] if all(found) else []
+    return [each for each in dict.fromkeys(found) if each] if all(found) else []
 
 
 def find_tokenizer(written: str, model: Model | None, folder: Path, hub: Hub) -> Tokenizer | None:

@@ -47,6 +47,8 @@ def sample_file(path: Path, budget: int) -> Sample:
         return _parquet(path, budget)
     if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"ARROW", b"\xff\xff\xff\xff")):
         raise InputError("it is compressed or binary; a data set is JSONL, JSON, CSV or Parquet")
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError("it is a Git LFS pointer, not the data; run `git lfs pull`")
     if size <= budget:
         return Sample(_all_rows(decode_text(path.read_bytes())) if size else iter(()))
     if b"\0" in head:
@@ -100,8 +102,14 @@ def _all_rows(text: str) -> Iterator[Row]:
         reader = csv.reader(io.StringIO(text), delimiter=_delimiter(text))
         csv.field_size_limit(ROW_LIMIT_MB * MB)
         try:
-            header = next(reader, [])
-            yield from (dict(zip(header, cells, strict=False)) for cells in reader if cells)
+            header = next(filter(any, reader), [])
+            for cells in filter(any, reader):
+                if any(cells[len(header) :]):
+                    raise InputError(
+                        f"line {reader.line_num} has {len(cells)} cells, but the first, which must name the columns, "
+                        f"has {len(header)}"
+                    )
+                yield dict(zip(header, cells, strict=False))
         except csv.Error as error:
             raise InputError(f"line {reader.line_num} is not valid CSV: {error}") from None
         return
@@ -118,6 +126,8 @@ def _all_rows(text: str) -> Iterator[Row]:
         wrapped = _wrapped_rows(value) if alone and position == len(text) else None
         yield from map(_as_row, wrapped or [value])
         alone = False
+    if in_array and position >= len(text):
+        raise InputError("it ends before its list of rows does")
 
 
 def _wrapped_rows(value: object) -> list[Any] | None:

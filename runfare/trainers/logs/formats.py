@@ -87,7 +87,7 @@ class Evidence:
         record = {key.removeprefix("train/"): value for key, value in record.items()}
         step, _, total = str(record.get("global_step/max_steps", record.get("iteration", ""))).partition("/")
         own_step = number(step) or _first(record, "current_steps", "global_step", "step")
-        if stated := number(total) or _first(record, "total_steps", "max_steps"):
+        if own_step and (stated := number(total) or _first(record, "total_steps", "max_steps")):  # not a dumped config
             self.stated["total_steps"] = int(stated)
         if not self.summary.get("train_runtime"):  # a later evaluation is not in the runtime
             self.evaluation_s += sum(number(v) or 0 for k, v in record.items() if re.fullmatch("eval.*_runtime", k))
@@ -96,6 +96,9 @@ class Evidence:
             return
         self.step = own_step or self.step
         elapsed = seconds(record.get("elapsed_time", record.get("train_runtime")))
+        if elapsed is None and own_step:  # ms-swift's running mean gives the clock back
+            rate, pace = _first(record, "train_speed(iter/s)"), _first(record, "train_speed(s/it)")
+            elapsed = own_step / rate if rate else pace and own_step * pace
         if own_step and elapsed is not None:
             self.clock.append((own_step, elapsed))
             self.format = "llama-factory" if "current_steps" in record else "ms-swift" if total else self.format

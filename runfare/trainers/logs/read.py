@@ -13,6 +13,7 @@ from runfare.trainers.logs.steady import steady_pace, steady_value
 from runfare.util.errors import InputError
 
 LIMIT_MB = 64
+WITH_TIMING = "the console's output, or the file that the run writes when it ends; a checkpoint's has none"
 _COARSE_STEPS_PER_S = 0.01  # printed with three decimals, so 5% out from here down
 _RESUMED_BELOW = 0.8
 
@@ -40,11 +41,13 @@ def read_log(path: Path) -> TrainingLog:
             raise InputError(
                 "it is not a training log that runfare knows: it has no progress bar, step time or runtime"
             )
+        if not (log.seconds_per_step or log.tokens_per_s):
+            raise InputError(f"it has no timing; give {WITH_TIMING}")
         return log
 
 
 def find_log(path: Path) -> TrainingLog | None:
-    """None for a file that is no log at all. A log without timing is an error."""
+    """None for a file that is no log at all."""
     text, seen = read_text(path, "a log", LIMIT_MB), Evidence()
     try:
         document = json.loads(text)
@@ -62,12 +65,7 @@ def find_log(path: Path) -> TrainingLog | None:
     if step_s and (pace := steady_pace(seen.token_clock)):
         tokens_per_step = step_s / pace  # a console's counts may be printed before or after their step
     tokens_per_s, per_gpu = _token_rate(seen, tokens_per_step, step_s)
-    if step_s is None and tokens_per_s is None:
-        if seen.format or seen.summary or seen.stated or bar.readings:
-            raise InputError(
-                "it is a log without timing, as a checkpoint's trainer_state.json is; "
-                "give the console's output, or the file that the run writes when it ends"
-            )
+    if not (step_s or tokens_per_s or seen.format or seen.summary or seen.stated.get("total_steps") or bar.readings):
         return None
     return TrainingLog(
         format=seen.format or "transformers",
@@ -90,7 +88,6 @@ def _add_document(seen: Evidence, document: dict[str, Any]) -> list[str]:
     if not isinstance(history := document.get("log_history"), list):
         seen.add_record(document)
         seen.evaluation_s = 0.0  # only the last evaluation is listed, and it may have followed the run
-        seen.stated.clear()  # a config has a max_steps too
         seen.format = "wandb" if "_runtime" in document or "_wandb" in document else seen.format
         return []
     records = [record for record in history if isinstance(record, dict)]
