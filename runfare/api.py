@@ -98,8 +98,9 @@ def estimate(
     count = None if tokens is None else parse_count(str(tokens))
     if count is not None and count < 1:
         raise InputError(f"tokens must be at least 1, not {tokens}")
-    gpus = App.locate(config).settings.gpus
-    return report_of(launch_request(cells | {"model": str(model), "gpu": gpu}, gpus), count)
+    settings = App.locate(config).settings
+    request = launch_request(cells | {"model": str(model), "gpu": gpu}, settings.gpus, settings.hub.model)
+    return report_of(request, count)
 
 
 def open_snapshot(data_dir: str | Path | None = None) -> "DuckDBPyConnection":

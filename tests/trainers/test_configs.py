@@ -119,7 +119,7 @@ TEXT_BOMB = "a0: xx\n" + "".join(f"a{n + 1}: ${{a{n}}}${{a{n}}}\n" for n in rang
         (AXOLOTL + BOMB, "aliases"),
         (AXOLOTL + MERGE_BOMB, "aliases"),
         (AXOLOTL + "a: &a [*a]", "aliases"),
-        ("a: " + "[" * 5000, "nested too deeply"),
+        ("- " * 2000, "nested too deeply"),
         ("#" * (2**20 + 1), "larger than 1 MB"),
         (TUNE + "a: ${b}\nb: x${a}", "refers to itself"),
         (TUNE + TEXT_BOMB, "expand to more than"),

@@ -31,7 +31,11 @@ def test_each_public_log_is_read_as_labelled():
         log = read_log(folder / row["file"])
         for key in list(row)[2:8]:
             expected = (row[key] if key == "gpu" else json.loads(row[key])) if row[key] else None
-            close = pytest.approx(expected, rel=0.02) if key in ("seconds_per_step", "tokens_per_s") else expected
+            close = (
+                pytest.approx(expected, rel=0.02)
+                if expected and key in ("seconds_per_step", "tokens_per_s")
+                else expected
+            )
             assert getattr(log, key) == close, (row["file"], key)
 
 

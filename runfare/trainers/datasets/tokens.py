@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from runfare.trainers.files import read_bytes, reading
 from runfare.util.errors import InputError
 
@@ -50,7 +52,7 @@ class Tokenizer:
             batch.append((index, piece.encode(errors="replace").decode()))  # JSON allows lone surrogates
             waiting += len(piece)
             if waiting >= _BATCH or number == len(pieces):
-                encoded = self._loaded.encode_batch_fast([text for _, text in batch], add_special_tokens=False)
+                encoded = self._loaded.encode_batch([text for _, text in batch], add_special_tokens=False)
                 for (owner, _), encoding in zip(batch, encoded, strict=True):
                     counts[owner] += len(encoding)
                 batch, waiting = [], 0
@@ -64,9 +66,9 @@ class Tokenizer:
         with reading(self.file):
             data = read_bytes(self.file, "a tokenizer", _LIMIT_MB)
             try:
-                loaded = tokenizers.Tokenizer.from_str(data.decode())
-            except Exception as error:  # the library raises nothing narrower
+                parts = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+                whole = msgspec.json.encode(parts | {"truncation": None, "padding": None})  # some files set these
+                loaded = tokenizers.Tokenizer.from_str(whole.decode())
+                return loaded.compile() if hasattr(loaded, "compile") else loaded  # a step that version 1 added
+            except Exception as error:  # before version 1 the library raises nothing narrower
                 raise InputError(f"it is not a tokenizer: {error}") from None
-        loaded.no_truncation()  # some files carry the settings of their last use
-        loaded.no_padding()
-        return loaded

@@ -19,6 +19,7 @@ def steady_pace(readings: Sequence[Reading]) -> float | None:
     Time between two readings of one step is evaluation or saving. A clock that goes back is a restart.
     """
     spans = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(readings) if b[0] > a[0] > 0 and b[1] >= a[1]]
+    most_pauses = max(_MOST_PAUSES * len(spans), 1)
     if all(seconds == int(seconds) for _, seconds in spans):
         spans = _merged(spans)
     if not (paces := [seconds / work for work, seconds in spans]):
@@ -32,7 +33,7 @@ def steady_pace(readings: Sequence[Reading]) -> float | None:
         for index in range(start, len(paces))
         if paces[index] > _PAUSED * median(paces[max(index - _NEIGHBOURS, start) : index + _NEIGHBOURS + 1])
     }
-    if len(paused) > max(_MOST_PAUSES * len(paces), 1):
+    if len(paused) > most_pauses:
         paused = set()
     kept = [span for index, span in enumerate(spans) if index >= start and index not in paused]
     return sum(seconds for _, seconds in kept) / sum(work for work, _ in kept) or None
