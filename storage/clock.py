@@ -5,7 +5,7 @@ Times in the future may also mean that the clock is behind now. Then the history
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -18,6 +18,8 @@ from runfare.storage.unreadable import forget_unreadable
 
 # A smaller step back only delays the next spans by as much.
 TOLERANCE = timedelta(minutes=5)
+_LONGEST_DROPPED = timedelta(days=30)  # a clock that has run for longer is believed, whatever jump it began with
+_BEFORE_RUNFARE = datetime(2025, 1, 1, tzinfo=UTC)  # an earlier time comes from a clock that lost its power
 
 _ENDED = "internal.ended WHERE offer_id IN (SELECT offer_id FROM internal.offers WHERE source = $source)"
 _TIMES = {
@@ -52,6 +54,8 @@ def clock_was_ahead(db: Database, now: datetime) -> bool:
 
     If they are the store's first, no jump shows, and the clock that has run for longer is believed.
     """
+    if now < _BEFORE_RUNFARE:
+        return False
     ((first, last, before, back_since),) = db.rows(
         """
         SELECT first, last,
@@ -68,7 +72,7 @@ def clock_was_ahead(db: Database, now: datetime) -> bool:
     if first is None:
         return bool(db.value("SELECT EXISTS (FROM internal.collections)"))
     if before is not None:
-        return bool(first - before > last - first)
+        return bool(last - first < min(first - before, _LONGEST_DROPPED))
     one_cycle = "SELECT count(*) = count(DISTINCT source) FROM internal.collections WHERE collected_at > ?"
     return bool(db.value(one_cycle, [now + TOLERANCE]) or (back_since and now - back_since > last - first))
 

@@ -64,6 +64,13 @@ def test_a_clock_that_is_behind_removes_no_history(db, behind):
     assert dict(spans(db, "valid_from, usd_per_hour")).items() >= {(hour(n), 1.0 + n) for n in range(5)}
 
 
+@pytest.mark.parametrize(("wrong", "later"), [(-50 * YEAR, 1), (-YEAR, 31 * 24)])
+def test_a_clock_that_starts_behind_each_time_removes_no_history(db, wrong, later):
+    for number in (wrong, 0, later):
+        record(db, hour(number), outcome="skipped")
+    assert not clock_was_ahead(db, hour(wrong + 1))
+
+
 def test_a_step_of_seconds_is_no_jump(db):
     cycle(db, 1, offer())
     assert future_time(db, hour(1) - timedelta(seconds=30)) is None
