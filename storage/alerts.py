@@ -118,9 +118,7 @@ class StoredListings:
         if key not in self._now:
             query = f"SELECT available, true, usd_per_gpu_hour, valid_from FROM current_prices WHERE {_IS_OFFER}"
             rows = self._db.rows(query, list(key))
-            unread = None if rows else unreadable_instead_of(self._db, key)
-            missing = replace(UNLISTED, unread_row=unread and f"{unread.row}: {unread.reason}")
-            self._now[key] = Stock(*rows[0]) if rows else missing
+            self._now[key] = Stock(*rows[0]) if rows else replace(UNLISTED, unread_row=unread_row(self._db, key))
         return self._now[key]
 
     def before(self, plan: Plan) -> Stock | None:
@@ -135,6 +133,11 @@ class StoredListings:
             return None
         (_, _, began, _), (available, price, _, ended) = self._spans[key]
         return Stock(available, True, price, ended) if ended == began else UNLISTED
+
+
+def unread_row(db: Database, key: OfferKey) -> str | None:
+    row = unreadable_instead_of(db, key)
+    return f"{row.row}: {row.reason}" if row else None
 
 
 def _json(value: object) -> str:

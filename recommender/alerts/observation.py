@@ -44,6 +44,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     stale_sources: frozenset[str] = frozenset()  # with those that have never answered
     rerouted_sources: frozenset[str] = frozenset()  # served by more than one route so far
     switched_sources: frozenset[str] = frozenset()  # served by another route than in the previous observation
+    has_new_sources: bool = False  # since the previous observation
 
     def plan_for(self, pick: tuple[str, str, str]) -> Plan | None:
         """The best plan that can be rented from that provider, on that GPU and tier."""

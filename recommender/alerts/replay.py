@@ -17,6 +17,8 @@ from runfare.recommender.plan import Plan
 from runfare.recommender.ranking import Planner
 from runfare.recommender.workload import Workload
 
+_CENT = 0.01  # credits can make a run free
+
 
 class Sample(Struct, frozen=True):
     at: datetime
@@ -108,7 +110,7 @@ class _WorkloadReplay:
         self._alerts += alerts
         announced = self._state.announced_plans if self._state else ()
         rentable = next(filter(None, (observation.plan_for(plan.pick) for plan in announced)), None)
-        dearer = rentable.total_usd / best.total_usd - 1 if rentable and best else None
+        dearer = max(rentable.total_usd, _CENT) / max(best.total_usd, _CENT) - 1 if rentable and best else None
         self._samples.append(Sample(at, dearer, sold_out=bool(announced) and rentable is None))
 
     def result(self) -> Replay:

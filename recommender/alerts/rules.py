@@ -28,8 +28,8 @@ from runfare.recommender.alerts.change import (
 )
 from runfare.recommender.alerts.damping import Damper, Pick
 from runfare.recommender.alerts.observation import Observation
-from runfare.recommender.alerts.shortlist import Shortlist, plans_to_try
-from runfare.recommender.plan import BaselineSaving, Plan
+from runfare.recommender.alerts.shortlist import Shortlist, at_present_prices, plans_to_try
+from runfare.recommender.plan import Plan
 
 # Raise this in a release that changes estimates or bills, so that the change is told once, and as `config`.
 ESTIMATES_REVISION = 1
@@ -203,13 +203,14 @@ def _with_alternatives(alert: Alert, state: AlertState, observation: Observation
     alert = replace(alert, missing_sources=tuple(sorted(observation.stale_sources)))
     if plan is None:
         return alert
-    shortlist = state.shortlist.at_present_prices(observation) if state.shortlist else (plan,)
+    shortlist = at_present_prices(ranking, state.shortlist.plans) if state.shortlist else (plan,)
     if state.shortlist:
         later = plans_to_try(ranking, shortlist)
         alert = replace(alert, fallback=next((other for other in later if other.pick != plan.pick), None))
     baseline = ranking.baseline
-    if baseline and plan != ranking.winner:
-        baseline = BaselineSaving(plan=baseline.plan, saving_usd=baseline.plan.total_usd - plan.total_usd)
+    if baseline and plan != ranking.winner:  # a pick stays announced until another is `margin` cheaper
+        saving_usd, runs = baseline.plan.total_usd - plan.total_usd, observation.workload.runs_per_month
+        baseline = replace(baseline, saving_usd=saving_usd, saving_usd_per_month=saving_usd * runs if runs else None)
     return replace(alert, shortlist=shortlist, dependable=ranking.dependable, sooner=ranking.sooner, baseline=baseline)
 
 
@@ -270,7 +271,8 @@ def _with_budget(
     state = replace(state, budget=budget)
     if not crossed or (reason := _budget_reason(before, best, observation, rules, alerts)) == "route":
         return state, alerts
-    if alerts and before and before.revision != ESTIMATES_REVISION and reason == "config":
+    is_upgrade = observation.has_new_sources or (before and before.revision != ESTIMATES_REVISION)
+    if alerts and before and is_upgrade and reason == "config":
         return state, [replace(alerts[0], budget_usd=budget_usd)]  # an upgrade is told once
     if state.shortlist and not alerts:
         listed = state.shortlist.rebuilt(best, observation)

@@ -127,7 +127,7 @@ class Shortlist(Struct, frozen=True, kw_only=True):
         plans = self._best_list(plan, observation) if plan else ()
         taken = self.taken(observation)
         if plan and taken and taken.pick == plan.pick and len(self.plans) == len(plans) and not edited:
-            standing = self.at_present_prices(observation)
+            standing = at_present_prices(observation.ranking, self.plans)
             plans = min(plans, standing, key=lambda each: self.history.loss(_picks(each)))
         penalty = self.penalty + 1 if self.plans else self.penalty
         return replace(self, plans=plans, penalty=penalty, none_since=None, lead=Lead(), cost_moved_since=None)
@@ -141,8 +141,11 @@ class Shortlist(Struct, frozen=True, kw_only=True):
         ]
         return self.history.best_list(plan, self.size, unusable)
 
-    def at_present_prices(self, observation: Observation) -> tuple[Plan, ...]:
-        return tuple(observation.plan_for(plan.pick) or replace(plan, available=False) for plan in self.plans)
+
+def at_present_prices(ranking: Ranking, announced: Sequence[Plan]) -> tuple[Plan, ...]:
+    """The whole list. A pick that cannot be rented keeps its announced price, and is marked as sold out."""
+    rentable = by_pick(ranking.plans)
+    return tuple(rentable.get(plan.pick) or replace(plan, available=False) for plan in announced)
 
 
 def plans_to_try(ranking: Ranking, announced: Sequence[Plan] = (), limit: int | None = None) -> list[Plan]:

@@ -1,14 +1,14 @@
 """Watches: alerts when some offer meets a price or stock condition, and when none does any longer."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.catalog.offer import Offer, Tier
+from runfare.catalog.offer import Offer, OfferKey, Tier
 from runfare.catalog.places import in_regions
 from runfare.catalog.providers import provider_id
 from runfare.recommender.alerts.alert import Alert, AlertRules, Cause, WatchedOffer
@@ -91,6 +91,7 @@ class WatchState(Struct, frozen=True, kw_only=True):
     is_met: bool = False  # at the last observation
     offer: WatchedOffer | None = None  # the cheapest when it was last met
     cause: Cause = "config"  # of the last change
+    unread_row: str | None = None  # if that is what ended it
     penalty: float = 0.0
     changed_at: datetime | None = None
     lead: Lead = Lead()  # for how long the announcement has been wrong, less how long it has been right
@@ -107,6 +108,7 @@ def evaluate_watch(
     rules: AlertRules,
     *,
     rerouted_sources: frozenset[str] = frozenset(),
+    unread_row: Callable[[OfferKey], str | None] = lambda key: None,
 ) -> tuple[WatchState | None, list[Alert]]:
     if market.all_stale:  # every source is down, which has its own alert
         return before, []
@@ -137,7 +139,10 @@ def evaluate_watch(
     )
     if is_met != before.is_met:
         cause = "config" if edited else _why_met(before, best) if best else _why_ended(before, last, watch, market)
-        state = replace(state, cause=cause, penalty=state.penalty + 1, changed_at=now)
+        row = unread_row(_identity(before.offer)) if before.offer and cause == "stock" and not (best or last) else None
+        state = replace(
+            state, cause="stale" if row else cause, unread_row=row, penalty=state.penalty + 1, changed_at=now
+        )
     if is_met == before.is_announced:
         return state, []
     is_new_low = best and lowest and best.usd_per_gpu_hour < lowest * (1 - rules.margin + ROUNDING)
@@ -155,6 +160,7 @@ def evaluate_watch(
         watch=watch.name,
         offer=state.offer,
         detail=watch.terms,
+        lost_because=state.unread_row and f"a row could not be read ({state.unread_row})",
     )
     return replace(state, is_announced=is_met, lead=Lead()), [alert]
 
@@ -167,7 +173,7 @@ def _pick(offer: WatchedOffer) -> Pick:
     return (offer.provider, offer.gpu, offer.tier)
 
 
-def _identity(offer: WatchedOffer) -> tuple[object, ...]:
+def _identity(offer: WatchedOffer) -> OfferKey:
     return (offer.source, offer.provider, offer.sku, offer.gpu_count, offer.tier, offer.term_months, offer.region)
 
 
@@ -184,7 +190,7 @@ def _only_the_route_changed(
 
 
 def _why_met(before: WatchState, best: WatchedOffer) -> Cause:
-    if best.source in before.stale_sources:
+    if best.source in before.stale_sources or before.unread_row:
         return "stale"
     is_back = before.offer is not None and before.cause == "stock" and _identity(before.offer) == _identity(best)
     return "stock" if _pick(best) in before.out_of_stock or is_back else "price"

@@ -116,7 +116,7 @@ def _digest_versions(digest: Digest, zone: ZoneInfo) -> Iterator[Message]:
         subject=f"{heading}: {', '.join(labels)}" if labels else heading,
         heading=heading,
         intro=f"Prices as of {_when(digest.as_of, zone, year=digest.as_of.year != digest.at.year)}.{since}",
-        banners=[_clip(text, _MAX_TITLE) for text in digest.notices[:3]],
+        banners=[_clip(text, _MAX_TITLE) for text in digest.notices[:4]],
         items=[_digest_item(winner) for winner in winners],
     )
     yield message
@@ -135,7 +135,7 @@ def _digest_item(winner: Winner) -> Item:
     return Item(
         label=_clip(winner.workload, 100),
         title=_clip(winner.headline, _MAX_TITLE),
-        moved=_clip(winner.moved or "", _MAX_TITLE),
+        moved=_clip(winner.moved or ""),
         lines=[_clip(line) for line in winner.lines],
         table=[[_clip(cell, 100) for cell in row] for row in winner.table],
         cautions=winner.cautions,

@@ -51,6 +51,7 @@ class Winner(Struct, frozen=True, kw_only=True):
     cost_usd: float | None = None  # the total, or for serving the cost of a million tokens
     table: list[list[str]] = []  # the best plans, under a row of headings
     plan: dict[str, Any] | None = None  # as in the commands' JSON
+    fingerprint: str | None = None  # of the settings that it was ranked with
 
 
 class Digest(Struct, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ from runfare.notify.payload import AlertPayload, Digest, new_id
 from runfare.recommender.alerts.alert import Alert
 from runfare.report.alerts import alert_lines, alert_link, alert_title, plan_flags
 from runfare.report.result import Results
+from runfare.storage.alerts import announced
 from runfare.storage.database import Database
 from runfare.storage.outbox import DigestClock, add_entries, digest_clock, sent_digest, set_digest_clock
 from runfare.util.text import redact
@@ -87,12 +88,13 @@ def queue_due_digest(db: Database, settings: Settings, results: Results, now: da
 
 def queue_digest(db: Database, settings: Settings, results: Results, now: datetime) -> None:
     """Each channel gets its own workloads, compared with the last digest that reached it."""
+    told = announced(db)
     for channel in settings.channels:
         routed = [result for result in results.workloads if _goes_to(channel, result.workload.notify)]
         if routed:
             stored = sent_digest(db, channel)
             last = msgspec.json.decode(stored, type=Digest) if stored else None
-            digest = build_digest(new_id(), replace(results, workloads=routed), last, now)
+            digest = build_digest(new_id(), replace(results, workloads=routed), settings, told, last, now)
             add_entries(db, channel, "digest", [_encode(digest)], now)
 
 

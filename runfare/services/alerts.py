@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 
 from runfare.catalog.collection import SourceState
 from runfare.catalog.tables import built_in_gpus
@@ -15,7 +16,14 @@ from runfare.recommender.alerts.watches import WatchState, evaluate_watch
 from runfare.recommender.plan import Plan
 from runfare.report.result import Results
 from runfare.services.recommend import market_of
-from runfare.storage.alerts import StoredListings, add_alerts, add_recommendations, load_alert_states, save_alert_states
+from runfare.storage.alerts import (
+    StoredListings,
+    add_alerts,
+    add_recommendations,
+    load_alert_states,
+    save_alert_states,
+    unread_row,
+)
 from runfare.storage.database import Database
 from runfare.storage.market import candidate_offers
 from runfare.storage.sources import source_states
@@ -29,9 +37,7 @@ def record_alerts(db: Database, settings: Settings, results: Results, now: datet
     previous = load_alert_states(db, "source", SourceAlertState)
     alerts = _source_alerts(db, settings, states, previous, now)
     if results.prices == "live":
-        routes = {name: alert_state.route for name, alert_state in previous.items() if alert_state.route}
-        switched = frozenset(name for name, state in states.items() if routes.get(name, state.route) != state.route)
-        alerts += _workload_alerts(db, settings, states, switched, results, now)
+        alerts += _workload_alerts(db, settings, states, previous, results, now)
         alerts += _watch_alerts(db, settings, states, now)
     add_alerts(db, alerts)
     return alerts
@@ -50,13 +56,20 @@ def _source_alerts(
 
 
 def _workload_alerts(
-    db: Database, settings: Settings, states: States, switched: frozenset[str], results: Results, now: datetime
+    db: Database,
+    settings: Settings,
+    states: States,
+    sources: Mapping[str, SourceAlertState],
+    results: Results,
+    now: datetime,
 ) -> list[Alert]:
     previous = load_alert_states(db, "workload", AlertState)
     listings = StoredListings(db, now)
     market_settings = _market_settings(settings)
     never_collected = {name for name, state in states.items() if state.last_ok is None and state.failures}
     rerouted = _rerouted(states)
+    routes = {name: alert_state.route for name, alert_state in sources.items() if alert_state.route}
+    switched = frozenset(name for name, state in states.items() if routes.get(name, state.route) != state.route)
     # A workload whose files cannot be read just now is not ranked, and keeps its state.
     updated = {name: state for name, state in previous.items() if name in settings.workloads}
     new_best, alerts = {}, []
@@ -71,6 +84,7 @@ def _workload_alerts(
             stale_sources=frozenset(never_collected.union(results.stale_sources)),
             rerouted_sources=rerouted,
             switched_sources=switched,
+            has_new_sources=not states.keys() <= sources.keys(),
         )
         before = previous.get(name)
         alert_state, raised = evaluate(before, observation, settings.alerts)
@@ -94,7 +108,13 @@ def _watch_alerts(db: Database, settings: Settings, states: States, now: datetim
     updated, alerts = {}, []
     for name, watch in settings.watches.items():
         state, raised = evaluate_watch(
-            previous.get(name), watch, markets[watch.regions], now, settings.alerts, rerouted_sources=_rerouted(states)
+            previous.get(name),
+            watch,
+            markets[watch.regions],
+            now,
+            settings.alerts,
+            rerouted_sources=_rerouted(states),
+            unread_row=partial(unread_row, db),
         )
         alerts += raised
         if state:

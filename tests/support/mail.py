@@ -42,6 +42,7 @@ class MailServer:
         self.port = free_port()
         self.mails = []  # EmailMessage, with .recipients and .size
         self.logins = 0
+        self.login_refusal = "535 5.7.8 wrong password"
         self.refusals = {}  # recipient -> SMTP reply
         self.data_reply = None  # an SMTP reply given to every mail while it is set
         self._tls, self.ca_file = private_tls(folder, certified_name)
@@ -88,7 +89,7 @@ class MailServer:
     def _authenticate(self, server, session, envelope, mechanism, given):
         self.logins += 1
         right = (given.login.decode(), given.password.decode()) == (USERNAME, self.password)
-        echo = None if right else f"535 5.7.8 wrong password {given.password.decode()}"
+        echo = None if right else f"{self.login_refusal} {given.password.decode()}"
         return AuthResult(success=right, handled=False, message=echo)
 
     async def handle_RCPT(self, server, session, envelope, address, options):

@@ -49,14 +49,22 @@ def test_it_says_what_moved_since_the_last_digest_that_arrived(notifier, slack):
     assert "moved" not in first
     for words in (
         "Since the digest of Mon 2 Mar 09:00 UTC, 5 of 6 moved.",
-        "Same winner; $300.00, down 25% from $400.00.",
-        "New winner, in place of 8 × H100-SXM on RunPod; $440.00 with waiting, up 10% from $400.00.",
-        "No longer feasible; it was 8 × H100-SXM on RunPod for $400.00.",
+        "Same winner; $300, down 25% from $400. Its price fell from $2.50 to $1.88 a GPU-hour.",
+        "New winner, in place of 8 × H100-SXM on RunPod; $440 with waiting, up 10% from $400.",
+        "No longer feasible; it was 8 × H100-SXM on RunPod for $400.",
         "Allow spot.",
         "Feasible again.",
         "New workload.",
     ):
         assert words in last
+
+
+def test_an_edit_is_not_shown_as_a_move_and_a_missing_source_is_named(notifier, slack):
+    send_digest(notifier, 0, {"a": [plan()]})
+    edited = {"a": Workload(name="a", tokens=1e9)}
+    send_digest(notifier, DAY, {"a": [plan(usd=1480.0)]}, workloads=edited, missing_sources=("vast",))
+    assert "Same winner; $1,480, under new settings or estimates." in slack.texts[1] and "270%" not in slack.texts[1]
+    assert "No prices yet from vast" in slack.texts[1]
 
 
 def test_bundled_prices_are_labelled_and_never_compared(notifier, slack):
@@ -69,7 +77,7 @@ def test_bundled_prices_are_labelled_and_never_compared(notifier, slack):
 @pytest.mark.parametrize("winner_is_stale", [True, False])
 def test_stale_prices_are_labelled(notifier, slack, winner_is_stale):
     send_digest(notifier, 0, {"a": [plan(stale=winner_is_stale)]}, stale_sources=("vast",))
-    assert "Prices from vast are stale" in slack.texts[0]
+    assert "Stale and left out: vast." in slack.texts[0]
     assert ("stale prices" in slack.messages[0]["text"]) == winner_is_stale
 
 

@@ -31,7 +31,7 @@ def test_a_mail_has_text_and_html(notifier, tmp_path, security, options):
         notifier.configure(server.channel(to=("ml@example.com", "Zoë, ML <zoe@bücher.example>")))
         assert notifier.send(alert()).problems == []
     (mail,) = server.mails
-    assert mail["Subject"] == "llama: switch to 8 × H100-SXM on RunPod for $400.00, down 20% from $500.00"
+    assert mail["Subject"] == "llama: switch to 8 × H100-SXM on RunPod for $400, down 20% from $500"
     assert mail.recipients == ["ml@example.com", "zoe@xn--bcher-kva.example"]
     assert [each.display_name for each in mail["To"].addresses] == ["", "Zoë, ML"]
     assert mail["Date"] and mail["Message-ID"].endswith("@example.com>")
@@ -68,6 +68,21 @@ def test_a_wrong_password_is_tried_once_and_never_shown(notifier, server):
     notifier.configure(server.channel())
     notifier.deliver(11)
     assert len(server.mails) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ("535 5.7.139 Authentication unsuccessful", "Microsoft 365 does not allow password login"),
+        ("534 5.7.9 Application-specific password required", "Gmail needs an app password"),
+        ("535 5.7.8 Not accepted - gsmtp", "Gmail needs an app password"),
+    ],
+)
+def test_a_service_that_refuses_any_password_is_named(notifier, server, reply, cause):
+    server.login_refusal = reply
+    notifier.configure(server.channel(password="the-right-one"))
+    (problem,) = notifier.send(alert()).problems
+    assert cause in problem and "check username" not in problem and "the-right-one" not in problem
 
 
 @pytest.mark.parametrize(("code", "outcome"), [(451, "failed"), (554, "refused")])

@@ -17,7 +17,7 @@ MARKUP = "<!channel> <https://evil.example.com|x> @here #ops *b* _i_ ~s~ `c` :bo
 def test_an_alert_has_a_bold_title_its_figures_and_two_links(notifier, slack):
     notifier.configure(slack.channel, digest_url="https://gpu.example.com/")
     notifier.send(alert("my_job"))
-    assert "*my_job: switch to 8 × H100-SXM on RunPod for $400.00, down 20% from $500.00*\nWhy:" in slack.texts[0]
+    assert "*my_job: switch to 8 × H100-SXM on RunPod for $400, down 20% from $500*\nWhy:" in slack.texts[0]
     assert live_markup(slack.messages[0]) == [
         "https://rent.example.com/?gpu=1&amp;n=8|Rent on RunPod",
         "https://gpu.example.com/|Open the digest",

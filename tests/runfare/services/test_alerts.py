@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from runfare.app import load_settings
 from runfare.recommender.alerts.observation import fingerprint
 from runfare.recommender.alerts.rules import AlertState
+from runfare.report.alerts import why
 from runfare.services.alerts import record_alerts
 from runfare.services.recommend import recommend_stored
-from runfare.storage.alerts import load_alert_states, recent_alerts
+from runfare.storage.alerts import announced, load_alert_states, recent_alerts, save_alert_states
 from runfare.storage.prices import expire_sources
 from runfare.storage.store import open_empty
 from tests.support.alerts import WORKLOAD_TOML, run_at, told
@@ -158,3 +159,76 @@ def test_the_fingerprint_follows_only_what_can_move_the_winner(site):
         fingerprint(replace(workload, name="x", notify=("mail",), budget_usd=5), rules, {"b": 0.0, "a": 0.0}) == usual
     )
     assert fingerprint(replace(workload, startup=timedelta(hours=1)), rules, {"a": 0.0, "b": 0.0}) != usual
+
+
+def test_credits_count_as_an_edit(site):
+    site.cycle(0, a=[A], b=[B])
+    site.configure(SOURCES + "credits.b = 5000" + WORKLOAD_TOML)
+    assert site.cycle(1) == ["winner config b 0"]
+    assert site.cycle(2) == []
+
+
+def test_a_change_of_the_host_alone_is_no_price_move(site):
+    site.configure(SOURCES + "alerts.damping = false" + WORKLOAD_TOML + "ram_gb = 100\ndownload_gb = 4000")
+    host = replace(A, ram_gb=200, download_mbps=10_000)
+    site.cycle(0, a=[host], b=[run_at("b", 900)])
+    assert site.cycle(1, a=[replace(host, ram_gb=150)]) == []
+    assert site.cycle(2, a=[replace(host, ram_gb=50)])[0].startswith("winner stock b")
+    assert "RAM" in why(recent_alerts(site.db, limit=1)[0])
+    assert site.cycle(3, a=[host])[0].startswith("winner stock a")
+    assert site.cycle(4, a=[replace(host, download_mbps=300)])[0].startswith("cost stock a")
+    assert "download speed" in why(recent_alerts(site.db, limit=1)[0])
+
+
+def test_a_switch_to_a_feeds_copy_and_back_is_no_news(site):
+    copy = run_at("a", 560, source="b", second_hand=True, available=None)
+    shadowed = replace(copy, suspect="a copy")
+    site.cycle(0, a=[A], b=[shadowed, B])
+    assert site.cycle(9 * 24, a=None, b=[copy, B]) == ["source stale a"]
+    assert site.cycle(9 * 24 + 1, a=None, b=[copy, B]) == []
+    assert site.cycle(9 * 24 + 2, a=[A], b=[shadowed, B]) == ["source back stale a"]
+
+
+def test_the_last_change_of_winner_is_kept_until_the_next_even_if_nobody_was_told(site):
+    site.cycle(0, a=[A], b=[B])
+    assert announced(site.db)["job"].last_change is None
+    assert site.cycle(1, b=[run_at("b", 495)]) == site.cycle(2, b=[run_at("b", 495)]) == []
+    found = announced(site.db)["job"]
+    assert (found.last_change.at, [plan.provider for plan in found.plans]) == (hour(1), ["a"])
+    assert why(found.last_change) == "Why: H100-SXM on b fell from $6.00 to $4.95 a GPU-hour."
+
+
+def as_first_released(site, **plan_fields):
+    """Rewrites the stored state as a release with other estimates would have left it."""
+    state = load_alert_states(site.db, "workload", AlertState)["job"]
+    old = replace(state.best, **plan_fields)
+    save_alert_states(
+        site.db, "workload", {"job": replace(state, revision=0, announced=old, leader=old, best=old)}, hour(0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [({}, []), ({"total_usd": 400.0, "disk_usd": 1.0}, ["cost config a 500"])],
+)
+def test_an_upgrade_is_told_at_most_once_and_as_config(site, stored, expected):
+    site.cycle(0, a=[A], b=[B])
+    as_first_released(site, **stored)
+    assert site.cycle(1, a=[A], b=[B]) + site.cycle(2, a=[A], b=[B]) == expected
+
+
+def test_an_upgrade_hides_no_price_move_and_a_providers_new_id_is_no_news(site):
+    site.cycle(0, a=[run_at("verda", 500, source="a")], b=[B])
+    as_first_released(site, provider="datacrunch")
+    assert site.cycle(1) == []
+    as_first_released(site)
+    assert site.cycle(2, b=[run_at("b", 400)]) == ["winner price b 400"]
+
+
+def test_a_source_that_nobody_asked_for_and_never_answered_is_not_announced_as_down(site):
+    site.cycle(0, a=[A], b=[B])
+    site.configure(SOURCES.replace('collect = ["a", "b"]', "") + WORKLOAD_TOML)
+    for at in (1, 100):
+        assert site.cycle(at, a=[A], b=[B], vast=None, runpod=None) == []
+    assert site.cycle(101, vast=[run_at("vast", 900)]) == []
+    assert site.cycle(200, a=[A], b=[B], vast=None) == ["source stale vast"]

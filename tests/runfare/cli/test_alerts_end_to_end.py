@@ -1,0 +1,89 @@
+"""From a changed price file to a message on a loopback server. Each refresh is a new process."""
+
+import json
+
+import pytest
+
+from runfare.app import load_settings
+from runfare.util.errors import InputError
+from tests.support.alerts import WORKLOAD_TOML
+from tests.support.loopback import Reply
+
+HEADER = "provider,gpu,gpu_count,usd_per_gpu_hour,region,available\n"
+SOURCE = 'collect = ["quotes"]\nsources.quotes = { kind = "file", path = "quotes.csv" }\n'
+WATCH = '[watches.cheap]\ngpus = ["H100"]\nregions = ["europe"]\nbelow_usd_per_gpu_hour = 2.00\n'
+
+
+def quote(cli, nebius="3.00", lambda_stock="yes"):
+    rows = [f"lambda,H100-SXM,1,2.20,us-east,{lambda_stock}", "runpod,H100-SXM,1,2.40,us-east,yes"]
+    rows += ["crusoe,H100-SXM,1,2.60,us-east,yes", f"nebius,H100-SXM,1,{nebius},finland,yes"]
+    cli.write("quotes.csv", HEADER + "\n".join(rows) + "\n")
+
+
+def test_a_watch_and_a_shortlist_reach_their_channels_across_restarts(cli, serve):
+    team, buyer = serve({"*": "ok"}), serve({"*": "{}"})
+    cli.configure(f"""{SOURCE}alerts.shortlist = 3
+        notify.team = {{ kind = "webhook", url = "{team.url}" }}
+        notify.buyer = {{ kind = "apprise", url = "{buyer.url.replace("http", "json")}" }}
+        {WATCH}{WORKLOAD_TOML}notify = ["team"]""")
+
+    def told():
+        alerts = [alert for request in team.requests for alert in request.json["alerts"]]
+        team.requests.clear()
+        return {alert["kind"]: alert for alert in alerts}
+
+    quote(cli)
+    cli("refresh")
+    assert [plan["provider"] for plan in told()["first"]["shortlist"]] == ["lambda", "runpod", "crusoe"]
+
+    quote(cli, lambda_stock="no")
+    assert cli.json("refresh")["alerts"] == []
+
+    team.routes["*"] = Reply("", 503)
+    quote(cli, nebius="1.80")
+    cli("refresh")
+    (message,) = (request.json["message"] for request in buyer.requests)
+    assert message.startswith("cheap: 1 × H100-SXM on Nebius is on offer at $1.80/GPU-hour") and "job" not in message
+    team.routes["*"], team.requests[:] = "ok", []
+    assert cli.json("refresh")["alerts"] == []
+    alerts = told()
+    assert [plan["provider"] for plan in alerts["winner"]["shortlist"]] == ["nebius", "lambda", "runpod"]
+    assert alerts["winner"]["lines"][0] == "Why: H100-SXM on Nebius fell from $3.00 to $1.80 a GPU-hour."
+    assert (alerts["watch"]["watch"], alerts["watch"]["offer"]["usd_per_gpu_hour"]) == ("cheap", 1.8)
+
+    quote(cli, nebius="1.8O")
+    cli("refresh")
+    alerts = told()
+    assert "could not be read" in alerts["winner"]["lines"][0] and "sold out" not in json.dumps(alerts)
+    assert cli.sql("select watch, provider, recovered, cause from alerts where kind = 'watch' order by id") == [
+        {"watch": "cheap", "provider": "nebius", "recovered": False, "cause": "price"},
+        {"watch": "cheap", "provider": "nebius", "recovered": True, "cause": "stale"},
+    ]
+
+
+def test_a_watch_is_replayed_without_any_workload(cli):
+    cli.configure(WATCH)
+    days = zip(range(1, 6), (2.5, 1.9, 1.8, 2.1, 2.1), strict=True)
+    cli.write(
+        "past.csv",
+        f"observed_at,{HEADER}" + "".join(f"2026-01-0{day},a,H100-SXM,1,{usd},finland,yes\n" for day, usd in days),
+    )
+    (watch,) = cli.json("replay", "past.csv")["watches"]
+    assert ([alert["recovered"] for alert in watch["alerts"]], watch["met_share"]) == ([False, True], 0.5)
+    assert "Watch cheap: alerts 2" in cli("replay", "past.csv", "cheap").stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("[watches.w]\nbelow_usd_per_gpu_hour = 2", "watches.w: needs gpus"),
+        ('[watches.w]\ngpus = ["H1000X"]', "watches.w.gpus: unknown GPU"),
+        (WATCH + 'notify = ["nobody"]', r"watches.cheap.notify: there is no \[notify.nobody\]"),
+        (WATCH.replace("2.00", "0"), "watches.cheap.below_usd_per_gpu_hour"),
+        ("alerts.shortlist = 0", "alerts.shortlist"),
+        ("alerts.shortlist = 11", "at most 10"),
+    ],
+)
+def test_a_mistake_is_named(cli, text, error):
+    with pytest.raises(InputError, match=error):
+        load_settings(cli.configure(text))
