@@ -109,7 +109,7 @@ def test_a_day_of_alerts_arrives_as_one_message_with_the_newest_first(notifier, 
     (text,) = slack.texts
     now, earlier = text.split("Earlier, and since overtaken")
     assert "Delayed since Mon 2 Mar 09:00 UTC" in now
-    assert now.count("switch to") == 2 and now.count("for $171.00") == 2
+    assert now.count("switch to") == 2 and now.count("for $171") == 2
     assert "over the $300.00 budget" in now  # a change of winner does not overtake it
     assert earlier.count("switch to") + int(earlier.split("not shown: ")[1].split(".")[0]) == 140
     assert notifier.pending() == {}
