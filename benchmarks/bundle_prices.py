@@ -19,7 +19,7 @@ from runfare.collector.source import SourceSettings
 from tests.support.recorded_market import RecordedMarket
 
 # The day of the oldest recording that each source is served. Left out are Vast.ai and Verda, whose terms forbid
-# copying; the third-party feeds; marketplaces' single offers, which are long gone; and outdated or sizeless prices.
+# copying; the third-party feeds; marketplaces' single offers, which are long gone; and misleading prices.
 RECORDED = {
     "runpod": "2026-10-23",
     "lambda": "2026-10-22",
@@ -34,8 +34,6 @@ RECORDED = {
     "hyperstack": "2026-10-01",
     "scaleway": "2026-07-30",
     "ovh": "2026-08-22",
-    "vultr": "2026-11-13",
-    "voltagepark": "2026-08-22",
     "hotaisle": "2026-08-22",
     "civo": "2026-08-22",
 }
@@ -75,7 +73,10 @@ def is_worth_keeping(offer: Offer) -> bool:
     outdated = (offer.source, offer.tier) == ("aws", "reserved")  # recorded before a large price cut
     odd_pod = offer.source == "runpod" and offer.gpu_count not in (1, 2, 4, 8)
     fixed_spot = (offer.source, offer.tier, offer.region) == ("nebius", "spot", None)  # from before they floated
-    return offer.gpu is not None and offer.size_known and not (offer.suspect or outdated or odd_pod or fixed_spot)
+    # The list shows no stock, so a sold-out bargain would win. Lambda's are kept: its keyless page lists them all too.
+    sold_out = offer.available is False and offer.source != "lambda"
+    misleading = offer.suspect or outdated or fixed_spot or sold_out or not offer.size_known
+    return offer.gpu is not None and not (misleading or odd_pod)
 
 
 def cheapest_of_each_kind(offers: Iterable[Offer]) -> list[Offer]:
