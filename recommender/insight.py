@@ -142,10 +142,10 @@ def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datet
         best = planner.best_for(variant, market, now) if variant else []
         found["fp8"] = [plan for plan in best if plan.precision == "fp8"]
     if workload.job and workload.job.fixed and not workload.measured:  # a measurement is of the setup as it is
-        found["setup"] = planner.best_for(replace(workload, job=replace(workload.job, fixed=None)), market, now)
+        found["setup"] = planner.winner_for(replace(workload, job=replace(workload.job, fixed=None)), market, now)
     for tier in _CHEAPER_TIERS:
         if tier not in workload.tiers:
-            found[tier] = planner.best_for(replace(workload, tiers=(tier,)), market, now)
+            found[tier] = planner.winner_for(replace(workload, tiers=(tier,)), market, now)
     return [
         Saving(option=option, plan=best[0], saving_usd=winner.total_usd - best[0].total_usd)
         for option, best in found.items()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -68,6 +69,7 @@ def _training_ram_gb(job: Job, hardware: Hardware, launch: Launch | None) -> flo
     return max(loaded, offloaded) if launch.offload_weights else loaded + offloaded
 
 
+@lru_cache(maxsize=1024)
 def _min_cuda(gpu: Gpu, given: str | None) -> str | None:
     if gpu.vendor.upper() != "NVIDIA":
         return None

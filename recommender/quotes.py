@@ -109,7 +109,16 @@ class QuoteSet:
     @cached_property
     def frontier(self) -> list[Quote]:
         """The quotes that none beats on both invoice and time, fastest first."""
-        quotes = [quote for candidates in self._candidates for quote in self._undominated(candidates)]
+        quotes: list[Quote] = []
+        cheapest: Quote | None = None
+        for candidates in sorted(self._candidates, key=lambda each: each.run.least_hours):
+            # Once a quote is surely faster than this run, the run is of interest only for less.
+            to_beat = math.inf
+            if cheapest and cheapest.costing.bill.hours < candidates.run.least_hours:
+                to_beat = cheapest.invoice_usd
+            for quote in self._undominated(candidates, to_beat):
+                quotes.append(quote)
+                cheapest = cheapest if cheapest and cheapest.invoice_usd <= quote.invoice_usd else quote
         frontier: list[Quote] = []
         lowest, longest = math.inf, -math.inf
         for quote in sorted(quotes, key=lambda each: (each.costing.bill.hours, each.order, each.invoice_usd)):
@@ -118,16 +127,18 @@ class QuoteSet:
                 lowest, longest = quote.invoice_usd, quote.costing.bill.hours
         return frontier
 
-    def _undominated(self, candidates: _Candidates) -> list[Quote]:
+    def _undominated(self, candidates: _Candidates, to_beat_usd: float) -> list[Quote]:
         """For one run, a dearer host is of interest only if it downloads faster."""
         workload, gigabytes = self.offer_filter.workload, candidates.run.needs.download_gb
         found: list[Quote] = []
         hours, unstated = candidates.least_hours, download_hours(workload, gigabytes, None)
         quickest, its_invoice = math.inf, math.inf
         for entry in candidates.entries:
+            if (least_usd := entry.usd_per_hour * hours - entry.credit_usd) > to_beat_usd:
+                continue
             mbps = entry.offer.download_mbps
             download = download_hours(workload, gigabytes, mbps) if mbps else unstated
-            if download >= quickest and entry.usd_per_hour * hours - entry.credit_usd > its_invoice + TIE_USD:
+            if download >= quickest and least_usd > its_invoice + TIE_USD:
                 continue
             if quote := candidates.quote(entry):
                 found.append(quote)

@@ -82,6 +82,12 @@ class Planner:
         quote_set = self.quotes(variant, market, now)
         return list(map(quote_set.plan, sorted(quote_set.frontier, key=attrgetter("order"))))
 
+    def winner_for(self, variant: Workload, market: Market, now: datetime) -> list[Plan]:
+        """The winner of this workload with other settings, if it has one. Few offers are billed to find it."""
+        quote_set = self.quotes(variant, market, now)
+        quote = quote_set.best_where(lambda gpu: True, lambda offer: True)
+        return [quote_set.plan(quote)] if quote else []
+
     def shapes(self, kinds: Mapping[int, Offer], market: Market, now: datetime) -> list[RunShape]:
         """Every way to do the run on these kinds of instance, whether or not they are on the market."""
         offer_filter, found = OfferFilter(self.workload, self.estimator, self._runs, market, now), []
