@@ -60,23 +60,25 @@ def as_baseline(workload: Workload, baseline: Baseline, market: Market) -> tuple
 
 def saving_against(baseline: Plan, winner: Plan, workload: Workload, gpus: Mapping[str, Gpu]) -> BaselineSaving:
     saving = baseline.total_usd - winner.total_usd
-    months = [_month_usd(plan, workload) for plan in (baseline, winner)]
     # While credit is left over, a slower run adds nothing to the invoice.
     at_risk = winner.wait_usd if winner.credit_left_usd else winner.total_usd + winner.credit_usd
     return BaselineSaving(
         plan=baseline,
         saving_usd=saving,
-        saving_usd_per_month=None if months[0] is None or months[1] is None else months[0] - months[1],
+        saving_usd_per_month=_monthly_saving(baseline, winner, workload),
         beyond_error=saving > (_ratio_error(baseline, winner, gpus) - 1) * at_risk + TIE_USD,
     )
 
 
-def _month_usd(plan: Plan, workload: Workload) -> float | None:
-    """The coming month, in which credit counts once."""
-    if plan.usd_per_month is None:
+def _monthly_saving(baseline: Plan, winner: Plan, workload: Workload) -> float | None:
+    """In the coming month, in which credit counts once."""
+    if baseline.usd_per_month is None or winner.usd_per_month is None:
         return None
-    paid = max(plan.usd_per_month - plan.credit_usd - plan.credit_left_usd, 0.0)
-    return paid + (workload.runs_per_month or 0) * plan.wait_usd
+    if workload.kind_spec.continuous:  # two servers differ in size, so both are given the baseline's tokens
+        return baseline.usd_per_month * (1 - winner.total_usd / baseline.total_usd)
+    before = max(baseline.usd_per_month - baseline.credit_usd - baseline.credit_left_usd, 0.0)
+    after = max(winner.usd_per_month - winner.credit_usd - winner.credit_left_usd, 0.0)
+    return before - after + (workload.runs_per_month or 0) * (baseline.wait_usd - winner.wait_usd)
 
 
 def _ratio_error(one: Plan, other: Plan, gpus: Mapping[str, Gpu]) -> float:

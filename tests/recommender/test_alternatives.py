@@ -78,3 +78,10 @@ def test_a_baseline_that_cannot_be_priced_is_warned_of(listed, why):
     offers = [offer(H100, 2), *([offer(H100, 3, provider="lambda", **listed)] if listed else [])]
     ranking = rank(timed(10, baseline=LAMBDA), offers)
     assert ranking.baseline is None and why in " ".join(ranking.warnings)
+
+
+def test_a_servers_monthly_saving_is_on_the_same_tokens():
+    speeds = [{"gpu": H100, "gpu_count": count, "tokens_per_s": 1000 * count} for count in (1, 8)]
+    job = workload(kind="inference", measured=speeds, measured_only=True, baseline=LAMBDA)
+    baseline = rank(job, [offer(H100, 2), offer(H100, 3, 8, "lambda")]).baseline
+    assert baseline.saving_usd_per_month == pytest.approx(8 * (3 - 2) * 730)
