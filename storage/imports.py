@@ -4,10 +4,8 @@ A price file becomes a source of its own. An export keeps its sources' names and
 """
 
 import glob
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -16,7 +14,8 @@ from msgspec import Struct
 from runfare.catalog.offer import TIERS, Offer
 from runfare.storage.database import Database, first_line, literal, time_literal
 from runfare.storage.export import PARTITION_COLUMN, ExportedSource, Manifest, read_manifest
-from runfare.storage.offer_rows import ADDED_DEFAULTS, NULLABLE, OFFER_COLUMNS, OFFER_TYPES, read_offers, stage_offers
+from runfare.storage.import_merge import DatedRows, Merge
+from runfare.storage.offer_rows import ADDED_DEFAULTS, NULLABLE, OFFER_COLUMNS, OFFER_TYPES
 from runfare.storage.prices import INSTANT, add_spans, delete_spans, last_end
 from runfare.storage.rollup import day_of, recompute_days, roll_up
 from runfare.storage.sources import (
@@ -34,7 +33,6 @@ from runfare.storage.sources import (
 from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean
 
-_SPANS_AT_ONCE = 50_000  # bounds the memory of a large import
 _SPAN_TYPES = OFFER_TYPES | dict.fromkeys(("valid_from", "valid_to", "known_until"), "TIMESTAMPTZ")
 
 # What Offer checks when it is built, and that the span ends after it starts.
@@ -53,9 +51,6 @@ _VALID += "".join(
     if OFFER_TYPES[name] in ("BIGINT", "DOUBLE")
 )
 
-Snapshots = Mapping[datetime, frozenset[Offer]]
-Span = tuple[Offer, datetime, datetime | None]
-
 
 class Imported(Struct, frozen=True, kw_only=True):
     source: str
@@ -68,23 +63,32 @@ class Imported(Struct, frozen=True, kw_only=True):
 def import_snapshots(
     db: Database, source: str, snapshots: Sequence[tuple[datetime, Sequence[Offer]]], now: datetime
 ) -> Imported:
-    """Merge these with the source's stored snapshots. One that has the time of a stored one replaces it.
+    """`import_rows` for a history that is in memory."""
+    return import_rows(db, source, [[(time, offer) for time, offers in snapshots for offer in (None, *offers)]], now)
 
-    `source` comes from `import_name`, and the offers carry it.
+
+def import_rows(
+    db: Database, source: str, batches: Iterable[DatedRows], now: datetime, *, split_skus: bool = False
+) -> Imported:
+    """Merge these, in any order, with the source's stored snapshots. One that has the time of a stored one replaces it.
+
+    `source` comes from `import_name`.
     """
-    given = {time: frozenset(offers) for time, offers in snapshots}
     with db.transaction():
-        stored = _stored_snapshots(db, source)
-        differing = [time for time, offers in given.items() if stored.get(time) != offers]
-        if differing:
-            merged = stored | given
-            _write(db, source, merged)
-            earliest = min([*differing, *sorted(stored)[-1:]])  # the old last snapshot may now hold for longer
-            recompute_days(db, day_of(earliest), day_of(max(merged)))
+        merge = Merge(db, source, batches, split_skus=split_skus)
+        first, last = merge.given_extent()
+        if earliest := merge.earliest_change():
+            latest, offers = merge.write()
+            # Nothing says when a file's last prices ended. Without a limit they would count in every later day.
+            until = datetime.combine(day_of(latest) + timedelta(days=1), datetime.min.time(), UTC)
+            save_source(db, SourceRow(source, "file", last_ok=latest, latest=latest, known_until=until, offers=offers))
+        merge.close()
+        if earliest:
+            recompute_days(db, day_of(earliest), day_of(latest))
             roll_up(db, now)
             update_import_ends(db)
         spans = db.value("SELECT count(*) FROM price_history WHERE source = ?", [source])
-    return Imported(source=source, first=min(given), last=max(given), spans=spans, changed=bool(differing))
+    return Imported(source=source, first=first, last=last, spans=spans, changed=earliest is not None)
 
 
 def remove_import(db: Database, source: str) -> None:
@@ -101,46 +105,6 @@ def remove_import(db: Database, source: str) -> None:
         update_import_ends(db)
         if first:
             recompute_days(db, day_of(first), day_of(last))
-
-
-def _stored_snapshots(db: Database, source: str) -> dict[datetime, frozenset[Offer]]:
-    times = imported_times(db, source)
-    db.execute("CREATE TEMP TABLE stored AS FROM price_history WHERE source = ?", [source])
-    offers = read_offers(db, "FROM stored")
-    bounds = db.rows("SELECT valid_from, known_until FROM stored")
-    db.execute("DROP TABLE stored")
-    listed: list[list[Offer]] = [[] for _ in times]
-    for offer, (start, end) in zip(offers, bounds, strict=True):
-        for snapshot in listed[bisect_left(times, start) : bisect_left(times, end)]:
-            snapshot.append(offer)
-    return dict(zip(times, map(frozenset, listed), strict=True))
-
-
-def _write(db: Database, source: str, snapshots: Snapshots) -> None:
-    delete_spans(db, source)
-    spans = _spans_of(snapshots)
-    while batch := list(islice(spans, _SPANS_AT_ONCE)):
-        offers, starts, ends = zip(*batch, strict=True)
-        stage_offers(db, "imported", offers, valid_from=("TIMESTAMPTZ", starts), valid_to=("TIMESTAMPTZ", ends))
-        add_spans(db, "imported")
-        db.execute("DROP TABLE imported")
-    save_imported_times(db, source, snapshots)
-    last = max(snapshots)
-    # Nothing says when a file's last prices ended. Without a limit they would count in every later day's figures.
-    until = datetime.combine(day_of(last) + timedelta(days=1), datetime.min.time(), UTC)
-    save_source(
-        db, SourceRow(source, "file", last_ok=last, latest=last, known_until=until, offers=len(snapshots[last]))
-    )
-
-
-def _spans_of(snapshots: Snapshots) -> Iterator[Span]:
-    since: dict[Offer, datetime] = {}
-    before: frozenset[Offer] = frozenset()
-    for time in sorted(snapshots):
-        yield from ((offer, since.pop(offer), time) for offer in before - snapshots[time])
-        since |= dict.fromkeys(snapshots[time] - before, time)
-        before = snapshots[time]
-    yield from ((offer, start, None) for offer, start in since.items())
 
 
 def export_files(folder: Path) -> list[Path]:

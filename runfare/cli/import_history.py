@@ -1,12 +1,14 @@
 """`runfare import`: price history from a price file or an export."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from itertools import chain, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from msgspec.structs import replace
 
 from runfare.app import App, utc_now
 from runfare.catalog.collection import Rejection
@@ -17,9 +19,13 @@ from runfare.util.text import printable
 
 if TYPE_CHECKING:
     from runfare.storage.database import Database
+    from runfare.storage.import_merge import DatedRows
     from runfare.storage.imports import Imported
 
 _REASONS_SHOWN = 10
+_KEPT = 10_000  # reasons, and labels that are not recognised
+# DuckDB moves to disk what does not fit. Each thread has buffers of its own.
+_LIMITS = "SET memory_limit = '250MB'; SET threads = 2"
 
 
 @click.command("import")
@@ -48,21 +54,61 @@ def command(app: App, path: Path | None, name: str | None, remove: str | None, a
         raise InputError("give either a FILE to import or --remove NAME")
     if path.is_dir() and name is not None:
         raise InputError("--name is for price files: an export keeps the names of its sources")
-    imported, skipped, unrecognised = (
-        (_import_export(app, path), [], []) if path.is_dir() else _import_file(app, path, name)
-    )
-    reasons = _by_reason(skipped)
+    remarks = _Remarks()
+    imported = _import_export(app, path) if path.is_dir() else [_import_file(app, path, name, remarks)]
     if as_json:
-        by_reason = [{"reason": reason, "rows": len(rows), "first": rows[0]} for reason, rows in reasons.items()]
-        terminal.print_json(
-            {"sources": imported, "skipped": len(skipped), "skipped_by_reason": by_reason, "unrecognised": unrecognised}
-        )
+        terminal.print_json({"sources": imported} | remarks.as_json())
     else:
         for each in imported:
             verb = "imported" if each.changed else "already stored"
             period = f"{each.first:%Y-%m-%d} to {each.last:%Y-%m-%d}"
             terminal.say(f"{each.source}: {period} {verb}; spans in all: {each.spans:,}.", wrap=True)
-    _warn_of_skipped(reasons, unrecognised)
+    remarks.warn()
+
+
+class _Remarks:
+    """What is said of a file besides the result. Rejected rows are counted, not kept, since there may be millions."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._first_rows: dict[str, str] = {}
+        self._unrecognised: set[str] = set()
+
+    def add(self, rows: "DatedRows", rejected: Iterable[Rejection]) -> "DatedRows":
+        for each in rejected:
+            reason = each.reason if each.reason in self._counts or len(self._counts) < _KEPT else "other reasons"
+            self._counts[reason] += 1
+            self._first_rows.setdefault(reason, each.row)
+        if len(self._unrecognised) < _KEPT:
+            self._unrecognised |= {offer.label for _, offer in rows if offer and offer.gpu is None}
+        return rows
+
+    def as_json(self) -> dict[str, object]:
+        counted = self._counts.most_common()
+        return {
+            "skipped": self._counts.total(),
+            "skipped_by_reason": [
+                {"reason": why, "rows": rows, "first": self._first_rows[why]} for why, rows in counted
+            ],
+            "unrecognised": sorted(self._unrecognised),
+            "notes": self.notes,
+        }
+
+    def skipped_lines(self) -> Iterator[str]:
+        counted = self._counts.most_common()
+        for reason, rows in counted[:_REASONS_SHOWN]:
+            first = self._first_rows[reason]
+            yield f"skipped {first if rows == 1 else f'{rows:,} rows (from {first})'}: {reason}"
+        if others := sum(rows for _, rows in counted[_REASONS_SHOWN:]):
+            yield f"skipped {others:,} more for other reasons"
+
+    def warn(self) -> None:
+        for line in (*self.skipped_lines(), *self.notes):
+            terminal.warn(line)
+        if labels := sorted(self._unrecognised):
+            more = f" and {len(labels) - 5} more" if len(labels) > 5 else ""
+            terminal.warn(f"stored, but not recognised as GPUs: {', '.join(labels[:5])}{more}")
 
 
 def _import_export(app: App, folder: Path) -> list["Imported"]:
@@ -73,28 +119,33 @@ def _import_export(app: App, folder: Path) -> list["Imported"]:
         return import_export(db, folder, utc_now())
 
 
-def _import_file(app: App, path: Path, name: str | None) -> tuple[list["Imported"], list[Rejection], list[str]]:
-    from runfare.collector.files.prices import read_price_history
+def _import_file(app: App, path: Path, name: str | None, remarks: _Remarks) -> "Imported":
+    from runfare.collector.files.prices import dated_rows, open_price_file
     from runfare.collector.registry import BUILT_IN
-    from runfare.storage.imports import import_snapshots
+    from runfare.storage.imports import import_rows
     from runfare.storage.sources import import_name
 
     settings = app.settings
     wanted = printable(Path(path.name.removesuffix(".gz")).stem if name is None else name).strip()
     if not wanted:
         raise InputError("--name must not be empty")
-    history = read_price_history(path, source=wanted, gpus=settings.gpus, usd_rates=settings.usd_rates)
-    snapshots = history.snapshots
-    if not any(offers for _, offers in snapshots):
-        why = "".join(f"\n  {line}" for line in _skipped_lines(_by_reason(history.rejected)))
-        raise InputError(f"{path}: no row can be imported, so nothing was changed{why}")
-    with _writing_store(app) as db:
-        source = import_name(db, wanted, reserved={*BUILT_IN, *settings.sources})
-        if source != wanted:
-            snapshots = [(time, [replace(offer, source=source) for offer in offers]) for time, offers in snapshots]
-        imported = import_snapshots(db, source, snapshots, utc_now())
-    unrecognised = {offer.label for _, offers in snapshots for offer in offers if offer.gpu is None}
-    return [imported], history.rejected, sorted(unrecognised)
+    with open_price_file(path, source=wanted, gpus=settings.gpus, usd_rates=settings.usd_rates) as file:
+        batches = starmap(remarks.add, dated_rows(file))
+        # The store is opened only once there is an offer, so that a wrong file does not create one.
+        empty_times: set[datetime] = set()
+        for first in batches:
+            if any(offer for _, offer in first):
+                break
+            empty_times.update(time for time, _ in first)
+        else:
+            why = "".join(f"\n  {line}" for line in remarks.skipped_lines())
+            raise InputError(f"no row can be imported, so nothing was changed{why}")
+        with _writing_store(app) as db:
+            source = import_name(db, wanted, reserved={*BUILT_IN, *settings.sources})
+            rows = chain([[(time, None) for time in empty_times], first], batches)
+            imported = import_rows(db, source, rows, utc_now(), split_skus=file.has_skus)
+        remarks.notes = file.notes
+    return imported
 
 
 def _remove(app: App, source: str, as_json: bool) -> None:
@@ -115,32 +166,8 @@ def _writing_store(app: App) -> Iterator["Database"]:
 
     gpus = app.settings.gpus.by_id.values()
     with open_store(app.data_dir) as store:
+        store.db.execute(_LIMITS)
         with store.db.transaction():
             record_gpus(store.db, gpus)
             yield store.db
         store.publish()
-
-
-def _by_reason(skipped: Sequence[Rejection]) -> dict[str, list[str]]:
-    """The rows skipped for each reason, commonest reason first."""
-    rows: dict[str, list[str]] = {}
-    for each in skipped:
-        rows.setdefault(each.reason, []).append(each.row)
-    return dict(sorted(rows.items(), key=lambda item: -len(item[1])))
-
-
-def _skipped_lines(reasons: dict[str, list[str]]) -> Iterator[str]:
-    counted = list(reasons.items())
-    for reason, rows in counted[:_REASONS_SHOWN]:
-        where = rows[0] if len(rows) == 1 else f"{len(rows):,} rows (from {rows[0]})"
-        yield f"skipped {where}: {reason}"
-    if others := sum(len(rows) for _, rows in counted[_REASONS_SHOWN:]):
-        yield f"skipped {others:,} more for other reasons"
-
-
-def _warn_of_skipped(reasons: dict[str, list[str]], unrecognised: list[str]) -> None:
-    for line in _skipped_lines(reasons):
-        terminal.warn(line)
-    if unrecognised:
-        more = f" and {len(unrecognised) - 5} more" if len(unrecognised) > 5 else ""
-        terminal.warn(f"stored, but not recognised as GPUs: {', '.join(unrecognised[:5])}{more}")

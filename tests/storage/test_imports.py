@@ -1,15 +1,18 @@
+from collections import Counter
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runfare.catalog.labels import GpuCatalog
-from runfare.collector.files.prices import read_price_history
-from runfare.storage.imports import import_snapshots, remove_import
+from runfare.collector.files.prices import dated_rows, open_price_file, read_price_history
+from runfare.storage.imports import import_rows, import_snapshots, remove_import
 from runfare.storage.offer_rows import read_offers
 from runfare.storage.prices import expire_sources
 from runfare.storage.sources import import_name, source_states
 from runfare.util.errors import InputError
 from tests.support.paths import shared
+from tests.support.price_files import history_of
 from tests.support.store import assert_rollups_match_spans, hour, offer, record, spans, undone
 
 NOW = hour(1000)
@@ -104,3 +107,32 @@ def test_real_histories_come_back_as_imported(db, name):
     ]
     for time, offers in [*history.snapshots[:: len(times) // 5], history.snapshots[-1]]:
         assert set(read_offers(db, "FROM prices_at(?)", [time])) == set(offers)
+
+
+ROW = st.tuples(
+    st.sampled_from(["2026-03-01", "2026-03-02", "2026-03-03"]),
+    st.sampled_from(["a", "b"]),
+    st.sampled_from(["L4", "T4", "ZX900"]),
+    st.sampled_from(["", "quote-1"]),
+    st.sampled_from(["1", "2", "2.1O"]),
+    st.sampled_from(["", "yes", "no"]),
+)
+
+
+@settings(max_examples=6)
+@given(rows=st.lists(ROW, min_size=12, max_size=40))
+def test_a_file_merged_in_small_parts_is_stored_as_it_is_read_whole(shared_empty_store, tmp_path, monkeypatch, rows):
+    lines = ["observed_at,provider,gpu,sku,usd_per_hour,available", "2026-03-02,c,L4,,1,", *map(",".join, rows), ""]
+    history = history_of(tmp_path / "h.csv", "\n".join(lines))
+    with monkeypatch.context() as small, undone(shared_empty_store) as db:
+        small.setattr("runfare.collector.files.formats.BLOCK_CHARACTERS", 300)
+        small.setattr("runfare.collector.files.prices._CELLS_KEPT", 0)
+        small.setattr("runfare.storage.import_merge.ROWS_AT_ONCE", 24)
+        small.setattr("runfare.storage.import_merge._DETAILS_REMEMBERED", 2)
+        with open_price_file(tmp_path / "h.csv", source="quotes", gpus=GpuCatalog(), usd_rates={}) as file:
+            batches, rejected = zip(*dated_rows(file), strict=True)
+        import_rows(db, "quotes", batches, NOW, split_skus=file.has_skus)
+        assert [each for some in rejected for each in some] == history.rejected
+        for time, offers in history.snapshots:
+            assert Counter(read_offers(db, "FROM prices_at(?)", [time])) == Counter(offers)
+        assert not import_snapshots(db, "quotes", history.snapshots, NOW).changed
