@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from msgspec import Struct
 
 from runfare.collector.files.cells import are_clean, read_text
-from runfare.collector.files.grid import MAX_CELL_LENGTH, UNSAVED_FORMULA, Cell
+from runfare.collector.files.grid import MAX_CELL_LENGTH, UNSAVED_FORMULA, Cell, joined
 from runfare.collector.files.headers import PER_GPU, PER_INSTANCE, Heading, column_of, heading
 from runfare.collector.files.layout import Grid
 from runfare.util.errors import InputError
@@ -17,7 +17,9 @@ Value = TypeVar("Value")
 _FORMULA_FAULTS = {UNSAVED_FORMULA: "is a formula with no saved result; open the workbook and save it again"}
 _FORMULA_FAULTS |= {error: f"is {error}" for error in ("#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!")}
 # Where two columns may give one of these, such as City and Site, the first is read.
-_DESCRIPTIVE = ("region", "max_disk_gb", "vcpus")
+_DESCRIPTIVE = ("region", "max_disk_gb", "vcpus", "ram_gb", "download_mbps", "valid_until")
+# Objects in JSON may each use another name. A blank under the proper one must not hide what the row states.
+_FILLED_FROM_OTHERS = ("gpu_count", "min_nodes", "tier", "currency")
 
 
 class Column(Struct, frozen=True):
@@ -53,6 +55,9 @@ def _one_of(name: str, columns: list[Column]) -> Column:
     clash = [column.header for column in rest if column.cells != first.cells]
     if clash and (first.heading.proper or name not in _DESCRIPTIVE):
         raise InputError(f"the columns {first.header!r} and {clash[0]!r} both give {name}, and they differ")
+    for other in columns if name in _FILLED_FROM_OTHERS and len(columns) > 1 else ():
+        cells = [cell if cell != "" else theirs for cell, theirs in zip(first.cells, other.cells, strict=True)]
+        first = Column(first.header, first.heading, cells)
     return first
 
 
@@ -87,6 +92,9 @@ class ColumnReader:
         if name not in self._distinct:
             self._distinct[name] = set(self.cells(name))
         return self._distinct[name]
+
+    def text(self, name: str) -> str:
+        return joined(self.cells(name))
 
     def read(self, name: str, read_cell: Callable[[Cell], Value]) -> Iterable[Value]:
         """A value for each row. It is undefined for a row that is in `faults`."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -90,6 +90,14 @@ def _may_hold_split_decimal(row: Row) -> bool:
     """An unquoted 2,49 moves each later cell one column on, which an empty last cell would hide."""
     line = f",{','.join(map(str, row))},"
     return re.search(r",[^\w,]?\d+,\d+[^\w,]{0,2},", line) is not None and re.search(r"\d\.\d", line) is None
+
+
+def joined(cells: Collection[Cell]) -> str:
+    """One on each line, so that one search covers them all."""
+    try:
+        return "\n".join(cells)  # type: ignore[arg-type]
+    except TypeError:
+        return "\n".join(map(str, cells))
 
 
 def has_content(cell: Cell) -> bool:

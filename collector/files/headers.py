@@ -84,6 +84,8 @@ def heading(header: str) -> Heading | None:
     """`header` is normalised. None for one that runfare does not read."""
     if column := _PROPER.get(header.replace("_", "")):
         return Heading(column, proper=True, unit=_PROPER_UNITS.get(column, ""), dollars="USD")
+    if re.search(r"\d", header):  # most of what is not a header, quickly
+        return None
     signs = [word.upper() for word in header.split("_") if word.upper() in CURRENCIES or word.upper() in SIGNS]
     words = [word for word in header.split("_") if word.upper() not in signs]
     currency = next((sign for sign in signs if sign not in ("USD", "$")), None)

@@ -24,7 +24,8 @@ Items = Iterable[tuple[int, object]]
 
 
 def is_json(text: str) -> bool:
-    return re.match(r"(?:\s++|(?://|#).*+|/\*(?s:.*?)\*/)*+(?:\{|\[\s*[\[{\]])", text) is not None
+    gap = r"(?:\s++|(?://|#).*+|/\*(?s:.*?)\*/)*+"
+    return re.match(rf"{gap}(?:\{{|\[{gap}[\[{{\]])", text) is not None
 
 
 def read_json(blocks: Iterator[str], column_of: ColumnOf) -> Iterator[Batch]:

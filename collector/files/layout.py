@@ -18,6 +18,7 @@ from runfare.collector.files.grid import (
     has_content,
     header_name,
     header_names,
+    joined,
     spill_fault,
 )
 from runfare.collector.files.headers import PER_GPU, PER_INSTANCE, column_of
@@ -89,12 +90,12 @@ class Layout:
         if set(map(len, rows)) != {len(self.headers)} or not self._positions.keys() >= {"provider", "gpu"}:
             return None
         columns: list[Sequence[Cell]] = list(zip(*rows, strict=True))
-        gpus, providers = (set(columns[self._positions[name]]) for name in ("gpu", "provider"))
+        names = set(columns[self._positions["gpu"]]).union(columns[self._positions["provider"]])
         prices = [columns[self._positions[name]] for name in (PER_GPU, PER_INSTANCE) if name in self._positions]
         is_plain = (
-            any("" not in column for column in prices)
-            and all(has_content(cell) and not column_of(header_name(cell)) for cell in gpus | providers)
-            and not _COMMENT.search("\n".join(map(str, gpus | providers | set(columns[0]))))
+            any(not re.search(r"\n[^\d\n]*\n", f"\n{joined(column)}\n") for column in prices)  # each has a digit
+            and all(has_content(cell) and header_name(cell) not in ("gpu", "provider") for cell in names)
+            and not _COMMENT.search(joined(names.union(columns[0])))
         )
         return columns if is_plain else None
 

@@ -3,13 +3,14 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
 
 from runfare.collector.files.cells import is_blank, months_in, plain, shown
-from runfare.collector.files.grid import Cell, Formatted
+from runfare.collector.files.grid import Cell, Formatted, joined
 
 # What a file's own figures show its decimal mark to be. None: nothing shows it. "both": they disagree.
 Mark = Literal[".", ",", "both"] | None
@@ -59,6 +60,7 @@ _DRIVES = re.compile(
 )
 _NAMED_TERMS: dict[str, float | None] = {"monthly": 1, "quarterly": 3, "annual": 12, "yearly": 12}
 _NAMED_TERMS |= dict.fromkeys(("no", "hourly", "on demand", "on-demand", "payg", "no commitment", "pay as you go"))
+_WITHOUT_DIGITS = str.maketrans("", "", "0123456789.\n")
 _PLAIN = re.compile(r"\d{1,9}(?:\.\d+)?", re.ASCII)
 
 
@@ -194,6 +196,15 @@ class Price(Struct, frozen=True, gc=False):
     signs: tuple[str, ...] = ()  # of its currency, in upper case
     per: Literal["gpu", "instance"] | None = None  # where the cell says
     read_as_thousands: bool = False  # 1,234 in a file whose decimal mark is the point
+
+
+def plain_amounts(mark: Mark, cells: Sequence[Cell]) -> list[float] | None:
+    """None unless every cell is digits, with at most a decimal point, and above zero."""
+    if mark in (".", None) and not joined(cells).translate(_WITHOUT_DIGITS):
+        with suppress(ValueError):
+            amounts = list(map(float, cells))  # type: ignore[arg-type]
+            return amounts if min(amounts) > 0 and max(amounts) < 1e9 else None
+    return None
 
 
 def read_hourly_price(mark: Mark, cell: Cell) -> Price | None:

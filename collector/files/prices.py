@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 
 from runfare.catalog.collection import Collection, Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
-from runfare.catalog.offer import Offer, OfferKey
+from runfare.catalog.offer import IDENTITY, Offer, OfferKey
 from runfare.collector.files.cells import date_samples, is_day_first, read_time, shown
 from runfare.collector.files.columns import ColumnReader, price_columns, require_columns
 from runfare.collector.files.formats import opened, read_batches
@@ -64,7 +65,7 @@ class PriceFile:
             if not isinstance(part, Rejection):
                 grid, reader = part
                 cells, delimiter = cells + len(grid.numbers) * len(grid.headers), grid.delimiter
-                figures = mark_samples([*figures, *(cell for name in FIGURES for cell in reader.distinct(name))])
+                figures = mark_samples([*figures, *map(reader.text, FIGURES)])
                 dates = date_samples([*dates, *reader.distinct("observed_at"), *reader.distinct("valid_until")])
                 self._describe(grid, reader)
             cells += 1
@@ -172,8 +173,10 @@ def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Map
             latest = max(filter(None, set(rows.times)), default=None)
             if latest and (newest is None or latest > newest):
                 dated, newest = _Snapshot(), latest
-            undated.add(rows, (index for index, time in enumerate(rows.times) if time is None))
-            if latest:
+            if not latest:
+                undated.add(rows, range(len(rows.times)))
+            else:
+                undated.add(rows, (index for index, time in enumerate(rows.times) if time is None))
                 dated.add(rows, (index for index, time in enumerate(rows.times) if time == newest))
         rejected = sorted([*rejected, *undated.rejected, *dated.rejected], key=_row_number)
         read = undated.offers + dated.offers
@@ -239,8 +242,9 @@ def dated_rows(file: PriceFile) -> Iterator[tuple[list[tuple[datetime, Offer | N
 
 
 def _distinct_offers(offers: list[Offer], has_skus: bool) -> list[Offer]:
-    distinct = one_per_key(offers)
-    return one_per_key(_with_shared_skus_split(offers)) if has_skus and len(distinct) < len(offers) else distinct
+    if any(len(set(map(attrgetter(*fields), offers))) == len(offers) for fields in (["sku"], IDENTITY)):
+        return offers
+    return one_per_key(_with_shared_skus_split(offers) if has_skus else offers)
 
 
 def _with_shared_skus_split(offers: list[Offer]) -> list[Offer]:

@@ -1,13 +1,14 @@
 """Converting the rows of a price file to offers, with an error for each rejected row."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
 
 from runfare.catalog.label_parser import folded
 from runfare.catalog.labels import GpuCatalog, count_in, has_memory
@@ -15,7 +16,7 @@ from runfare.catalog.offer import Offer
 from runfare.catalog.places import country_of
 from runfare.collector.files import cells, numbers
 from runfare.collector.files.columns import ColumnReader, Columns
-from runfare.collector.files.grid import Cell
+from runfare.collector.files.grid import WITHDRAWN, Cell
 from runfare.collector.files.headers import DISK, PER_GPU, PER_INSTANCE
 from runfare.collector.files.numbers import Price
 from runfare.collector.files.statements import (
@@ -41,8 +42,16 @@ _AS_READ = (
 _NAMES = {"gpu": Weight.FIRM} | dict.fromkeys(("provider", "sku", "source_label", "region"), Weight.DEFAULT)
 _IMPLAUSIBLE_USD_PER_GPU_HOUR = 100
 _REMEMBERED = 50_000
+_NO_OFFER = Offer(provider="", sku="", label="", gpu=None, usd_per_hour=1)
 
-_Template = tuple[Offer, str | None, str | None]  # with the row's currency, and what its price is said to be for
+
+class _Template(Struct, frozen=True, gc=False):
+    """What many rows have in common."""
+
+    offer: Offer  # still without its provider and price
+    currency: str | None = None
+    per: str | None = None  # what the text around the row says that its price is for
+    fault: str | None = None
 
 
 class Product(Struct, frozen=True):
@@ -92,7 +101,8 @@ class OfferReader:
         self._identify = lru_cache(_REMEMBERED)(partial(_identify, gpus=gpus))
         self._country = lru_cache(_REMEMBERED)(country_of)
         self._price = lru_cache(_REMEMBERED)(partial(numbers.read_hourly_price, mark))
-        self._templates: dict[tuple[Any, ...], _Template | str] = {}
+        self._gpu_ids = gpus.by_id
+        self._templates: dict[tuple[Any, ...], _Template] = {}
         self._templates_for: object = None
 
     def read(self, reader: ColumnReader, statements: tuple[Statement, ...]) -> list[Offer | None]:
@@ -101,49 +111,57 @@ class OfferReader:
         reader.read("flag", cells.read_flag)
         providers = reader.read("provider", cells.read_provider)
         shared = _shared_columns(reader, self._mark)
-        skus, regions = reader.read_texts("sku"), reader.read_texts("region")
-        stock, urls = reader.read("available", cells.read_boolean), reader.read("url", cells.read_url)
-        per_gpu, per_instance = (list(reader.read(name, self._price)) for name in (PER_GPU, PER_INSTANCE))
-        said = _said_in_cells(reader)
+        own: dict[str, Iterable[Any]]
+        own = {"provider": providers, "sku": reader.read_texts("sku"), "region": reader.read_texts("region")}
+        own |= {"available": reader.read("available", cells.read_boolean), "url": reader.read("url", cells.read_url)}
+        said = _said_in_cells(reader, self._gpu_ids)
+        amounts = None if said or statements else to_usd.bare_amounts(reader, self._mark)
+        prices: list[tuple[Price | None, Price | None]] = []
+        if amounts is None:
+            prices = list(zip(reader.read(PER_GPU, self._price), reader.read(PER_INSTANCE, self._price), strict=True))
         if said or statements:
-            prices = zip(per_instance, per_gpu, strict=True)
-            shared["signs"] = (price.signs if (price := whole or each) else () for whole, each in prices)
-            shared["said"] = zip(*said, strict=True) if said else [()] * len(per_gpu)
+            shared["signs"] = (price.signs if (price := whole or each) else () for each, whole in prices)
+            shared["said"] = zip(*said, strict=True) if said else [()] * len(prices)
+        templates = self._templates_of(reader, shared, statements, to_usd)
+        if amounts is None:
+            amounts = _instance_prices(templates, prices, to_usd, reader.faults)
+        elif PER_GPU in reader.columns.known:
+            amounts = [amount * each.offer.gpu_count for amount, each in zip(amounts, templates, strict=True)]
+        # Filling in copies, a column at a time, takes a quarter of the time of building and checking each offer.
+        offers: list[Any] = [each.offer.__copy__() for each in templates]
+        _fill(offers, "usd_per_hour", amounts)
+        for name in own.keys() & reader.columns.known.keys():
+            _fill(offers, name, own[name])
+        for offer in offers if any(reader.distinct("region")) else ():
+            if offer.region and offer.provider and not offer.country:
+                force_setattr(offer, "country", self._country(offer.region, offer.provider))
+        for row in reader.faults:
+            offers[row] = None
+        return offers
+
+    def _templates_of(
+        self,
+        reader: ColumnReader,
+        shared: dict[str, Iterable[Any]],
+        statements: tuple[Statement, ...],
+        to_usd: "_UsdConverter",
+    ) -> list[_Template]:
         context = ([column.header for column in reader.columns.known.values()], list(shared), statements)
         if context != self._templates_for or len(self._templates) > _REMEMBERED:
             self._templates, self._templates_for = {}, context
-        templates, faults, country = self._templates, reader.faults, self._country
-        keys = zip(*shared.values(), strict=True)
-        rows = zip(providers, keys, skus, regions, stock, urls, per_gpu, per_instance, strict=True)
-        offers: list[Offer | None] = [None] * len(per_gpu)
-        for row, (provider, key, sku, region, available, url, each, whole) in enumerate(rows):
-            if row in faults:
-                continue
-            if (template := templates.get(key)) is None:
-                template = templates[key] = self._template(dict(zip(shared, key, strict=True)), statements, to_usd)
-            if isinstance(template, str):
-                faults[row] = template
-                continue
-            offer, currency, per = template
-            try:
-                offers[row] = replace(
-                    offer,
-                    provider=provider,
-                    sku=sku or offer.sku,
-                    region=region,
-                    usd_per_hour=to_usd.for_instance(each, whole, offer.gpu_count, currency, per),
-                    available=available,
-                    url=url,
-                    country=offer.country or (region and country(region, provider)),
-                )
-            except ValueError as error:
-                faults[row] = str(error)
-        return offers
+        keys = list(zip(*shared.values(), strict=True))
+        distinct = set(keys)
+        for key in distinct.difference(self._templates):
+            self._templates[key] = self._template(dict(zip(shared, key, strict=True)), statements, to_usd)
+        templates = list(map(self._templates.__getitem__, keys))
+        if any(self._templates[key].fault for key in distinct):
+            for row, template in enumerate(templates):
+                # A withdrawn row need not be readable.
+                if template.fault and (row not in reader.faults or template.fault.startswith(WITHDRAWN)):
+                    reader.faults[row] = template.fault
+        return templates
 
-    def _template(
-        self, row: dict[str, Any], statements: tuple[Statement, ...], to_usd: "_UsdConverter"
-    ) -> _Template | str:
-        """An offer that still lacks its provider and price, or the reason why there is none."""
+    def _template(self, row: dict[str, Any], statements: tuple[Statement, ...], to_usd: "_UsdConverter") -> _Template:
         try:
             _settle_term(row)
             if said := [*filter(None, row.get("said", ())), *statements]:
@@ -166,8 +184,33 @@ class OfferReader:
                 **given,
             )
         except ValueError as error:
-            return str(error)
-        return offer, row.get("currency"), row.get("per")
+            return _Template(_NO_OFFER, fault=str(error))
+        return _Template(offer, row.get("currency"), row.get("per"))
+
+
+def _instance_prices(
+    templates: list[_Template],
+    prices: list[tuple[Price | None, Price | None]],
+    to_usd: "_UsdConverter",
+    faults: dict[int, str],
+) -> list[float]:
+    amounts = [1.0] * len(templates)
+    for row, (template, (each, whole)) in enumerate(zip(templates, prices, strict=True)):
+        if row not in faults:
+            try:
+                amounts[row] = to_usd.for_instance(
+                    each, whole, template.offer.gpu_count, template.currency, template.per
+                )
+            except ValueError as error:
+                faults[row] = str(error)
+    return amounts
+
+
+def _fill(offers: list[Offer], field: str, values: Iterable[Any]) -> None:
+    """A row with no value keeps its template's, such as the default SKU."""
+    for offer, value in zip(offers, values, strict=True):
+        if value is not None:
+            force_setattr(offer, field, value)
 
 
 def _settle_term(row: dict[str, Any]) -> None:
@@ -181,14 +224,13 @@ def _settle_term(row: dict[str, Any]) -> None:
         row["term_months"] = term_in_tier
 
 
-def _said_in_cells(reader: ColumnReader) -> list[Iterable[Statement | None]]:
+def _said_in_cells(reader: ColumnReader, gpu_ids: Container[Cell]) -> list[Iterable[Statement | None]]:
     """For each column whose cells state something besides their own value, the statement of each row."""
     found: list[tuple[Sequence[Cell], dict[Cell, Statement | None]]] = []
     for name, weight in _NAMES.items():
-        if name == "gpu" or may_name_terms("\n".join(map(str, reader.cells(name)))):
-            found.append(
-                (reader.cells(name), {cell: name_statement(name, cell, weight) for cell in reader.distinct(name)})
-            )
+        if name == "gpu" or may_name_terms(reader.text(name)):
+            names = (cell for cell in reader.distinct(name) if cell not in gpu_ids)
+            found.append((reader.cells(name), {cell: name_statement(name, cell, weight) for cell in names}))
     counts_nodes = "max_nodes" in reader.columns.known
     for header, column in reader.columns.ignored:
         said = {cell: cell_statement(header, cell) for cell in set(column)}
@@ -245,6 +287,13 @@ class _UsdConverter:
         self._vague_header = next((each.header for each in known.values() if each.heading.vague), None)
         self._rate: Callable[[tuple[str, ...]], float] = cache(partial(numbers.usd_rate, usd_rates=usd_rates))
 
+    def bare_amounts(self, reader: ColumnReader, mark: numbers.Mark) -> list[float] | None:
+        """The prices, where one column has them all as plain dollars above zero, which need no other check."""
+        given = [reader.cells(name) for name in (PER_GPU, PER_INSTANCE) if name in reader.columns.known]
+        if len(given) > 1 or self._header_currencies or self._vague_header or any(reader.distinct("currency")):
+            return None
+        return numbers.plain_amounts(mark, given[0])
+
     def of(self, price: Price, currency: str | None, column: str) -> float:
         if not (price.signs or currency or self._header_currencies):
             return price.amount
@@ -254,11 +303,12 @@ class _UsdConverter:
     def for_instance(
         self, each: Price | None, whole: Price | None, count: int, currency: str | None, per: str | None
     ) -> float:
-        """`per` is what the text around the row says that its price is for."""
         price = whole or each
         if price is None:
             raise ValueError("the price is missing")
         usd = self.of(price, currency, PER_INSTANCE) if whole else self.of(price, currency, PER_GPU) * count
+        if not 0 < usd < math.inf:
+            raise ValueError(f"the price must be a number above zero, not {usd}")
         if price.read_as_thousands and usd > _IMPLAUSIBLE_USD_PER_GPU_HOUR * count:
             raise ValueError(f"the price is ambiguous: the other rows' decimal mark makes it {price.amount:.0f}")
         if count > 1:

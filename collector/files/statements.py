@@ -31,6 +31,7 @@ class Statement(Struct, frozen=True, cache_hash=True):
     refusal: str | None = None  # why no row under it is a price for an hour
 
 
+# The patterns are left uncompiled, since most files never need them.
 _DEFAULTS = {"tier": "on-demand", "gpu_count": 1, "min_nodes": 1}
 _TIERS = {
     "on-demand": r"on ?demand|pay as you go|payg",
@@ -40,35 +41,35 @@ _TIERS = {
     "queued": "queued|flex ?start",
 }
 _PERIOD = r"(?:months?|mo|mth|days?|weeks?|wk|years?|yr|annum|quarter|minutes?|min|seconds?|sec|monat|mois|tag|jahr)"
-_TERM = re.compile(r"\d+(?:[.,]\d+)? ?(?:years?|yrs?|y|months?|mos?|mths?|weeks?|wks?|days?)\b")
+_TERM = r"\d+(?:[.,]\d+)? ?(?:years?|yrs?|y|months?|mos?|mths?|weeks?|wks?|days?)\b"
 _NUMBER_WORDS = {"one": "1", "two": "2", "three": "3", "six": "6", "twelve": "12"}
-_NEGATED = re.compile(
+_NEGATED = (
     r"\b(?:no|not|non|never|without|excl\w*\.?|except|un)(?: an?| yet| any)? (?!longer|valid|current|active|offered)\w+"
     r"|all rights reserved|spot check\w*|sweet spot|\w+ (?:quotes |rows |offers )?(?:are )?(?:removed|excluded|omitted)"
 )
 # An aside speaks of other prices than the row's.
-_ASIDE = re.compile(r"\b(?:available|on request|ask|contact|also|than|vs|versus|compared?|see|possible|optional)\b")
-_WITHDRAWN = re.compile(
+_ASIDE = r"\b(?:available|on request|ask|contact|also|than|vs|versus|compared?|see|possible|optional)\b"
+_WITHDRAWN = (
     r"\b(?:withdrawn|expired|cancell?ed|superseded|obsolete|discontinued|retired|revoked|rescinded|void|lapsed|inactive"
     r"|outdated|archived?|declined|deleted|do not use|no longer \w+|not (?:valid|current|active|offered)|old quotes?)\b"
 )
-_COUNT = re.compile(
+_COUNT = (
     r"\b(\d{1,3}) ?[x×] ?(?:gpu|nvidia|rtx|amd|[a-z]{1,2}\d{1,3})"
     r"|\b(?:nodes?|servers?|instances?) (?:of|with) (\d+) gpus"
     r"|\b(\d+) gpus? (?:per |a |each|minimum|node|server|instance)|(?:^|\bmin\w*\W+(?:of )?)(\d+) gpus?\b"
 )
-_MIN_NODES = re.compile(r"\b(?:min\w*\W+(?:of |order )?|at least )(\d+) nodes|\b(\d+) nodes? min")
-_PER = re.compile(
+_MIN_NODES = r"\b(?:min\w*\W+(?:of |order )?|at least )(\d+) nodes|\b(\d+) nodes? min"
+_PER = (
     r"(?:^|(?:price|rate|cost|hour|hr|usd|eur|[$€£])s? ?(?:are |is |in \w+ )*)(?:per|/|for the (?:whole|full)) ?"
     r"(gpu|card|node|instance|server|machine)\b"
 )
-_OTHER_PERIOD = re.compile(
+_OTHER_PERIOD = (
     rf"(?<![\d/])(?:\bper|\bpro|\bpar|/) ?(?:(?:gpu|node|instance|server) )?{_PERIOD}\b"
     r"|^\W*(?:monthly|annual|yearly)\W*$"
     r"|\b(?:monthly|annual|yearly) (?:gpu )?(?:prices|pricing|rates?|costs?|rent(?:al)?|price$)"
     r"|\b(?:daily|weekly|day) rates?\b"
 )
-_NOT_THE_RENT = re.compile(r"\b(?:[gt]i?b|storage|disk|billed|billing|invoiced?|hour(?:ly)?|hr)\b|\d ?(?:per|/)")
+_NOT_THE_RENT = r"\b(?:[gt]i?b|storage|disk|billed|billing|invoiced?|hour(?:ly)?|hr)\b|\d ?(?:per|/)"
 _REFUSED = {
     r"\bin (?:us |euro )?(?:cents|pence|thousands|millions)\b|^\W*(?:cents|¢)\W*$": "gives prices in another unit",
     r"\bserverless\b": "names serverless prices, which rent no machine",
@@ -78,7 +79,7 @@ _CURRENCY_WORDS = {"euro": "EUR", "sterling": "GBP", "pound": "GBP", "rupee": "I
 _CURRENCY_WORDS |= {"yuan": "CNY", "renminbi": "CNY", "franc": "CHF", "zloty": "PLN", "forint": "HUF", "dirham": "AED"}
 _CURRENCY_WORDS |= {"kronor": "SEK", "kroner": "KR", "reais": "BRL", "rouble": "RUB", "ruble": "RUB", "peso": "PESOS"}
 _CURRENCY_WORDS |= {"canadian dollar": "CAD", "australian dollar": "AUD", "singapore dollar": "SGD", "dollar": "$"}
-_CURRENCY = re.compile(
+_CURRENCY = (
     rf"(\bin )?(?:\b({'|'.join(_CURRENCY_WORDS)})s?\b|\b({'|'.join(sorted(CURRENCIES)).lower()}|rmb|kr|zł|kč)\b"
     r"|((?:\b(?:us|ca?|au?|nz|hk|nt|r|s))?\$|[£¥֏৳฿\u20a0-\u20c0]))"
 )
@@ -86,14 +87,12 @@ _CURRENCY = re.compile(
 _HINTS = ("spot", "empt", "interrupt", "reserv", "commit", "prepaid", "upfront", "saving", "communit", "queue", "flex")
 _HINTS += ("year", "yr", "month", "serverless", "withdr", "expire", "cancel", "supersed", "obsolete", "not ", "longer")
 
-_ON_WHEN_TRUE = re.compile(
-    r"(?:is_)?(spot|pre?empt[ia]ble|interruptible|reserved|withdrawn|expired|cancell?ed|deleted)"
-)
-_OFF_WHEN_FALSE = re.compile(r"(?:is_|still_)?(?:active|valid|current|enabled|include|use)")
-_UNIT_HEADER = re.compile(r"(?:(?:price|pricing|rate)_)?(?:units?|per|period|basis|uom)")
-_QUANTITY_HEADER = re.compile(r"qty|quantity|count|(?:num_|number_of_)?(?:nodes|instances|servers)|node_count|cards")
+_ON_WHEN_TRUE = r"(?:is_)?(spot|pre?empt[ia]ble|interruptible|reserved|withdrawn|expired|cancell?ed|deleted)"
+_OFF_WHEN_FALSE = r"(?:is_|still_)?(?:active|valid|current|enabled|include|use)"
+_UNIT_HEADER = r"(?:(?:price|pricing|rate)_)?(?:units?|per|period|basis|uom)"
+_QUANTITY_HEADER = r"qty|quantity|count|(?:num_|number_of_)?(?:nodes|instances|servers)|node_count|cards"
 # Columns about another price or another matter.
-_OTHER_MATTER = re.compile(r"(?:^|_)(?:orig\w*|previous|prev|old|local|native|list|billing|payment|invoice|link|email)")
+_OTHER_MATTER = r"(?:^|_)(?:orig\w*|previous|prev|old|local|native|list|billing|payment|invoice|link|email)"
 
 
 def statement(text: str, where: str, weight: Weight) -> Statement | None:
@@ -121,13 +120,13 @@ def name_statement(column: str, cell: Cell, weight: Weight) -> Statement | None:
 def cell_statement(header: str, cell: Cell) -> Statement | None:
     """Of a cell in a column that is not read, or a key beside a JSON list."""
     text = plain(cell)
-    if not text or _OTHER_MATTER.search(header) or "://" in text:
+    if not text or re.search(_OTHER_MATTER, header) or "://" in text:
         return None
-    if flag := _ON_WHEN_TRUE.fullmatch(header):
+    if flag := re.fullmatch(_ON_WHEN_TRUE, header):
         return statement(flag[1], f"the column {header}", Weight.FIRM) if _flag(cell) is not False else None
-    if _OFF_WHEN_FALSE.fullmatch(header) and _flag(cell) is False:
+    if re.fullmatch(_OFF_WHEN_FALSE, header) and _flag(cell) is False:
         return Statement(f"{header} ({shown(cell)})", Weight.FIRM, withdrawn=True)
-    if _UNIT_HEADER.fullmatch(header):
+    if re.fullmatch(_UNIT_HEADER, header):
         text = re.sub(r"^(?=[a-z -]+$)(?!per\b)", "per ", text.lower()).replace("per monthly", "monthly")
     return (
         statement(text, header or "a column with no header", Weight.REMARK)
@@ -138,7 +137,7 @@ def cell_statement(header: str, cell: Cell) -> Statement | None:
 
 def quantity_statement(header: str, cell: Cell) -> Statement | None:
     """A column such as Qty may count GPUs, the instances to rent, or those in stock."""
-    if _QUANTITY_HEADER.fullmatch(header) and (count := re.match(r"\d{1,6}", plain(cell))) and int(count[0]) > 1:
+    if re.fullmatch(_QUANTITY_HEADER, header) and (count := re.match(r"\d{1,6}", plain(cell))) and int(count[0]) > 1:
         column = "min_nodes" if re.search("node|instance|server", header) else "gpu_count"
         return Statement(f"{header} ({shown(cell)})", Weight.REMARK, ((column, (int(count[0]),)),))
     return None
@@ -155,33 +154,33 @@ def _flag(cell: Cell) -> bool | None:
 @lru_cache(maxsize=4096)
 def _meaning(written: str) -> tuple[tuple[tuple[str, tuple[Any, ...]], ...], tuple[str, ...], bool, str | None]:
     text = re.sub(r"[_\s\u2010-\u2015-]+", " ", written.lower()).strip()
-    text = _NEGATED.sub(" ", re.sub(r"\b[a-z]{3,6}(?= (?:year|month))", lambda n: _NUMBER_WORDS.get(n[0], n[0]), text))
+    text = re.sub(
+        _NEGATED, " ", re.sub(r"\b[a-z]{3,6}(?= (?:year|month))", lambda n: _NUMBER_WORDS.get(n[0], n[0]), text)
+    )
     # Each clause is an aside or not by itself.
-    claims = ". ".join(clause for clause in re.split(r"[.;] ", text) if not _ASIDE.search(clause))
+    claims = ". ".join(clause for clause in re.split(r"[.;] ", text) if not re.search(_ASIDE, clause))
     tiers = [tier for tier, words in _TIERS.items() if re.search(rf"(?<![a-z])(?:{words})(?![a-z])", claims)]
     values = {
         "tier": tiers,
         "term_months": _terms(claims, "reserved" in tiers),
-        "gpu_count": [int("".join(found)) for found in _COUNT.findall(claims)],
-        "min_nodes": [int("".join(found)) for found in _MIN_NODES.findall(claims)],
-        "per": ["gpu" if found in ("gpu", "card") else "instance" for found in _PER.findall(claims)],
+        "gpu_count": [int("".join(found)) for found in re.findall(_COUNT, claims)],
+        "min_nodes": [int("".join(found)) for found in re.findall(_MIN_NODES, claims)],
+        "per": ["gpu" if found in ("gpu", "card") else "instance" for found in re.findall(_PER, claims)],
     }
     if values["term_months"] and "reserved" not in tiers:
         tiers.append("reserved")
     refusal = next((cause for words, cause in _REFUSED.items() if re.search(words, claims)), None)
-    if any(_OTHER_PERIOD.search(clause) and not _NOT_THE_RENT.search(clause) for clause in claims.split(". ")):
+    if any(re.search(_OTHER_PERIOD, clause) and not re.search(_NOT_THE_RENT, clause) for clause in claims.split(". ")):
         refusal = "gives prices for another period than an hour"
     stated = tuple((column, tuple(dict.fromkeys(found))) for column, found in values.items() if found)
-    return stated, _currencies(text), _WITHDRAWN.search(text) is not None, refusal
+    return stated, _currencies(text), re.search(_WITHDRAWN, text) is not None, refusal
 
 
 def _terms(text: str, is_reserved: bool) -> list[float | None]:
     """Not the 30 days of "valid for 30 days" or "net 30 days"."""
-    text = re.sub(
-        rf"\b(?:valid|net|within|in|last|past|after|expires|lead time|notice)\W+(?:for )?{_TERM.pattern}", "", text
-    )
+    text = re.sub(rf"\b(?:valid|net|within|in|last|past|after|expires|lead time|notice)\W+(?:for )?{_TERM}", "", text)
     binds = is_reserved or re.search(r"\b(?:terms?|contracts?|min|minimum|lease|lock)\b", text)
-    terms = [months_in(term) for term in _TERM.findall(text) if binds or not re.search("[dw]", term)]
+    terms = [months_in(term) for term in re.findall(_TERM, text) if binds or not re.search("[dw]", term)]
     if not terms and re.search(r"\b(?:annual|yearly) (?:term|contract|commit|reserv|plan)", text):
         return [12]
     return terms if binds or not re.search(r"\b(?:ago|old|history|warranty|of)\b", text) else []
@@ -191,7 +190,7 @@ def _currencies(text: str) -> tuple[str, ...]:
     """That of "in EUR", else all that are named, except beside a figure, which is some other amount."""
     found = [
         (bool(match[1]), _CURRENCY_WORDS.get(match[2]) or (match[3] or match[4]).upper())
-        for match in _CURRENCY.finditer(text)
+        for match in re.finditer(_CURRENCY, text)
         if match[1] or not (re.search(r"\d[.,]\d+ ?$", text[: match.start()]) or text[match.end() :][:1].isdigit())
     ]
     named = [sign for is_in, sign in found if is_in and "convert" not in text] or [sign for _, sign in found]

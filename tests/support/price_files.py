@@ -1,5 +1,9 @@
 """Writing a price file and reading it back."""
 
+import io
+
+import openpyxl
+
 from runfare.catalog.labels import GpuCatalog
 from runfare.collector.files.prices import read_price_file, read_price_history
 
@@ -20,6 +24,15 @@ def one_row(folder, **cells):
     row = {column: cell for column, cell in row.items() if cell is not None}
     listing = listing_of(folder / "one.tsv", "\t".join(row) + "\n" + "\t".join(row.values()) + "\n")
     return listing.offers[0] if listing.offers else listing.rejected[0].reason
+
+
+def workbook(rows, change=lambda book: None):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    change(book)
+    book.save(saved)
+    return saved.getvalue()
 
 
 def _written(path, content):

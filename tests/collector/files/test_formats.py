@@ -7,7 +7,6 @@ import json
 from datetime import date
 
 import duckdb
-import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,27 +14,19 @@ from hypothesis import strategies as st
 from runfare.collector.files.formats import read_records
 from runfare.util.encoding import decode_text
 from runfare.util.errors import InputError
-from tests.support.price_files import listing_of
+from tests.support.price_files import listing_of, workbook
 
 HEADERS = ["provider", "gpu", "gpu_count", "usd_per_gpu_hour", "region", "available"]
 ROWS = [["Acme", "H100 SXM", 8, 2.49, "Zürich, CH", True], ["nörd", "L40S", 1, 1.125, None, False]]
+TABLE = [HEADERS, *ROWS]
 RECORDS = [dict(zip(HEADERS, row, strict=True)) for row in ROWS]
 EXPECTED = [("acme", "H100-SXM", 8, 2.49, "Zürich, CH", True), ("nörd", "L40S", 1, 1.125, None, False)]
 
 
-def delimited(rows=(HEADERS, *ROWS), **dialect):
+def delimited(rows=TABLE, **dialect):
     text = io.StringIO()
     csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
     return text.getvalue()
-
-
-def workbook(change=lambda book: None, rows=(HEADERS, *ROWS)):
-    book, saved = openpyxl.Workbook(), io.BytesIO()
-    for row in rows:
-        book.active.append(row)
-    change(book)
-    book.save(saved)
-    return saved.getvalue()
 
 
 def summary(listing):
@@ -64,9 +55,9 @@ SAVED = {
     "JSON lines": "\n".join(map(json.dumps, RECORDS)),
     "JSON arrays": json.dumps([HEADERS, *ROWS]),
     "JSON edited": "// quotes\n" + json.dumps(RECORDS).replace("}", ", /* checked */ }").replace("]", ",]"),
-    "xlsx": workbook(),
-    "xlsx with cover": workbook(lambda book: book.create_sheet("About", 0).append(["Quotes", "by", "us"])),
-    "xlsx with title": workbook(rows=[["Quotes", date(2026, 3, 4)], [], HEADERS, ROWS[0], [], ROWS[1]]),
+    "xlsx": workbook(TABLE),
+    "xlsx with cover": workbook(TABLE, lambda book: book.create_sheet("About", 0).append(["Quotes", "by", "us"])),
+    "xlsx with title": workbook([["Quotes", date(2026, 3, 4)], [], HEADERS, ROWS[0], [], ROWS[1]]),
 }
 
 
@@ -88,12 +79,12 @@ def test_a_parquet_file_is_taken_by_its_literal_name(tmp_path):
     [("[$€-407]#,##0.00", 2.49 * 1.25), ('0.00 "EUR"', 2.49 * 1.25), ('"$"0.00', 2.49), ("[$-409]0.00_€", 2.49)],
 )
 def test_a_currency_shown_only_by_the_cell_format_counts(tmp_path, number_format, usd):
-    content = workbook(lambda book: setattr(book.active["D2"], "number_format", number_format))
+    content = workbook(TABLE, lambda book: setattr(book.active["D2"], "number_format", number_format))
     assert listing_of(tmp_path / "q.xlsx", content).offers[0].usd_per_gpu_hour == pytest.approx(usd)
 
 
 def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
-    content = workbook(lambda book: book.active.merge_cells("C2:C3"))
+    content = workbook(TABLE, lambda book: book.active.merge_cells("C2:C3"))
     assert [offer.gpu_count for offer in listing_of(tmp_path / "q.xlsx", content).offers] == [8, 8]
 
 
@@ -112,8 +103,8 @@ UNUSABLE = {
     "is not valid JSON": json.dumps(RECORDS, indent=1)[:-20],
     "nested too deeply": "[" * 100_000,
     "several lists": json.dumps({"old": RECORDS, "new": RECORDS}),
-    "each hold a table": workbook(lambda book: book.copy_worksheet(book.active)),
-    "not a readable xlsx": workbook()[:500],
+    "each hold a table": workbook(TABLE, lambda book: book.copy_worksheet(book.active)),
+    "not a readable xlsx": workbook(TABLE)[:500],
     "not a readable Parquet": b"PAR1" + bytes(50),
     "save it as plain xlsx": b"\xd0\xcf\x11\xe0" + bytes(50),
 }
