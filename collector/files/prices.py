@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from runfare.catalog.collection import Collection, Listing, Rejection
 from runfare.catalog.labels import GpuCatalog
-from runfare.catalog.offer import IDENTITY, Offer, OfferKey
+from runfare.catalog.offer import HOST, IDENTITY, Offer, OfferKey
 from runfare.collector.files.cells import date_samples, is_day_first, read_time, shown
 from runfare.collector.files.columns import ColumnReader, price_columns, require_columns
 from runfare.collector.files.formats import opened, read_batches
@@ -117,6 +117,8 @@ class PriceFile:
                 if end and (time or self._now) > end + timedelta(days=1):  # the last day counts
                     reader.faults.setdefault(row, f"{WITHDRAWN}: it was valid until {end:%Y-%m-%d}")
         offers = self._offers.read(reader, (*grid.statements, *self._footnotes))
+        if 2 < len(reader.distinct("observed_at")) == len(times) and len({each.key for each in offers if each}) > 2:
+            self._notes["times"] = "Each row has a time of its own, so each is taken to replace all earlier rows."
         for header, why in reader.unread.items():
             self._notes.setdefault(header, f"The column {header} is unknown where it cannot be read: {why}.")
         return PriceRows(times, offers, reader.faults, grid.numbers, grid.unit)
@@ -180,7 +182,7 @@ def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Map
                 dated.add(rows, (index for index, time in enumerate(rows.times) if time == newest))
         rejected = sorted([*rejected, *undated.rejected, *dated.rejected], key=_row_number)
         read = undated.offers + dated.offers
-        offers, notes = _distinct_offers(read, file.has_skus), file.notes
+        offers, notes = _with_other_hosts(_distinct_offers(read, file.has_skus), read), file.notes
     if newest and (earlier := row_count - len(read) - len(undated.rejected) - len(dated.rejected)):
         notes.append(
             f"Left out {_counted(earlier, 'row')} dated before the newest, {newest:%Y-%m-%d %H:%M:%S} UTC. "
@@ -190,6 +192,22 @@ def read_price_file(path: Path, *, source: str, gpus: GpuCatalog, usd_rates: Map
         notes.append(f"Left out {_counted(len(read) - len(offers), 'row')} for a better one of the same offer.")
     notes += _far_below_market(offers, gpus)
     return Listing(offers, rejected, None if undated.offers else newest, notes=notes)
+
+
+def _with_other_hosts(kept: list[Offer], read: list[Offer]) -> list[Offer]:
+    """A dearer row of one offer stays, under a numbered SKU, if its machine differs: the cheapest may not run a job."""
+    if len(kept) == len(read):
+        return kept
+    host_of = attrgetter("country", "reseller", *HOST)
+    hosts = {offer.key: {host_of(offer)} for offer in kept}
+    others: dict[tuple[OfferKey, object], list[Offer]] = defaultdict(list)
+    for offer in read:
+        if (host := host_of(offer)) not in hosts.get(offer.key, {host}):
+            others[offer.key, host].append(offer)
+    for (key, host), offers in others.items():
+        hosts[key].add(host)
+        kept += [replace(offer, sku=f"{offer.sku} #{len(hosts[key])}") for offer in one_per_key(offers)]
+    return kept
 
 
 def _far_below_market(offers: Iterable[Offer], gpus: GpuCatalog) -> list[str]:

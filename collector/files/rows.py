@@ -39,7 +39,8 @@ _AS_READ = (
     *("tier", "term_months", "download_mbps", "nvlink", "power_limit_w", "country", "reseller", "size_known"),
 )
 # The columns of names that may also state a tier, a term or a withdrawal, as in "H100 (spot)".
-_NAMES = {"gpu": Weight.FIRM} | dict.fromkeys(("provider", "sku", "source_label", "region"), Weight.DEFAULT)
+_NAMES = {"gpu": Weight.FIRM, "sku": Weight.DEFAULT, "source_label": Weight.DEFAULT}
+_NAMES |= dict.fromkeys(("provider", "region"), Weight.REMARK)
 _IMPLAUSIBLE_USD_PER_GPU_HOUR = 100
 _REMEMBERED = 50_000
 _NO_OFFER = Offer(provider="", sku="", label="", gpu=None, usd_per_hour=1)

@@ -35,8 +35,8 @@ class Statement(Struct, frozen=True, cache_hash=True):
 _DEFAULTS = {"tier": "on-demand", "gpu_count": 1, "min_nodes": 1}
 _TIERS = {
     "on-demand": r"on ?demand|pay as you go|payg",
-    "spot": TIER_WORDS["spot"],
-    "reserved": r"reserved|reservations?|committed|commit(?:ment)?s?|prepaid|upfront|savings plan",
+    "spot": f"{TIER_WORDS['spot']}|low priority",
+    "reserved": r"reserved|reservations?|committed|commit(?:ment)?s?|prepaid|upfront|savings plan|long term|capacity blocks?",
     "community": "community",
     "queued": "queued|flex ?start",
 }
@@ -72,6 +72,7 @@ _OTHER_PERIOD = (
 _NOT_THE_RENT = r"\b(?:[gt]i?b|storage|disk|billed|billing|invoiced?|hour(?:ly)?|hr)\b|\d ?(?:per|/)"
 _REFUSED = {
     r"\bin (?:us |euro )?(?:cents|pence|thousands|millions)\b|^\W*(?:cents|¢)\W*$": "gives prices in another unit",
+    r"[$€£]k\b|\bk[$€£]|[x×] ?1,?000\b|\bper \d+ (?:hours|hrs)": "gives prices in another unit",
     r"\bserverless\b": "names serverless prices, which rent no machine",
     r"\b(?:starting (?:at|from)|from prices)\b": "gives only the least that a price may be",
 }
@@ -83,6 +84,14 @@ _CURRENCY = (
     rf"(\bin )?(?:\b({'|'.join(_CURRENCY_WORDS)})s?\b|\b({'|'.join(sorted(CURRENCIES)).lower()}|rmb|kr|zł|kč)\b"
     r"|((?:\b(?:us|ca?|au?|nz|hk|nt|r|s))?\$|[£¥֏৳฿\u20a0-\u20c0]))"
 )
+_CODES_THAT_ARE_WORDS = ("RON", "SAR", "TRY", "PHP", "RUB", "CAD", "KES")  # these count only in capitals
+# A currency that is not listed: it has no rate, unless the user gave one for its code.
+_OTHER_CURRENCY = (
+    r"(?i:\b(?:prices?|amounts?|rates?|costs?|figures)(?: are| is)? in|\bcurrency\W*)\s+"
+    r"((?!USA|UAE|UTC|GPU|AWS|GCP|THE)[A-Z]{3}|(?i:rs|fr|ft|ksh|rand|won|baht|lira|lei|ringgit|rupiah|naira|riyals?))\b"
+)
+# As a line or a status by itself. In a column about something else, it is that thing which is not to be had.
+_GONE = r"\W*(?:sold out|out of stock|unavailable|not available|rejected|not accepted|closed|lost|old|invalid)\W*"
 # Parts of words, one of which is in any name that states a tier, a term or a withdrawal.
 _HINTS = ("spot", "empt", "interrupt", "reserv", "commit", "prepaid", "upfront", "saving", "communit", "queue", "flex")
 _HINTS += ("year", "yr", "month", "serverless", "withdr", "expire", "cancel", "supersed", "obsolete", "not ", "longer")
@@ -92,12 +101,14 @@ _OFF_WHEN_FALSE = r"(?:is_|still_)?(?:active|valid|current|enabled|include|use)"
 _UNIT_HEADER = r"(?:(?:price|pricing|rate)_)?(?:units?|per|period|basis|uom)"
 _QUANTITY_HEADER = r"qty|quantity|count|(?:num_|number_of_)?(?:nodes|instances|servers)|node_count|cards"
 # Columns about another price or another matter.
-_OTHER_MATTER = r"(?:^|_)(?:orig\w*|previous|prev|old|local|native|list|billing|payment|invoice|link|email)"
+_OTHER_MATTER = r"(?:^|_)(?:orig\w*|previous|prev|old|native|link|email|lead|delivery|from|eta|notice|warranty)(?:_|$)"
+_TERM_HEADER = r"(?:(?:duration|length|period)_(?:in_)?)?(?:months|years)|contract|duration"
 
 
-def statement(text: str, where: str, weight: Weight) -> Statement | None:
+def statement(text: str, where: str, weight: Weight, *, is_status: bool = True) -> Statement | None:
     """None for text that says nothing about a price's meaning."""
     values, currencies, withdrawn, refusal = _meaning(text[:MAX_CELL_LENGTH])
+    withdrawn |= is_status and re.fullmatch(_GONE, text, re.IGNORECASE) is not None
     if not (values or currencies or withdrawn or refusal):
         return None
     return Statement(f"{where} ({shown(text)})", weight, values, currencies, withdrawn, refusal)
@@ -110,7 +121,9 @@ def may_name_terms(names: str) -> bool:
 
 def name_statement(column: str, cell: Cell, weight: Weight) -> Statement | None:
     """Of a GPU's name, a SKU and the like, whose numbers and letters are no counts or currencies."""
-    said = statement(plain(cell), column, weight)
+    if column == "gpu" and re.search(r"\b(?!1 )\d+ ?x? (?:nodes|servers)", plain(cell), re.IGNORECASE):
+        return Statement(f"gpu ({shown(cell)})", weight, refusal="names several nodes; price one, and give min_nodes")
+    said = statement(plain(cell), column, weight, is_status=False)
     if said is None:
         return None
     values = tuple(each for each in said.values if each[0] in ("tier", "term_months", "per"))
@@ -126,13 +139,17 @@ def cell_statement(header: str, cell: Cell) -> Statement | None:
         return statement(flag[1], f"the column {header}", Weight.FIRM) if _flag(cell) is not False else None
     if re.fullmatch(_OFF_WHEN_FALSE, header) and _flag(cell) is False:
         return Statement(f"{header} ({shown(cell)})", Weight.FIRM, withdrawn=True)
+    if re.fullmatch(_TERM_HEADER, header) and re.fullmatch(r"[1-9]\d?", text):
+        return Statement(
+            f"{header} ({shown(cell)})", Weight.REMARK, (("tier", ("reserved",)), ("term_months", (text,)))
+        )
     if re.fullmatch(_UNIT_HEADER, header):
         text = re.sub(r"^(?=[a-z -]+$)(?!per\b)", "per ", text.lower()).replace("per monthly", "monthly")
-    return (
-        statement(text, header or "a column with no header", Weight.REMARK)
-        if re.search(r"[^\d\s.,:+-]", text)
-        else None
-    )
+    is_invoice_period = re.search("billing|payment|invoic", header) and re.fullmatch(r"\w+ly", text)
+    if is_invoice_period or not re.search(r"[^\d\s.,:+-]", text):
+        return None
+    is_status = re.fullmatch(r"\w*(?:status|state|stock|notes?|comments?|remarks?)|", header) is not None
+    return statement(text, header or "a column with no header", Weight.REMARK, is_status=is_status)
 
 
 def quantity_statement(header: str, cell: Cell) -> Statement | None:
@@ -173,26 +190,33 @@ def _meaning(written: str) -> tuple[tuple[tuple[str, tuple[Any, ...]], ...], tup
     if any(re.search(_OTHER_PERIOD, clause) and not re.search(_NOT_THE_RENT, clause) for clause in claims.split(". ")):
         refusal = "gives prices for another period than an hour"
     stated = tuple((column, tuple(dict.fromkeys(found))) for column, found in values.items() if found)
-    return stated, _currencies(text), re.search(_WITHDRAWN, text) is not None, refusal
+    return stated, _currencies(text, written), re.search(_WITHDRAWN, text) is not None, refusal
 
 
 def _terms(text: str, is_reserved: bool) -> list[float | None]:
     """Not the 30 days of "valid for 30 days" or "net 30 days"."""
     text = re.sub(rf"\b(?:valid|net|within|in|last|past|after|expires|lead time|notice)\W+(?:for )?{_TERM}", "", text)
+    text = re.sub(r"\b(\d\d?)(?: or | to | and | ?/ ?| )(?=\d\d? ?(y|mo))", r"\1\2 ", text)  # 1 or 3 years
     binds = is_reserved or re.search(r"\b(?:terms?|contracts?|min|minimum|lease|lock)\b", text)
     terms = [months_in(term) for term in re.findall(_TERM, text) if binds or not re.search("[dw]", term)]
     if not terms and re.search(r"\b(?:annual|yearly) (?:term|contract|commit|reserv|plan)", text):
         return [12]
-    return terms if binds or not re.search(r"\b(?:ago|old|history|warranty|of)\b", text) else []
+    return (
+        terms
+        if binds or not re.search(r"\b(?:ago|old|history|warranty|of|project|run|budget|forecast|trend)\b", text)
+        else []
+    )
 
 
-def _currencies(text: str) -> tuple[str, ...]:
+def _currencies(text: str, written: str) -> tuple[str, ...]:
     """That of "in EUR", else all that are named, except beside a figure, which is some other amount."""
     found = [
         (bool(match[1]), _CURRENCY_WORDS.get(match[2]) or (match[3] or match[4]).upper())
         for match in re.finditer(_CURRENCY, text)
         if match[1] or not (re.search(r"\d[.,]\d+ ?$", text[: match.start()]) or text[match.end() :][:1].isdigit())
     ]
+    found = [(is_in, sign) for is_in, sign in found if is_in or sign not in _CODES_THAT_ARE_WORDS or sign in written]
+    found = found or [(True, name.upper()) for name in re.findall(_OTHER_CURRENCY, written)]
     named = [sign for is_in, sign in found if is_in and "convert" not in text] or [sign for _, sign in found]
     return tuple(dict.fromkeys([*named, "$"] if named and "convert" in text else named))
 

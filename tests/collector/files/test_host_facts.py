@@ -74,3 +74,10 @@ def test_a_six_month_quote_for_two_nodes_is_billed_whole(tmp_path, cli):
     job = ("--model", "Llama-3.1-8B", "--tokens", "1B", "--tiers", "reserved", "--json")
     (workload,) = json.loads(cli("recommend", "--prices", path, *job).stdout)["workloads"]
     assert workload["plans"][0]["invoice_usd"] == pytest.approx(143_664)
+
+
+def test_a_dearer_row_on_a_larger_machine_stays(tmp_path):
+    rows = "a,L4,2,2000\na,L4,1,46\na,L4,3,2000\na,L4,4,46\n"
+    listing = listing_of(tmp_path / "q.csv", f"provider,gpu,usd_per_hour,max_disk_gb\n{rows}")
+    assert [(o.sku, o.usd_per_hour, o.max_disk_gb) for o in listing.offers] == [("L4", 1, 46), ("L4 #2", 2, 2000)]
+    assert listing.notes == ["Left out 2 rows for a better one of the same offer."]

@@ -1,15 +1,15 @@
 """Whatever changes a price's meaning is honoured or refused, wherever the file says it."""
 
 import json
-from pathlib import Path
 
 import pytest
 from openpyxl.styles import Font
 
 from runfare.util.errors import InputError
+from tests.support.paths import ROOT
 from tests.support.price_files import listing_of, one_row, workbook
 
-SAMPLES = Path(__file__).parents[2] / "data" / "price_files"
+SAMPLES = ROOT / "tests" / "data" / "price_files"
 HEADER = "provider,gpu,gpu_count,Price per GPU hour\n"
 ROW = "acme,H100 SXM,8,2\n"
 
@@ -115,6 +115,9 @@ def test_a_clear_statement_is_honoured_and_other_text_changes_nothing(tmp_path, 
         ("Spot and reserved", "give its tier"),
         ("EUR and GBP", "give its currency"),
         ("Expired quotes", "withdrawn"),
+        ("Sold out", "withdrawn"),
+        ("Prices in XOF", "XOF, which has no rate"),
+        ("Reserved 1 or 3 years", "give its term_months"),
         ("Serverless", "rent no machine"),
     ],
 )
@@ -161,6 +164,8 @@ def test_a_second_table_with_no_hourly_price_refuses_the_file(tmp_path):
         ({"Unit": "month"}, "another period"),
         ({"Notes": "needs 3yr commit"}, "give its tier"),
         ({"Notes": "price in EUR"}, "another currency"),
+        ({"Months": "36"}, "give its tier"),
+        ({"gpu": "H100 SXM, 2 nodes"}, "several nodes"),
         ({"Qty": "8"}, "give its gpu_count"),
         ({"region": "#REF!"}, "region is #REF!"),
     ],
@@ -174,6 +179,7 @@ def test_a_cell_that_casts_doubt_on_its_row_rejects_it(tmp_path, cells, cause):
     [
         ({"spot": "true"}, "spot"),
         ({"spot": "false"}, "on-demand"),
+        ({"Notes": "try Ron", "Lead time": "3 months", "Billing": "monthly", "IB": "not available"}, "on-demand"),
         ({"sku": "p5-spot"}, "spot"),
         ({"Notes": "cheaper than their reserved price"}, "on-demand"),
         ({"Notes": "spot in Q3", "tier": "on-demand"}, "on-demand"),
