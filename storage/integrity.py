@@ -2,7 +2,7 @@
 
 DuckDB checks a block only when a query reads it, and a query of the whole history is slow. So every block is compared
 with the CRC that it had when it was last found whole, and only the others have DuckDB's checksum worked out. If one of
-those fails, DuckDB reads every table and decides: the block may be one that is not in use.
+those fails, DuckDB decides: the block may be one that is not in use.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 import duckdb
 import msgspec
 
-from runfare.storage.database import first_line, is_damage, scratch_database
+from runfare.storage.database import Database, first_line, is_damage, literal, scratch_database
 
 _CHECKED_NAME = "store.checked"
 _HEADER_BYTES = 4096  # the file has three: one fixed, and two that checkpoints write by turns
@@ -40,7 +40,7 @@ def check_file(path: Path, known: Checked) -> Checked:
     with path.open("rb") as file:
         checkpoints, block_count = _read_headers(file.read(3 * _HEADER_BYTES))
         blocks: list[tuple[bytes, int]] = []
-        doubtful = False
+        doubtful = set()
         block = memoryview(bytearray(_BLOCK_BYTES))
         while len(blocks) < block_count and file.readinto(block) == _BLOCK_BYTES:
             found = bytes(block[:8]), zlib.crc32(block)
@@ -49,11 +49,14 @@ def check_file(path: Path, known: Checked) -> Checked:
                 # DuckDB's checksum misses changes that cancel out, such as 64 zeros that became 64 of another byte.
                 if before and checkpoints == known.checkpoints and found[0] == before[0]:
                     raise Damaged(f"has changed on disk, in block {len(blocks)}")
-                doubtful = doubtful or not _checksum_holds(block)
+                if not _checksum_holds(block):
+                    doubtful.add(len(blocks))
             blocks.append(found)
-    if doubtful or len(blocks) < block_count:
-        _read_every_table(path)
-    return Checked(checkpoints, blocks)
+    checked = Checked(checkpoints, blocks)
+    doubtful.update(range(len(blocks), block_count))  # a whole file may lack last blocks that are not in use
+    if doubtful and checked != known:
+        _ask_duckdb(path, doubtful)
+    return checked
 
 
 def checkpoints_of(path: Path) -> int:
@@ -108,18 +111,34 @@ def _every_other_word() -> int:
     return int.from_bytes((b"\xff" * 8 + bytes(8)) * (_BLOCK_BYTES // 16), "little")
 
 
-def _read_every_table(path: Path) -> None:
+def _ask_duckdb(path: Path, doubtful: set[int]) -> None:
     with closing(scratch_database()) as db:
         try:
             db.attach(path, read_only=True)
-            tables = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = 'prices'"
-            for names in db.rows(tables):
-                table = ".".join('"' + name.replace('"', '""') + '"' for name in names)
-                db.rows(f"SELECT max(hash(COLUMNS(*))) FROM {table}")
+            names = db.rows("SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = 'prices'")
+            tables = [".".join('"' + part.replace('"', '""') + '"' for part in name) for name in names]
+            if not _are_unused(db, tables, doubtful):
+                _read_every_table(db, tables)
         except duckdb.Error as error:
             if not is_damage(error):
                 raise
             raise Damaged(describe_damage(error, path)) from error
+
+
+def _are_unused(db: Database, tables: list[str], blocks: set[int]) -> bool:
+    queries = [
+        f"SELECT unnest(list_append(additional_block_ids, block_id)) FROM pragma_storage_info({literal(table)})"
+        for table in tables
+    ]
+    found = db.rows(" UNION ALL ".join([*queries, "SELECT block_id FROM pragma_metadata_info()"]))
+    used = {block for (block,) in found if block is not None and block >= 0}
+    count = db.value("SELECT used_blocks FROM pragma_database_size() WHERE database_name = 'prices'")
+    return len(used) == count and used.isdisjoint(blocks)
+
+
+def _read_every_table(db: Database, tables: list[str]) -> None:
+    for table in tables:
+        db.rows(f"SELECT max(hash(COLUMNS(*))) FROM {table}")
 
 
 def describe_damage(error: BaseException, path: Path) -> str:

@@ -53,8 +53,19 @@ def contents(data):
 
 
 def test_a_whole_file_is_checked_without_a_query(data, monkeypatch):
-    monkeypatch.setattr(integrity, "_read_every_table", lambda _: pytest.fail("DuckDB's checksum has changed"))
+    monkeypatch.setattr(integrity, "_ask_duckdb", lambda *_: pytest.fail("DuckDB's checksum has changed"))
     assert len(check_file(data / "store.duckdb", Checked()).blocks) == len(blocks(data / "store.duckdb"))
+
+
+def test_ordinary_cycles_never_read_every_table(data, monkeypatch):
+    """After some of these the file is a block shorter than its header says."""
+    monkeypatch.setattr(integrity, "_read_every_table", lambda *_: pytest.fail("it is as slow as the history"))
+    short = 0
+    for number, count in enumerate((3000, 3000, 500, 500, 500), start=3):
+        publish(data, hour(number), *[offer(f"sku {n}", number + n / 7) for n in range(count)])
+        path = data / "store.duckdb"
+        short += len(blocks(path)) < integrity._read_headers(path.read_bytes()[:12288])[1]
+    assert short
 
 
 def test_damage_to_each_block_is_found_even_where_the_checksum_misses_it(data):
