@@ -30,6 +30,8 @@ def run(rig, options):
             checker.inspect()
             if kills % 20 == 0:  # the machine's speed varies
                 seconds = _time_a_refresh(rig)
+            if kills % 100 == 0 and kills < options.kills:
+                yield f"{kills} kills so far"
     _time_a_refresh(rig)
     yield f"{kills} kills; the store and the snapshot opened after each"
     yield "what the kills found: " + ", ".join(f"{count} {stage}" for stage, count in checker.stages.most_common())
@@ -40,7 +42,7 @@ def _begin(rig, command):
     """Returns at the process's first request: until then it has only been importing."""
     rig.move_price()
     asked, process = len(rig.runpod.server.requests), rig.start(command)
-    wait_for(lambda: len(rig.runpod.server.requests) > asked, "the first request")
+    wait_for(lambda: len(rig.runpod.server.requests) > asked, "the first request", seconds=600)
     return process
 
 
