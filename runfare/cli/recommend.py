@@ -10,7 +10,7 @@ from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app, show_counting, workload_flags, workload_keys
 from runfare.cli.ranking_view import print_results, warn_of_rejections
 from runfare.config.workloads import select_workloads
-from runfare.report.json import results_json
+from runfare.report.json import brief_json, results_json
 from runfare.services.recommend import recommend_from
 from runfare.util.units import parse_moment
 
@@ -30,6 +30,7 @@ _TOP_IN_A_TABLE = 8
     is_flag=True,
     help="Show what could change the decision: break-even prices, faster plans, assumptions, nearest misses.",
 )
+@click.option("--brief", is_flag=True, help="Only the decision; in JSON, with the warnings and the best five plans.")
 @json_option
 @pass_app
 def command(
@@ -39,6 +40,7 @@ def command(
     at: str | None,
     top: int | None,
     explain: bool,
+    brief: bool,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -60,11 +62,11 @@ def command(
     results, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
     warn_of_rejections(str(prices), skipped)
     if as_json:
-        terminal.print_json(results_json(results, top))
+        terminal.print_json(brief_json(results) if brief else results_json(results, top))
         for notice in results.notices:
             terminal.warn(notice)
     else:
-        print_results(results, top=top or _TOP_IN_A_TABLE, details=explain)
+        print_results(results, top=top or _TOP_IN_A_TABLE, details=explain, brief=brief)
     for problem in problems:
         terminal.fail(problem)
     if problems:

@@ -16,6 +16,7 @@ from runfare.config.section import at
 from runfare.hub import Hub
 from runfare.recommender.job import FixedSetup, Job
 from runfare.recommender.kinds import KindSpec
+from runfare.recommender.methods import METHODS
 from runfare.recommender.workload import JobKeys
 from runfare.trainers import lookup
 from runfare.trainers.configs.trainer import TrainerConfig
@@ -145,7 +146,8 @@ def _checked(size: Size, keys: SizeKeys, file: TrainerConfig, measured: bool) ->
 
 
 def _job(model: Model, file: TrainerConfig, size: Size, framework: str | None, own: dict[str, Any]) -> Job:
-    pure_bf16 = file.precision == "pure-bf16" and "optimizer" not in own
+    has_master_weights = (file.sharding or "").startswith("zero")  # DeepSpeed keeps them in any case
+    pure_bf16 = file.precision == "pure-bf16" and "optimizer" not in own and not has_master_weights
     job = Job(
         model=model,
         method=file.method,
@@ -183,6 +185,10 @@ def _is_for_rl(framework: str | None) -> bool:
 
 def _config_notes(file: TrainerConfig, own: dict[str, Any]) -> list[str]:
     notes = [note for note in file.notes if not any(f"Set {key} " in note for key in own)]
+    if file.keeps_every_checkpoint and not METHODS[file.method].adapters:
+        notes.append(
+            "The config keeps every checkpoint, which may outgrow the disk that is priced. Set save_total_limit."
+        )
     if file.precision == "fp32":
         notes.append("The config trains in 32 bits, which is far slower. It is priced in bf16, so switch that on.")
     return notes + list(filter(None, [file.optimizer and optimizer_note(file.optimizer)]))

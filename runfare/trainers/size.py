@@ -151,11 +151,16 @@ class _Sizing:
         return counted_lengths([Bucket(share, length, length, 0) for length, share in lengths], batching)
 
     def _examples(self) -> float | None:
-        """In one epoch of training, without those that the config caps, holds out or drops."""
+        """In one epoch of training, without those of a data set that the config caps, holds out or drops."""
         file = self.file
-        if (found := self.keys.examples or (self.data.examples if self.data else None)) is None:
-            return None
-        examples = min(found, (file.max_examples or math.inf) * max(len(file.datasets), 1))
+        most = (file.max_examples or math.inf) * max(len(file.datasets), 1)
+        if (given := self.keys.examples) and given > most:
+            self.notes.append(
+                f"All {given:,.0f} examples are priced, though the config's max_samples allows {most:,.0f}."
+            )
+        if given or self.data is None:
+            return given
+        examples = min(found := self.data.examples, most)
         if examples < found:
             self.notes.append(f"The config's max_samples leaves {examples:,.0f} of the {found:,.0f} examples.")
         held_out = file.validation or 0
@@ -217,7 +222,7 @@ class _Sizing:
         tokens, padded = (rows * sequences * length for length in (lengths.mean, lengths.padded))
         factors = [*factors, *([f"{sequences} answers"] if sequences > 1 else []), f"{lengths.mean:,.0f} tokens"]
         arithmetic = _totals(" × ".join(factors), tokens, padded)
-        if padded > 1.005 * tokens and not self.file.pads_to_limit:
+        if padded > 1.005 * tokens and not self.file.pads_to_limit and self.file.micro_batch != 1:
             assumed = ["lengths that vary as usual"] if self.keys.tokens_per_example or not self.data else []
             assumed += [] if self.file.micro_batch else [f"batches of {_USUAL_MICRO_BATCH}"]
             arithmetic += f" (assuming {' and '.join(assumed)})" if assumed else ""

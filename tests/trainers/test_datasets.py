@@ -131,9 +131,10 @@ def test_a_count_is_kept_until_the_file_or_the_tokenizer_changes(tmp_path, token
         (b"\x1f\x8b\x08", "compressed"),
         (b"PAR1 and no more", "cannot be read as Parquet"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n", "git lfs pull"),
+        (b'```json\n{"text": "a"}\n```', "neither JSON nor"),
         (b"prompt,completion\na,b,c,d\n", "line 2 has 4 cells"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "rows.jsonl").write_bytes(content)

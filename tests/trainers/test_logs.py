@@ -89,6 +89,11 @@ def test_axolotls_rate_is_of_one_gpu_and_only_of_tokens_with_a_loss(read):
     assert (log.tokens_per_s, log.only_loss_tokens, log.tokens_per_step, log.total_steps) == (100, True, 9000, 50)
 
 
+def test_litgpt_times_a_micro_batch(read):
+    line = "Epoch 1 | iter {} step {} | loss train: 1.2, val: n/a | iter time: {} ms (step)\n"
+    assert read("".join(line.format(4 * n, n, 9000 if n == 1 else 250) for n in range(1, 5))).seconds_per_step == 1
+
+
 def test_a_finished_state_gives_its_runtime_without_evaluation(read):
     history = [
         {"step": 50, "loss": 1, "num_tokens": 500_000},

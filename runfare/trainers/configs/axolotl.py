@@ -42,7 +42,9 @@ def _read(file: Document) -> Found:
         "checkpoints_kept": file.whole("save_total_limit"),
         "notes": common.unpriced_modules(file, "lora_modules_to_save") if adapter else [],
     }
-    return common.combined(found, _batch(file), common.objective(goal), common.sharding(file))
+    server = file.any_on("trl.use_vllm") and file.word("trl.vllm_mode") != "colocate"
+    unpriced = common.unpriced_setup(file, vllm_server=server)
+    return common.combined(found, _batch(file), common.objective(goal), common.sharding(file), unpriced)
 
 
 def _batch(file: Document) -> Found:

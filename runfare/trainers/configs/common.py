@@ -1,5 +1,6 @@
 """The settings that several trainers share: Transformers' arguments, sharding, and the names of objectives."""
 
+import math
 import re
 from contextlib import suppress
 
@@ -38,8 +39,31 @@ def training_arguments(file: Document, table: str = "") -> Found:
         "optimizer": file.text(f"{table}optim"),
         "compiled": file.flag(f"{table}torch_compile"),
         "fused_loss": file.any_on("use_liger_kernel", "enable_liger_kernel", "use_liger") or None,
-        "checkpoints_kept": file.whole(f"{table}save_total_limit"),
+        **_checkpoints(file, table),
     }
+
+
+def _checkpoints(file: Document, table: str) -> Found:
+    """Transformers saves every 500 steps, and keeps them all unless it has a limit."""
+    limit, every = file.whole(f"{table}save_total_limit"), file.number(f"{table}save_steps") or 500
+    strategy, steps = str(file.get(f"{table}save_strategy")).casefold(), file.number(f"{table}max_steps")
+    if strategy in ("no", "false"):
+        saves = 1.0
+    elif strategy == "epoch":
+        saves = file.number(f"{table}num_train_epochs") or 3.0
+    else:
+        saves = 1 / every if every < 1 else steps / every if steps else math.inf
+    kept = min(limit or math.inf, saves)
+    return {"checkpoints_kept": math.ceil(kept)} if math.isfinite(kept) else {"keeps_every_checkpoint": True}
+
+
+def unpriced_setup(file: Document, *, vllm_server: bool = False) -> Found:
+    notes = []
+    if vllm_server or (file.any_on("use_vllm") and file.word("vllm_mode") == "server"):
+        notes.append("The config's vLLM server needs GPUs of its own, which are not priced.")
+    if file.has("ref_model") or file.any_on("rl_adapter_ref_model"):
+        notes.append("The config loads a separate reference model. Beside an adapter, its memory is not counted.")
+    return {"notes": notes}
 
 
 def objective(name: str) -> Found:

@@ -38,7 +38,9 @@ def _read(file: Document) -> Found:
         "notes": notes,
     }
     goal = common.objective(file.word("pref_loss") or stage if stage == "dpo" else stage)
-    return common.combined(common.training_arguments(file), found, goal, common.sharding(file))
+    return common.combined(
+        common.training_arguments(file), found, goal, common.sharding(file), common.unpriced_setup(file)
+    )
 
 
 def _check_that_it_trains(file: Document) -> None:

@@ -46,7 +46,7 @@ def _read(file: Document) -> Found:
         per_step = (micro or 1) * (found["gpu_count"] or 1)
         steps = math.ceil(_GLOBAL_BATCH / per_step)
         found["defaults"] = {"gradient_accumulation": steps, "global_batch": steps * per_step}
-    return common.combined(found, goal, common.sharding(file))
+    return common.combined(found, goal, common.sharding(file), common.unpriced_setup(file))
 
 
 TRAINER = Trainer(

@@ -54,6 +54,7 @@ class TrainerConfig(Struct, frozen=True, kw_only=True):
     pad_multiple: int | None = None
     drops_long_rows: bool = False  # otherwise they are cut
     checkpoints_kept: int | None = None
+    keeps_every_checkpoint: bool = False  # and the file does not show how many that is
     defaulted: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -32,7 +32,9 @@ def _read(file: Document) -> Found:
         "pad_multiple": file.whole("pad_to_multiple_of"),
         "notes": notes,
     }
-    return common.combined(common.training_arguments(file), found, _objective(file), common.sharding(file))
+    return common.combined(
+        common.training_arguments(file), found, _objective(file), common.sharding(file), common.unpriced_setup(file)
+    )
 
 
 def _objective(file: Document) -> Found:

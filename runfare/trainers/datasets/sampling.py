@@ -27,6 +27,7 @@ _BLOCK = 16 * 1024
 _COUNT_LINES_UP_TO = 1024 * MB
 _SCAN_PARQUET_UP_TO = 512 * MB  # uncompressed
 _MOST_ROW_GROUPS = 48
+_MOST_ROW_GROUP_BYTES = 3000 * MB  # some writers make a group one page, which must be read whole
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _TOO_LONG = f"a row is larger than {ROW_LIMIT_MB} MB, the limit"
 _DECODER = json.JSONDecoder(strict=False)
@@ -103,6 +104,8 @@ def _all_rows(text: str) -> Iterator[Row]:
         csv.field_size_limit(ROW_LIMIT_MB * MB)
         try:
             header = next(filter(any, reader), [])
+            if len(header) == 1 and not re.fullmatch(r"[\w .-]{1,40}", header[0]):
+                raise InputError("its first line is neither JSON nor the names of a CSV file's columns")
             for cells in filter(any, reader):
                 if any(cells[len(header) :]):
                     raise InputError(
@@ -265,11 +268,12 @@ def _parquet(path: Path, budget: int) -> Sample:
 
     sample = Sample(iter(()))
     name = glob.escape(str(path.absolute()))
-    options = {"memory_limit": "300MB", "threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
+    options = {"memory_limit": "2GB", "threads": 1, "autoinstall_known_extensions": False, "temp_directory": ""}
 
     def rows() -> Iterator[Row]:
         try:
             with duckdb.connect(config=options) as db:  # type: ignore[arg-type]
+                db.execute("SET enable_progress_bar = false")  # it would be printed among the results
                 groups = db.execute(
                     "SELECT any_value(row_group_num_rows), sum(total_uncompressed_size) FROM parquet_metadata(?) "
                     "GROUP BY row_group_id ORDER BY row_group_id",
@@ -301,7 +305,8 @@ def _parquet_filters(groups: list[tuple[int, int]], budget: int, sample: Sample)
     if size <= _SCAN_PARQUET_UP_TO or len(groups) == 1:
         yield f"file_row_number = 0 OR hash(file_row_number) % {-(-count // wanted)} = 0"
         return
-    every = -(-len(groups) // max(min(_MOST_ROW_GROUPS, budget // (16 * _BLOCK)), 1))
+    most = min(_MOST_ROW_GROUPS, budget // (16 * _BLOCK), _MOST_ROW_GROUP_BYTES * len(groups) // size)
+    every = -(-len(groups) // max(most, 1))
     starts = [sum(rows for rows, _ in groups[:index]) for index in range(every // 2, len(groups), every)]
     for start, (rows, _) in zip(starts, islice(groups, every // 2, None, every), strict=True):
         taken = min(max(rows * every * wanted // count, 1), rows)

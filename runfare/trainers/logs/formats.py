@@ -70,7 +70,7 @@ class Evidence:
     gpu: str | None = None
 
     def add_text(self, text: str) -> None:
-        for whole_line in text.split("\n"):
+        for whole_line in text.replace("\xa0", " ").split("\n"):
             line = _ESCAPE.sub("", whole_line[:_LONGEST_LINE])
             if "/" in line and not whole_line.rstrip().endswith("\x1b[A"):  # which ends a bar nested in another
                 self._add_bars(line)

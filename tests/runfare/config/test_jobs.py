@@ -87,6 +87,14 @@ def test_padding_is_counted_without_packing(configured):
     assert configured(AXOLOTL + "pad_to_sequence_len: true", examples=8000).tokens == 8e6
 
 
+def test_max_samples_caps_a_data_set_but_not_the_examples_given(configured, cli, hub):
+    text = f"model_name_or_path: {MODEL}\nstage: sft\ndo_train: true\nmax_samples: 5\nval_size: 1"
+    rows = write_rows(cli.folder / "rows.jsonl", [{"text": "a b"}] * 10)
+    counted, given = configured(text, dataset=str(rows)), configured(text, **SIZE)
+    assert (counted.keys.examples, given.keys.examples) == (4, 8000)
+    assert "max_samples" in notes(counted) and "max_samples" in notes(given)
+
+
 def test_steps_fix_the_global_batch(configured):
     alone, on_four = (configured(PACKED + "max_steps: 100", **keys) for keys in ({}, {"gpu_count": 4}))
     assert (alone.job.global_batch, alone.tokens, on_four.job.global_batch, on_four.tokens) == (8, 8e5, 32, 32e5)
@@ -209,7 +217,7 @@ def test_a_workload_that_cannot_be_read_fails_alone(cli, hub):
     warned = cli("refresh").stderr
     assert all(cause in warned for cause in ("absent.yaml", "absent.jsonl", "absent.log", "acme/absent"))
     hub.requests.clear()
-    assert "acme" in cli("prices").stdout and "acme" in cli("recommend", "good").stdout and not hub.requests
+    assert "acme" in cli("recommend", "good", "--brief").stdout and not hub.requests
     assert "workloads.data.dataset: cannot read" in cli("recommend", "data", code=2).stderr
     assert [each["name"] for each in cli.json("recommend", code=2)["workloads"]] == ["good"]
 
