@@ -18,6 +18,7 @@ def read_delimited(blocks: Iterable[str], column_of: ColumnOf) -> Iterator[Batch
     delimiter, wrapped, first_number, last_widths = "", False, 1, [0]
     unfinished: list[str] = []
     for block, following in pairwise(chain(blocks, [None])):
+        assert block is not None
         if following and not block.endswith("\n"):
             raise InputError(f"it has a line of over {len(block) // 2:,} characters")
         lines = io.StringIO(block.replace("\x00", "")).readlines()

@@ -46,7 +46,7 @@ def _batches(connection: duckdb.DuckDBPyConnection, path: Path) -> Iterator[Batc
     if unpacked <= MAX_UNPACKED_PER_BYTE * size:  # a text that repeats is stored once, so the metadata is not enough
         texts = [name for name, kind in zip(table.columns, table.types, strict=True) if kind.id in _LONG_TYPES]
         lengths = [FunctionExpression("sum", FunctionExpression("strlen", _as_text(name))) for name in texts]
-        unpacked = sum(filter(None, table.aggregate(lengths).fetchall()[0])) if lengths else 0  # type: ignore[arg-type]
+        unpacked = sum(filter(None, table.aggregate(lengths).fetchall()[0])) if lengths else 0
     if unpacked > MAX_UNPACKED_PER_BYTE * size:
         raise InputError(f"it unpacks to over the limit of {MAX_UNPACKED_PER_BYTE:,} times its size")
     headers = list(map(header_name, table.columns))

@@ -200,7 +200,7 @@ def _with_other_hosts(kept: list[Offer], read: list[Offer]) -> list[Offer]:
         return kept
     host_of = attrgetter("country", "reseller", *HOST)
     hosts = {offer.key: {host_of(offer)} for offer in kept}
-    others: dict[tuple[OfferKey, object], list[Offer]] = defaultdict(list)
+    others: dict[tuple[OfferKey, tuple[object, ...]], list[Offer]] = defaultdict(list)
     for offer in read:
         if (host := host_of(offer)) not in hosts.get(offer.key, {host}):
             others[offer.key, host].append(offer)

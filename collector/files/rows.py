@@ -129,7 +129,7 @@ class OfferReader:
         elif PER_GPU in reader.columns.known:
             amounts = [amount * each.offer.gpu_count for amount, each in zip(amounts, templates, strict=True)]
         # Filling in copies, a column at a time, takes a quarter of the time of building and checking each offer.
-        offers: list[Any] = [each.offer.__copy__() for each in templates]
+        offers: list[Any] = [each.offer.__copy__() for each in templates]  # type: ignore[attr-defined]
         _fill(offers, "usd_per_hour", amounts)
         for name in own.keys() & reader.columns.known.keys():
             _fill(offers, name, own[name])

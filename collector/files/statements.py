@@ -36,7 +36,8 @@ _DEFAULTS = {"tier": "on-demand", "gpu_count": 1, "min_nodes": 1}
 _TIERS = {
     "on-demand": r"on ?demand|pay as you go|payg",
     "spot": f"{TIER_WORDS['spot']}|low priority",
-    "reserved": r"reserved|reservations?|committed|commit(?:ment)?s?|prepaid|upfront|savings plan|long term|capacity blocks?",
+    "reserved": r"reserved|reservations?|committed|commit(?:ment)?s?|prepaid|upfront"
+    r"|savings plan|long term|capacity blocks?",
     "community": "community",
     "queued": "queued|flex ?start",
 }
@@ -84,7 +85,7 @@ _CURRENCY = (
     rf"(\bin )?(?:\b({'|'.join(_CURRENCY_WORDS)})s?\b|\b({'|'.join(sorted(CURRENCIES)).lower()}|rmb|kr|zł|kč)\b"
     r"|((?:\b(?:us|ca?|au?|nz|hk|nt|r|s))?\$|[£¥֏৳฿\u20a0-\u20c0]))"
 )
-_CODES_THAT_ARE_WORDS = ("RON", "SAR", "TRY", "PHP", "RUB", "CAD", "KES")  # these count only in capitals
+_CODES_THAT_ARE_WORDS = ("RON", "SAR", "TRY", "PHP", "RUB", "KES")  # these count only in capitals
 # A currency that is not listed: it has no rate, unless the user gave one for its code.
 _OTHER_CURRENCY = (
     r"(?i:\b(?:prices?|amounts?|rates?|costs?|figures)(?: are| is)? in|\bcurrency\W*)\s+"
@@ -93,6 +94,7 @@ _OTHER_CURRENCY = (
 # As a line or a status by itself. In a column about something else, it is that thing which is not to be had.
 _GONE = r"\W*(?:sold out|out of stock|unavailable|not available|rejected|not accepted|closed|lost|old|invalid)\W*"
 # Parts of words, one of which is in any name that states a tier, a term or a withdrawal.
+_HINTS: tuple[str, ...]
 _HINTS = ("spot", "empt", "interrupt", "reserv", "commit", "prepaid", "upfront", "saving", "communit", "queue", "flex")
 _HINTS += ("year", "yr", "month", "serverless", "withdr", "expire", "cancel", "supersed", "obsolete", "not ", "longer")
 
@@ -177,7 +179,7 @@ def _meaning(written: str) -> tuple[tuple[tuple[str, tuple[Any, ...]], ...], tup
     # Each clause is an aside or not by itself.
     claims = ". ".join(clause for clause in re.split(r"[.;] ", text) if not re.search(_ASIDE, clause))
     tiers = [tier for tier, words in _TIERS.items() if re.search(rf"(?<![a-z])(?:{words})(?![a-z])", claims)]
-    values = {
+    values: dict[str, list[Any]] = {
         "tier": tiers,
         "term_months": _terms(claims, "reserved" in tiers),
         "gpu_count": [int("".join(found)) for found in re.findall(_COUNT, claims)],
