@@ -15,7 +15,7 @@ from runfare.recommender.alerts.damping import Pick
 from runfare.recommender.plan import Plan, Ranking
 
 HALF_LIFE = timedelta(hours=168)
-NONE_IN_STOCK_LOSS = 0.5  # a list with nothing in stock counts as at least this much more expensive than the best
+NONE_IN_STOCK_LOSS = 0.3  # a list with nothing in stock counts as at least this much more expensive than the best
 SELL_OUT_CHANCE = 0.05  # of any pick, however steady it has been; it gives every fallback some worth
 PRESENT_HOURS = 6.0  # how long the present market is expected to last
 

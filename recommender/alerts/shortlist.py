@@ -1,8 +1,8 @@
 """An announced list of picks, and when it should change.
 
 A reader takes the first pick of the list that is in stock, so the list is wrong only while a pick outside it, or later
-in it, is `margin` cheaper than that one, or none is in stock. It is replaced once another list would have done enough
-better in the recent past, or at once for something that the recent past has not seen.
+in it, is `margin` cheaper than that one, or none is in stock. It is replaced once it has lost enough, or another list
+would have done enough better in the recent past; and at once for something that the recent past has not seen.
 """
 
 from collections.abc import Sequence
@@ -18,11 +18,11 @@ from runfare.recommender.alerts.history import NONE_IN_STOCK_LOSS, History, by_p
 from runfare.recommender.alerts.observation import Observation
 from runfare.recommender.plan import Plan, Ranking
 
-GAIN_PER_PATIENCE = 5.0  # the loss x hours that a new list must have saved, for each unit of `patience`
+GAIN_PER_PATIENCE = 2.0  # the loss x hours that a new list must have saved, for each unit of `patience`
 PENALTY_HALF_LIFE = timedelta(days=7)
 FREE_ALERTS = 2.5  # the penalty below which something unprecedented is told at once
 LONGEST_NONE_IN_STOCK = timedelta(hours=12)
-COST_PATIENCE = 4.0  # a cost that is out of date loses the reader nothing, so it waits this many times longer
+COST_PATIENCE = 12.0  # a cost that is out of date loses the reader nothing, so it waits this many times longer
 _HOUR = timedelta(hours=1)
 
 

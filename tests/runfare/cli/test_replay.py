@@ -38,24 +38,29 @@ def test_flags_try_other_rules(cli, history):
     assert "--margin" in cli("replay", history, "--margin", "lots", code=2).stderr
 
 
-@pytest.mark.parametrize(("record", "changes"), [("hourly", 566), ("half-hourly", 99)])
-def test_real_prices_give_few_alerts_that_are_good_to_follow(cli, record, changes):
+@pytest.mark.parametrize(("record", "changes", "single"), [("hourly", 566, 48), ("half-hourly", 99, 31)])
+@pytest.mark.parametrize("shortlist", [1, 3])
+def test_real_prices_give_few_alerts_that_are_good_to_follow(cli, record, changes, single, shortlist):
     """Scored from the printed alerts and the file, without runfare's own figures."""
     file, config = shared(f"history/replay-{record}.parquet"), shared("history/replay.toml")
-    [job] = cli.json("replay", file, "--config", config)["workloads"]
-    assert job["winner_changes"] == changes and len(job["alerts"]) <= 60
+    [job] = cli.json("replay", file, "--config", config, "--shortlist", shortlist)["workloads"]
+    assert job["winner_changes"] == changes
+    assert len(job["alerts"]) == single if shortlist == 1 else len(job["alerts"]) <= 15
+    most_dearer, most_sold_out = (0.07, 0.10) if shortlist == 1 else (0.025, 0.04)
 
-    picks = {datetime.fromisoformat(a["at"]): (a["plan"]["provider"], a["plan"]["gpu"]) for a in job["alerts"]}
-    scored, pick = [], None
+    lists = {
+        datetime.fromisoformat(a["at"]): [(p["provider"], p["gpu"]) for p in a["shortlist"]] for a in job["alerts"]
+    }
+    scored, picks = [], []
     for at, costs in rentable_costs(file, config).items():
-        pick = picks.get(at, pick)
-        scored.append((at, costs[pick] / min(costs.values()) - 1 if pick in costs else None))
+        picks = lists.get(at, picks)
+        scored.append((at, next((costs[pick] / min(costs.values()) - 1 for pick in picks if pick in costs), None)))
     by_time = [(dearer, (later - at).total_seconds()) for (at, dearer), (later, _) in pairwise(scored)]
     for name, weighted in (("per_snapshot", [(dearer, 1) for _, dearer in scored]), ("time_weighted", by_time)):
         rentable = sum(weight for dearer, weight in weighted if dearer is not None)
         dearer = sum((dearer or 0) * weight for dearer, weight in weighted) / rentable
         sold_out = 1 - rentable / sum(weight for _, weight in weighted)
-        assert dearer <= 0.07 and sold_out <= 0.10
+        assert dearer <= most_dearer and sold_out <= most_sold_out
         assert job[name] == pytest.approx({"dearer_share": dearer, "sold_out_share": sold_out}, abs=1e-4)
 
 
