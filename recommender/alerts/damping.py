@@ -13,15 +13,13 @@ from msgspec.structs import replace
 from runfare.recommender.alerts.alert import AlertRules
 from runfare.recommender.alerts.change import Change, differs
 from runfare.recommender.alerts.observation import Observation
-from runfare.recommender.plan import Plan
+from runfare.recommender.plan import Pick, Plan
 
 HALF_LIFE = timedelta(hours=72)
 SOLD_OUT_LOSS = 0.2  # a pick that cannot be rented counts as this much more expensive than the best
 LONGEST_SOLD_OUT = timedelta(hours=5)  # longest delay before alerting on a sold-out pick
 REMEMBERED = timedelta(days=14)  # a pick that has not won for this long counts as new
 _HOUR = timedelta(hours=1)
-
-Pick = tuple[str, str, str]
 
 
 class Lead(Struct, frozen=True):

@@ -11,8 +11,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.recommender.alerts.damping import Pick
-from runfare.recommender.plan import Plan, Ranking
+from runfare.recommender.plan import Pick, Plan, Ranking
 
 HALF_LIFE = timedelta(hours=168)
 NONE_IN_STOCK_LOSS = 0.3  # a list with nothing in stock counts as at least this much more expensive than the best
@@ -141,9 +140,9 @@ def _merged(patterns: Iterable[Pattern]) -> tuple[Pattern, ...]:
             continue
         known = by_stock.pop(key, None)
         by_stock[key] = _mean(known, pattern) if known else pattern
-    *older, newest = list(by_stock.values()) or [None]
-    heaviest = sorted(filter(None, older), key=lambda pattern: -pattern.hours)[: _MAX_PATTERNS - 1]
-    return (*heaviest, newest) if newest else ()
+    merged = list(by_stock.values())
+    heaviest = sorted(merged[:-1], key=lambda pattern: -pattern.hours)[: _MAX_PATTERNS - 1]
+    return (*heaviest, *merged[-1:])  # the newest has had no time to gain weight
 
 
 def _mean(one: Pattern, other: Pattern) -> Pattern:

@@ -26,10 +26,10 @@ from runfare.recommender.alerts.change import (
     why_lost,
     why_nothing_fits,
 )
-from runfare.recommender.alerts.damping import Damper, Pick
+from runfare.recommender.alerts.damping import Damper
 from runfare.recommender.alerts.observation import Observation
 from runfare.recommender.alerts.shortlist import Shortlist, at_present_prices, plans_to_try
-from runfare.recommender.plan import Plan
+from runfare.recommender.plan import Pick, Plan
 
 # Raise this in a release that changes estimates or bills, so that the change is told once, and as `config`.
 ESTIMATES_REVISION = 1
@@ -226,7 +226,7 @@ def _winner_change(before: AlertState, observation: Observation, rules: AlertRul
         fallback=None,
         recovered=change.is_recovery,
         edited=_is_reconfigured(before, observation),
-        earlier_usd_per_gpu_hour=best and price_before_cut(best, observation, before.damper.seen_at),
+        earlier_usd_per_gpu_hour=price_before_cut(best, observation, before.damper.seen_at) if best else None,
     )
 
 
@@ -343,7 +343,7 @@ def _alert(observation: Observation, kind: Kind, cause: Cause, plan: Plan | None
         staying=observation.plan_for(previous.pick) if previous and plan and plan.pick != previous.pick else None,
         fallback=plan and next((other for other in observation.ranking.plans if other.pick != plan.pick), None),
         past_deadline=has_date and previous is not None and misses_deadline(previous, observation),
-        lost_because=previous and lost_because(previous, observation),
+        lost_because=lost_because(previous, observation) if previous else None,
         detail=None if plan else " ".join(observation.ranking.relax[:2]) or None,
     )
 

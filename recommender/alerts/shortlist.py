@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from runfare.recommender.alerts.alert import AlertRules, Cause
 from runfare.recommender.alerts.change import Change, differs, misses_deadline, unread_row
-from runfare.recommender.alerts.damping import Damper, Lead, Pick
+from runfare.recommender.alerts.damping import Damper, Lead
 from runfare.recommender.alerts.history import NONE_IN_STOCK_LOSS, History, by_pick, loss_against
 from runfare.recommender.alerts.observation import Observation
-from runfare.recommender.plan import Plan, Ranking
+from runfare.recommender.plan import Pick, Plan, Ranking
 
 GAIN_PER_PATIENCE = 2.0  # the loss x hours that a new list must have saved, for each unit of `patience`
 PENALTY_HALF_LIFE = timedelta(days=7)
@@ -70,13 +70,18 @@ class Shortlist(Struct, frozen=True, kw_only=True):
     def withdrawn(self, observation: Observation, *, edited: bool) -> Plan | None:
         """A pick that has dropped out for another reason than stock. One that a reader would not reach just now
         counts only if an edit rules it out."""
-        obstacles = {(each.provider, each.gpu, each.tier): each.obstacle for each in observation.ranking.rejected}
+        obstacles: dict[Pick, str] = {
+            (each.provider, each.gpu or "", each.tier): each.obstacle for each in observation.ranking.rejected
+        }
         is_passed = False
         for plan in self.plans:
             if observation.plan_for(plan.pick):
                 is_passed = True
                 continue
-            is_ruled_out = edited and obstacles.get(plan.pick, "stock" if is_passed else None) not in ("stock", "stale")
+            is_ruled_out = edited and obstacles.get(plan.pick, "stock" if is_passed else "gone") not in (
+                "stock",
+                "stale",
+            )
             if is_ruled_out or (not is_passed and _is_unusable(plan, observation)):
                 return plan
         return None

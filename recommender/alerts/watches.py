@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -13,8 +14,9 @@ from runfare.catalog.places import in_regions
 from runfare.catalog.providers import provider_id
 from runfare.recommender.alerts.alert import Alert, AlertRules, Cause, WatchedOffer
 from runfare.recommender.alerts.change import ROUNDING
-from runfare.recommender.alerts.damping import HALF_LIFE, SOLD_OUT_LOSS, Lead, Pick
+from runfare.recommender.alerts.damping import HALF_LIFE, SOLD_OUT_LOSS, Lead
 from runfare.recommender.market import Market
+from runfare.recommender.plan import Pick
 from runfare.util.formatting import usd
 
 FREE_CHANGES = 3.5  # the penalty up to which a change is told at once: met, ended, and met again
@@ -54,7 +56,7 @@ class Watch(Struct, frozen=True, kw_only=True, omit_defaults=True):
             if self._wants(offer) and not offer.suspect and (nodes := self._nodes(offer)):
                 usd_per_hour = offer.usd_per_hour * (1 - market.discounts.get(offer.source, 0.0))
                 prices = {"usd_per_hour": usd_per_hour, "usd_per_gpu_hour": usd_per_hour / offer.gpu_count}
-                fields = {name: getattr(offer, name) for name in _COPIED}
+                fields: dict[str, Any] = {name: getattr(offer, name) for name in _COPIED}
                 yield WatchedOffer(nodes=nodes, **fields | prices)
 
     def is_cheap_enough(self, offer: WatchedOffer) -> bool:
@@ -133,7 +135,7 @@ def evaluate_watch(
         offer=best or before.offer,
         penalty=0.0 if edited else before.penalty * 0.5 ** (elapsed / HALF_LIFE),
         lead=before.lead.after(elapsed / _HOUR, SOLD_OUT_LOSS if is_met != before.is_announced else -SOLD_OUT_LOSS),
-        lowest_usd_per_gpu_hour=min(filter(None, (lowest, best and best.usd_per_gpu_hour)), default=None),
+        lowest_usd_per_gpu_hour=min(filter(None, (lowest, best.usd_per_gpu_hour if best else None)), default=None),
         out_of_stock=frozenset(_pick(offer) for offer in cheap if not watch.is_in_stock(offer)),
         stale_sources=market.stale_sources,
     )

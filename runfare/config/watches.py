@@ -6,7 +6,7 @@ from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.providers import provider_id
 from runfare.config import values
 from runfare.config.section import Keys, at, read_section
-from runfare.config.workloads import KEYS as WORKLOAD_KEYS
+from runfare.config.workload_keys import KEYS as WORKLOAD_KEYS
 from runfare.recommender.alerts.watches import Watch
 from runfare.util.errors import InputError
 from runfare.util.text import did_you_mean

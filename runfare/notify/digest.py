@@ -100,8 +100,8 @@ def _moved(plan: Plan | None, now: Winner, before: Winner | None, told: Announce
         return "Feasible again." if plan else None
     was = before.plan or {}
     if plan is None:
-        money = usd if was.get("basis") == "measured" else estimated_usd
-        return f"No longer feasible; it was {before.plan_name} for {money(before.cost_usd)}."
+        last_usd = (usd if was.get("basis") == "measured" else estimated_usd)(before.cost_usd)
+        return f"No longer feasible; it was {before.plan_name} for {last_usd}."
     cost_usd, money, is_new = compared_usd(plan), money_of(plan), plan.pick != before.pick
     if not is_new and abs(cost_usd - before.cost_usd) <= _MIN_CHANGE * before.cost_usd:
         return None

@@ -181,4 +181,4 @@ def test_after_any_past_a_quiet_spell_lets_a_saving_through_at_once(steps):
         story.see(*offers(row), after=hours)
     for _ in range(10):
         story.see(A, B, C, D, after=48)
-    assert story.see(A, B, C, D, run_at("e", 480), after=1)[0].endswith("e 480")
+    assert story.see(A, B, C, D, run_at("f", 480), after=1) == ["winner price f 480"]
