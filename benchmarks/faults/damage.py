@@ -35,10 +35,10 @@ def run(rig, options):
             spoil(path, block)
 
     every_block = list(blocks(store))
+    yield trial.each("a file or folder removed", sorted(rig.data_dir.rglob("*")), _remove)
     yield trial.each("64 bytes of a block", every_block, lambda block: spoil(store, block, b"\xa5" * 64))
     yield trial.each("1 byte of a block, with no record of earlier checks", every_block, after_upgrade)
     yield trial.each("1 byte of a block of both the store and the newest snapshot", every_block, with_snapshot, lose=1)
-    yield trial.each("a file or folder removed", sorted(rig.data_dir.rglob("*")), _remove)
 
 
 class _Trial:
