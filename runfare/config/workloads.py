@@ -157,7 +157,7 @@ class Workloads(Mapping[str, Workload]):
 
     def channels_of(self, name: str | None) -> tuple[str, ...] | None:
         """A workload's `notify`, without reading its files. None means every channel."""
-        return self._entries[name].notify if name in self._entries else None
+        return self._entries[name].notify if name and name in self._entries else None
 
 
 def read_workloads(reader: WorkloadReader, tables: Mapping[str, Any]) -> Workloads:

@@ -103,10 +103,9 @@ def _all_rows(text: str) -> Iterator[Row]:
         reader = csv.reader(io.StringIO(text), delimiter=_delimiter(text))
         csv.field_size_limit(ROW_LIMIT_MB * MB)
         try:
-            header = next(filter(any, reader), [])
-            if len(header) == 1 and not re.fullmatch(r"[\w .-]{1,40}", header[0]):
-                raise InputError("its first line is neither JSON nor the names of a CSV file's columns")
-            for cells in filter(any, reader):
+            filled = (cells for cells in reader if any(map(str.strip, cells)))
+            header = _header(next(filled, []))
+            for cells in filled:
                 if any(cells[len(header) :]):
                     raise InputError(
                         f"line {reader.line_num} has {len(cells)} cells, but the first, which must name the columns, "
@@ -131,6 +130,14 @@ def _all_rows(text: str) -> Iterator[Row]:
         alone = False
     if in_array and position >= len(text):
         raise InputError("it ends before its list of rows does")
+
+
+def _header(names: list[str]) -> list[str]:
+    """A title above the columns would hide some of them. One may lack a name, as a data frame's index does."""
+    is_prose = len(names) == 1 and not re.fullmatch(r"[\w .-]{1,40}", names[0])
+    if is_prose or len(set(names)) < len(names):
+        raise InputError("its first line is neither JSON nor a different name for each column of a CSV file")
+    return names
 
 
 def _wrapped_rows(value: object) -> list[Any] | None:
@@ -228,7 +235,7 @@ def _csv_lines(file: BinaryIO) -> InBlock:
     csv.field_size_limit(ROW_LIMIT_MB * MB)
     head = _utf8(next(_windows(file, 0))[0])
     delimiter = _delimiter(head)
-    header = next(csv.reader(head.splitlines()[:1], delimiter=delimiter))
+    header = _header(next(csv.reader(head.splitlines()[:1], delimiter=delimiter)))
 
     def parse(source: io.StringIO, start: int, whole: bool, length: int) -> list[tuple[Row | None, int]] | None:
         """None if this is no row's start. Rows past the block are read only to confirm it."""
