@@ -11,7 +11,7 @@ from runfare.app import load_settings
 from runfare.cli.main import COMMANDS
 from runfare.cli.main import cli as command_line
 from runfare.collector.registry import BUILT_IN
-from runfare.config import gpus, load, sources, workloads
+from runfare.config import gpus, load, sources, watches, workload_keys
 from runfare.notify.channels.base import KINDS, channel_type
 from runfare.recommender.plan import Plan
 from tests.support.paths import ROOT
@@ -21,10 +21,11 @@ from tests.support.slack import Slack
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
-CODE_WORDS = set(re.findall(r"[\w-]+", " ".join(re.findall(r"`[^`\n]+`", MANUAL))))
+CODE_WORDS = set(re.findall(r"[\w-]+", " ".join(re.findall(r"(?m)`[^`\n]+`|^\w+ =", MANUAL))))
 KEY_TABLES = [
     *(load.TOP_KEYS, load.ALERT_KEYS, load.DIGEST_KEYS, sources.COMMON_KEYS, sources.WEB_KEYS, sources.FILE_KEYS),
-    *(workloads.KEYS, workloads.MEASURED_KEYS, workloads.OWN_KEYS, gpus.GPU_KEYS),
+    *(workload_keys.KEYS, workload_keys.MEASURED_KEYS, workload_keys.OWN_KEYS, workload_keys.BASELINE_KEYS),
+    *(gpus.GPU_KEYS, watches.KEYS),
     *(channel_type(kind).keys for kind in KINDS),
     *(BUILT_IN, *(source.options for source in BUILT_IN.values())),
 ]

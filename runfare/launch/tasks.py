@@ -56,6 +56,7 @@ def skypilot_task(request: LaunchRequest) -> LaunchFile:
         "name": names.task_name(request),
         "num_nodes": plans[0].nodes,
         "resources": shared | {"ordered": [{k: v for k, v in each.items() if k not in shared} for each in ordered]},
+        "config": {"vast": {"datacenter_only": True}} if any(map(_is_vast_data_centre, plans)) else {},
         "workdir": ".",
         "file_mounts": {path: path for path in commands.outside},
         "secrets": {"HF_TOKEN": None} if request.passes_token else {},
@@ -111,6 +112,8 @@ def dstack_task(request: LaunchRequest) -> LaunchFile:
 
 def _dstack_machine(request: LaunchRequest, plan: Plan) -> dict[str, Any]:
     cloud, region = _cloud(_DSTACK, plan), names.region(request, plan)
+    if _is_vast_data_centre(plan):
+        raise CannotAskError("a task cannot keep to Vast.ai's data-centre hosts")
     # dstack names a RunPod instance by RunPod's own GPU id, which tells SXM from PCIe.
     instance = names.runpod_gpu_id(plan) or names.instance_type(plan)
     name = names.dstack_name(plan.provider, plan.gpu) if instance else names.only_name(request, plan, names.dstack_name)
@@ -128,6 +131,11 @@ def _dstack_machine(request: LaunchRequest, plan: Plan) -> dict[str, Any]:
         "max_price": price_cap(plan),
         "resources": {key: value for key, value in resources.items() if value},
     }
+
+
+def _is_vast_data_centre(plan: Plan) -> bool:
+    """Vast.ai's own source tells these from community hosts by their tier."""
+    return plan.source == "vast" and plan.tier == "on-demand"
 
 
 def _cloud(clouds: dict[str, _Cloud], plan: Plan) -> _Cloud:

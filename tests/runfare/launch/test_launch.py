@@ -84,7 +84,7 @@ def test_a_skypilot_task_carries_the_plans_in_order():
         (offer("lambda", 1, tier="spot"), "spot tier"),
         (offer("coreweave", 1), "does not rent from coreweave"),
         (offer("aws", 1, reseller="spheron"), "does not rent from spheron"),
-        (offer("vast", 1), "H100"),
+        (offer("vast", 1, tier="spot"), "H100"),
         (offer("verda", 0.5, min_nodes=2, max_nodes=2), "several nodes"),
         (offer("gcp", 1, size_known=False), "no machine size"),
     ],
@@ -114,6 +114,13 @@ def test_a_launcher_that_would_choose_the_region_is_not_used_under_a_filter():
     offers = [offer("runpod", 1, region="EU-RO-1"), offer("verda", 2, **EVERY_PROVIDER["verda"])]
     task = yaml.safe_load(launch("skypilot", offers, JOB | {"regions": "european-union"}).text)
     assert [each["infra"] for each in task["resources"]["ordered"]] == ["verda/FIN-02"]
+
+
+def test_a_data_centre_host_on_vast_is_never_swapped_for_a_community_one():
+    offers = [offer("vast", 1, gpu="L40S")]
+    assert yaml.safe_load(launch("skypilot", offers).text)["config"] == {"vast": {"datacenter_only": True}}
+    with pytest.raises(RunfareError, match="data-centre"):
+        launch("dstack", offers)
 
 
 def test_fallbacks_share_the_first_plans_nodes_and_vendor():
@@ -205,8 +212,9 @@ def test_each_providers_file_passes_the_launchers_own_validator(form, tmp_path):
         pytest.skip(f"set {variable} to a Python that has {form}")
     (tmp_path / "train.yaml").write_text(AXOLOTL)
     keys = {"trainer_config": str(tmp_path / "train.yaml"), "tokens": "10M", "tiers": JOB["tiers"]}
-    others = {"skypilot": ("crusoe", "vultr"), "dstack": ("hyperstack",)}[form]
+    others = {"skypilot": ("crusoe", "vultr"), "dstack": ("hyperstack", "vast")}[form]
     markets = [[offer(name, **facts)] for name, facts in EVERY_PROVIDER.items() if name not in others]
+    markets.append([offer("vast", gpu="L40S", tier="spot")])
     markets.append([each for (each,) in markets])
     texts = [launch(form, each, keys, folder=tmp_path / "work", passes_token=True).text for each in markets]
     texts.append(launch(form, markets[0]).text)
