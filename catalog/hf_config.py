@@ -42,7 +42,7 @@ _NEEDS_BF16 = ("gemma3", "gemma4", "gpt_oss")
 _WINDOW_PERIODS = {"gemma2": 2, "gpt_oss": 2, "cohere2": 4, "gemma3": 6, "gemma3_text": 6}
 
 # Bytes for one weight, with its share of the scales.
-_WEIGHT_BYTES: dict[WeightPrecision, float] = {"bf16": 2, "fp8": 1, "int8": 1, "int4": 0.52, "fp4": 0.531}
+WEIGHT_BYTES: dict[WeightPrecision, float] = {"bf16": 2, "fp8": 1, "int8": 1, "int4": 0.52, "fp4": 0.531}
 # Words in a quantization_config or a repository's name, in the order in which they decide.
 _FORMATS: dict[str, WeightPrecision] = {
     r"(?:mx|nv)fp4|fp4": "fp4",
@@ -160,7 +160,7 @@ def quantized(model: Model, precision: WeightPrecision, *, experts_only: bool = 
     small_b = max(model.params_b - model.vocab * model.hidden * (1 if model.tied_embeddings else 2) / 1e9, 0)
     if experts_only and model.experts > model.active_experts:
         small_b = (model.params_b - model.active_params_b) * model.experts / (model.experts - model.active_experts)
-    size_gb = small_b * _WEIGHT_BYTES[precision] + 2 * (model.params_b - small_b)
+    size_gb = small_b * WEIGHT_BYTES[precision] + 2 * (model.params_b - small_b)
     return replace(model, weight_precision=precision, checkpoint_gb=size_gb)
 
 
@@ -172,7 +172,7 @@ def quantizes_experts_only(content: dict[str, Any]) -> bool:
 
 def params_in(size_gb: float, precision: WeightPrecision) -> float:
     """Billions of parameters in a checkpoint of this size."""
-    return size_gb / _WEIGHT_BYTES[precision]
+    return size_gb / WEIGHT_BYTES[precision]
 
 
 def needs_checkpoint_size(content: dict[str, Any]) -> bool:

@@ -8,7 +8,9 @@ from runfare.recommender.bill import ASSUMED_MBPS
 from runfare.recommender.filters import OfferFilter
 from runfare.recommender.market import Market, provider_key
 from runfare.recommender.performance.frameworks import framework_class
+from runfare.recommender.performance.serving import ServingModel
 from runfare.recommender.plan import Plan, Ranking
+from runfare.recommender.replicas import MOST_LOAD
 from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
 from runfare.util.formatting import count, counted, duration, percent, term, usd
@@ -83,7 +85,9 @@ def _offer_warnings(winner: Plan) -> Iterator[str]:
     if slowed:
         counts = "Your measured speed is used as it is" if winner.basis == "measured" else "The speed allows for that"
         yield f"The winner's host {' and '.join(slowed)}. {counts}."
-    if winner.nodes > 1:
+    if winner.nodes > 1 and winner.replicas:
+        yield f"This takes {winner.nodes} instances, and stock is that of one: check that {winner.seller} has them all."
+    elif winner.nodes > 1:
         yield (
             f"The winner joins {winner.nodes} instances. Price and stock are those of one: check that "
             f"{winner.seller} has them all, and what it charges for a cluster."
@@ -111,10 +115,7 @@ def _run_warnings(workload: Workload, winner: Plan, frontier: Sequence[Plan]) ->
         safe = [plan for plan in frontier if not plan.may_miss_deadline]
         instead = f" {safe[-1].with_figures} leaves room." if safe else ""
         yield f"The run may take up to {duration(winner.hours_high)}, which would miss the deadline.{instead}"
-    if not workload.kind_spec.trains:
-        if winner.basis != "measured":
-            yield "The serving speed comes from a bandwidth model that no measurement backs. Measure before you commit."
-    elif winner.hours > _LONG_RUN_HOURS:
+    if not workload.kind_spec.continuous and winner.hours > _LONG_RUN_HOURS:
         yield f"The winner takes {duration(winner.hours)}. {_faster_plan(winner, frontier)}"
 
 
@@ -146,7 +147,11 @@ def _job(workload: Workload) -> str:
         return f"Sized by your measurements{carried}."
     if not workload.kind_spec.trains:
         busy = percent(workload.utilisation)
-        return f"Serving {job.model.model} with {job.seq_len:,} tokens of context, busy {busy} of the time."
+        prompt, answer = ServingModel(job).lengths
+        rate = job.traffic.requests_per_s
+        peak = f", {rate:g} a second at the peak, filling at most {percent(MOST_LOAD)} of each replica" if rate else ""
+        requests = f"requests of {prompt:,} tokens in and {answer:,} out{peak}"
+        return f"Serving {job.model.model} with {job.engine}: {requests}; busy {busy} of the time."
     method = job.method_spec.label[0].upper() + job.method_spec.label[1:]
     rank = f" (rank {job.lora_rank})" if job.method_spec.adapters else ""
     tokens = f" on {count(workload.tokens)} tokens" if workload.tokens else ""

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.catalog.gpu import Precision
+from runfare.catalog.model import WeightPrecision
 from runfare.catalog.offer import OfferKey, Tier
 from runfare.catalog.providers import display_name
 from runfare.recommender.job import Basis, Launch
@@ -52,7 +53,7 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     term_months: float | None = None
     region: str | None
     available: bool | None
-    precision: Precision
+    precision: Precision | WeightPrecision
     usd_per_gpu_hour: float  # after the source's discount
     tokens_per_s: float | None  # None for a job sized in hours
     memory_gb: float | None
@@ -100,6 +101,10 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
     lacks_nvlink: bool = False  # this and the next are set where the host states it and it slows the run
     power_limit_w: float | None = None
     unchecked: tuple[str, ...] = ()  # which of disk, ram and driver the offer does not state
+    replicas: int | None = None  # this and the rest are for serving, and the rest are of one replica at the peak
+    concurrency: int | None = None
+    tokens_per_s_per_user: float | None = None
+    ttft_ms: float | None = None
 
     @property
     def kind_spec(self) -> KindSpec:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
@@ -245,6 +246,7 @@ class QuoteSet:
             lacks_nvlink=hardware.lacks_fabric,
             power_limit_w=hardware.power_limit_w and offer.power_limit_w,
             unchecked=unstated,
+            **(asdict(run.service) if run.service else {}),
         )
 
 

@@ -8,8 +8,10 @@ from runfare.recommender.job import Runtime, TooBig
 from runfare.recommender.market import InstanceKind
 from runfare.recommender.needs import Needs, needs_of
 from runfare.recommender.performance.host import pauses_of
+from runfare.recommender.performance.serving import ServingModel
 from runfare.recommender.performance.setup import Hardware
 from runfare.recommender.plan import Blocked
+from runfare.recommender.replicas import Service, sized_for_requests, too_slow
 from runfare.recommender.runtime import RuntimeEstimator
 from runfare.recommender.workload import Workload
 
@@ -23,6 +25,7 @@ class Run(Struct, frozen=True, kw_only=True, eq=False):
     train_hours: float
     work_hours: float  # with the pauses to evaluate and save
     least_hours: float  # until done, on a host that downloads in no time
+    service: Service | None = None
 
 
 def possible_runs(workload: Workload, estimator: RuntimeEstimator, kind: InstanceKind) -> list[Run] | Blocked:
@@ -39,19 +42,37 @@ def possible_runs(workload: Workload, estimator: RuntimeEstimator, kind: Instanc
     for instances in counts:
         hardware = Hardware(kind.gpu, kind.vram_gb, kind.gpu_count, instances, kind.lacks_fabric, kind.power_limit_w)
         for fp8 in (False, True) if workload.fp8 else (False,):
-            runtime = estimator.runtime(hardware, fp8=fp8)
-            if isinstance(runtime, Runtime):
-                runs.append(_run(workload, hardware, runtime, spot_instances=instances if kind.spot else 0))
-            elif runtime is not None and not fp8:
-                too_big = (hardware, runtime)
+            found = _run_on(workload, estimator, hardware, fp8=fp8, spot=kind.spot)
+            if isinstance(found, Run):
+                runs.append(found)
+            elif isinstance(found, Blocked):
+                blocked = found
+            elif found is not None and not fp8:
+                too_big = (hardware, found)
     if runs:
         return runs
+    if blocked:
+        return blocked
     if too_big:
         return Blocked("memory", _too_big(workload, *too_big), too_big[1].needed_gb / kind.vram_gb)
     return Blocked("unmeasured", "no measurement for this GPU at a size on offer")
 
 
-def _run(workload: Workload, hardware: Hardware, runtime: Runtime, *, spot_instances: int) -> Run:
+def _run_on(
+    workload: Workload, estimator: RuntimeEstimator, hardware: Hardware, *, fp8: bool, spot: bool
+) -> Run | TooBig | Blocked | None:
+    runtime, model, service = estimator.runtime(hardware, fp8=fp8), estimator.model, None
+    if isinstance(model, ServingModel):
+        if fp8 and model.weight_precision("fp8") == model.weight_precision("bf16"):
+            return None  # the weights are narrow already
+        if blocked := too_slow(model, hardware, fp8=fp8):
+            return blocked
+        if isinstance(runtime, Runtime):
+            if isinstance(sized := sized_for_requests(workload, model, hardware, runtime, fp8=fp8), Blocked):
+                return sized
+            hardware, runtime, service = sized
+    if not isinstance(runtime, Runtime):
+        return runtime
     work = train = runtime.hours / workload.utilisation
     if workload.job and workload.kind_spec.trains and runtime.basis == "modelled":  # a measured run has its own
         work *= 1 + pauses_of(workload.job, hardware.nodes, workload.checkpoint_every).total
@@ -61,18 +82,22 @@ def _run(workload: Workload, hardware: Hardware, runtime: Runtime, *, spot_insta
         needs=needs_of(workload, hardware, runtime.launch),
         train_hours=train,
         work_hours=work,
-        least_hours=rented_hours(workload, work, spot_instances=spot_instances),
+        least_hours=rented_hours(workload, work, spot_instances=hardware.instances if spot else 0),
+        service=service,
     )
 
 
 def _lacks_software(workload: Workload, gpu: Gpu) -> Blocked | None:
     """A run that the user measured on the card shows that it works there."""
     job = workload.job
-    if job is None or not job.model.needs_bf16 or gpu.bf16_dense_tflops:
+    if job is None or gpu.bf16_dense_tflops or any(each.gpu == gpu.gpu for each in workload.measured):
         return None
-    if any(each.gpu == gpu.gpu for each in workload.measured):
-        return None
-    return Blocked("software", f"{job.model.model} overflows in FP16 and needs BF16, which the card lacks")
+    if job.model.needs_bf16:
+        return Blocked("software", f"{job.model.model} overflows in FP16 and needs BF16, which the card lacks")
+    weights = job.precision or job.model.weight_precision
+    if not workload.kind_spec.trains and weights in ("fp8", "fp4"):
+        return Blocked("software", f"the engines' {weights.upper()} kernels need an Ampere card or a later one")
+    return None
 
 
 def _uneven_batch(workload: Workload, kind: InstanceKind) -> str:
@@ -85,6 +110,9 @@ def _uneven_batch(workload: Workload, kind: InstanceKind) -> str:
 
 
 def _instance_counts(workload: Workload, kind: InstanceKind) -> list[int]:
+    job = workload.job
+    if job and (job.traffic.requests_per_s or (workload.kind_spec.continuous and not workload.gpu_counts)):
+        return [kind.min_nodes]  # more would serve a token no cheaper, and a request rate decides how many it takes
     if kind.max_nodes == 1 and not workload.gpu_counts:
         return [1]
     if workload.gpu_counts:

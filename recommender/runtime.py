@@ -16,7 +16,7 @@ class RuntimeEstimator:
 
     def __init__(self, workload: Workload, gpus: Mapping[str, Gpu]) -> None:
         self.workload = workload
-        self._model = workload.kind_spec.model(workload.job) if workload.job else None
+        self.model = workload.kind_spec.model(workload.job) if workload.job else None
         self._calibration = Calibration(workload, gpus)
         self._runtimes: dict[tuple[Hardware, bool], Runtime | TooBig | None] = {}
 
@@ -30,15 +30,15 @@ class RuntimeEstimator:
 
     def share_of_peak(self, measurement: Measurement) -> float | None:
         """Above 1, the measurement is faster than the hardware can be."""
-        if self._model is None or self.workload.tokens is None:
+        if self.model is None or self.workload.tokens is None:
             return None
-        peak = self._model.peak_speed(
+        peak = self.model.peak_speed(
             self._calibration.hardware_of(measurement), self._calibration.precision_of(measurement)
         )
         return self.workload.tokens / (measurement.hours * 3600) / peak
 
     def _estimate(self, hardware: Hardware, precision: Precision) -> Runtime | TooBig | None:
-        workload, model = self.workload, self._model
+        workload, model = self.workload, self.model
         if workload.measured and (measurement := self._measurement_of(hardware, precision)):
             return self._measured(measurement, hardware, precision)
         if workload.measured_only or hardware.gpu.peak_tflops(precision) is None:
@@ -62,7 +62,7 @@ class RuntimeEstimator:
         return next((m for m in self.workload.measured if (m.gpu, m.gpu_count, m.precision == "fp8") == wanted), None)
 
     def _measured(self, measurement: Measurement, hardware: Hardware, precision: Precision) -> Runtime:
-        model, hours = self._model, measurement.hours
+        model, hours = self.model, measurement.hours
         fit = model.fit(hardware, precision) if model and hardware.gpu.peak_tflops(precision) else None
         return Runtime(
             hours=hours,

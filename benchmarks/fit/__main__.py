@@ -7,26 +7,37 @@ from pathlib import Path
 
 from msgspec.structs import asdict, astuple
 
-from benchmarks.fit import tables
+from benchmarks.fit import serving, tables
 from benchmarks.fit.measurements import TABLES, read_runs
 from benchmarks.fit.plot import accuracy_plot
 from benchmarks.fit.priors import PRIORS
 from benchmarks.fit.relative import card_errors, fit_classes, read_relative
 from benchmarks.fit.scores import outcome_of
 from benchmarks.fit.training import hold_out_each_source
-from runfare.catalog.tables import CLASSES_FILE, CONSTANTS_FILE, Constants, WorkloadClass
+from runfare.catalog.tables import CLASSES_FILE, CONSTANTS_FILE, Constants, WorkloadClass, fitted_constants
+from runfare.recommender.performance import replica
 
 ROOT = Path(__file__).parents[2]
+PAGE = ROOT / "docs" / "accuracy.md"
 WEAK_PULL = 0.2
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.fit", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=ROOT.parent / "shared" / "benchmarks")
-    folder = parser.parse_args().folder
-    if missing := [name for name in (*TABLES, "relative.csv") if not (folder / name).is_file()]:
+    parser.add_argument("--serving", action="store_true", help="refit the serving model alone")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    if missing := [name for name in (*TABLES, "relative.csv", serving.TABLE) if not (folder / name).is_file()]:
         parser.error(f"{folder} lacks {', '.join(missing)}")
+    figures = {} if arguments.serving else _refit_training(folder)
+    fitted_constants.cache_clear()  # the serving model builds on the sustained matmul rate just written
+    figures |= _refit_serving(folder)
+    PAGE.write_text(tables.fill(PAGE.read_text(encoding="utf-8"), figures), encoding="utf-8")
+    print(*figures.values(), sep="\n\n")
 
+
+def _refit_training(folder: Path) -> dict[str, str]:
     runs, relative = read_runs(folder), read_relative(folder)
     fitted, held_out = hold_out_each_source(runs)
     constants = Constants(**{name: _rounded(value) for name, value in asdict(fitted).items()})
@@ -51,10 +62,15 @@ def main() -> None:
     meanings = [(name, value, PRIORS[name].meaning) for name, value in asdict(constants).items()]
     _write_data(CONSTANTS_FILE, ("name", "value", "meaning"), meanings)
     _write_data(CLASSES_FILE, WorkloadClass.__struct_fields__, [astuple(one.kind) for one in classes])
-    page = ROOT / "docs" / "accuracy.md"
-    page.write_text(tables.fill(page.read_text(encoding="utf-8"), figures), encoding="utf-8")
-    page.with_suffix(".svg").write_text(accuracy_plot(held_out), encoding="utf-8")
-    print(*figures.values(), sep="\n\n")
+    PAGE.with_suffix(".svg").write_text(accuracy_plot(held_out), encoding="utf-8")
+    return figures
+
+
+def _refit_serving(folder: Path) -> dict[str, str]:
+    constants, held_out = serving.fit_serving(serving.read_served(folder))
+    meanings = [(name, value, serving.MEANINGS[name]) for name, value in asdict(constants).items()]
+    _write_data(replica.CONSTANTS_FILE, ("name", "value", "meaning"), meanings)
+    return {"serving": serving.serving_table(held_out, constants)}
 
 
 def _rounded(value: float) -> float:

@@ -1,95 +1,134 @@
-"""Batched decoding, from memory bandwidth and the KV cache. No measurement backs this model."""
+"""The best way to serve a job on some hardware: how to split it into replicas, and how hard to load each."""
 
-from runfare.catalog.gpu import Gpu, Precision
-from runfare.catalog.tables import fitted_constants
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runfare.catalog.gpu import Precision
+from runfare.catalog.model import WeightPrecision
 from runfare.recommender.job import Fit, Job, Launch, TooBig
-from runfare.recommender.performance.hardware import fp8_speedup, has_fabric, links_of, matmul_flops
-from runfare.recommender.performance.memory import GB, with_headroom
+from runfare.recommender.performance.replica import Operation, Replica, serving_constants
 from runfare.recommender.performance.setup import Hardware
-from runfare.recommender.performance.speed import peak_speed
-from runfare.recommender.performance.work import HALF, work_of
 
-# Assumptions, none of them fitted.
-MOST_SEQUENCES = 256  # decoded at once by one replica
-BANDWIDTH_SHARE = 0.7
-LAYER_SECONDS = 50e-6  # launching a layer's kernels, and its share of scheduling and sampling
-FABRIC_LATENCY_SECONDS = 15e-6  # of one small all-reduce
-PCIE_LATENCY_SECONDS = 60e-6
-SPREAD = 2.0
 
-_TRAINING_OVER_SERVING_FLOPS = 3
+class Deployment(Struct, frozen=True):
+    """Equal replicas, each as loaded as the latency limits allow."""
+
+    replica: Replica
+    replicas: int
+    precision: WeightPrecision
+    peak: Operation
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.replicas * self.peak.output_tokens_per_s
+
+    def at_load(self, share: float) -> Operation:
+        """A replica that gets this share of the requests that it could take."""
+        wanted = share * self.peak.output_tokens_per_s
+        return _busiest(self.replica, int(self.peak.concurrency), lambda each: each.output_tokens_per_s <= wanted)
+
+
+class TooSlow(Struct, frozen=True):
+    """Even one request at a time misses a latency limit."""
+
+    alone: Operation
 
 
 class ServingModel:
-    """The `JobModel` of an inference workload. It covers one server."""
+    """The `JobModel` of an inference workload. A replica lies within one server, and servers share nothing."""
 
-    fitted = False
+    fitted = True
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self._deployments: dict[tuple[Hardware, Precision], Deployment | TooBig | TooSlow] = {}
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        """Of a request's prompt and answer."""
+        half = max(self.job.seq_len // 2, 1)
+        return self.job.traffic.input_tokens or half, self.job.traffic.output_tokens or half
+
+    def weight_precision(self, precision: Precision) -> WeightPrecision:
+        """`fp8 = true` narrows 16-bit weights. Otherwise they are as the job, or else the checkpoint, has them."""
+        stated = self.job.precision or self.job.model.weight_precision
+        return "fp8" if precision == "fp8" and stated == "bf16" else stated
+
+    def deployment(self, hardware: Hardware, precision: Precision) -> Deployment | TooBig | TooSlow:
+        server = replace(hardware, instance_gpus=hardware.gpus_per_node, instances=1)
+        if (server, precision) not in self._deployments:
+            self._deployments[server, precision] = self._best_split(server, self.weight_precision(precision))
+        found = self._deployments[server, precision]
+        return replace(found, replicas=found.replicas * hardware.nodes) if isinstance(found, Deployment) else found
 
     def fit(self, hardware: Hardware, precision: Precision) -> Fit | TooBig | None:
-        if hardware.nodes > 1:
-            return None
-        return serving_fit(
-            self.job, hardware.gpu, vram_gb=hardware.vram_gb, gpu_count=hardware.count, precision=precision
+        found = self.deployment(hardware, precision)
+        if not isinstance(found, Deployment):
+            return found if isinstance(found, TooBig) else None
+        speed, spread = found.tokens_per_s, found.replica.spread(serving_constants())
+        batch, split = int(found.peak.concurrency), found.replica.gpus
+        return Fit(
+            tokens_per_s=speed,
+            low=speed / spread,
+            high=speed * spread,
+            memory_gb=found.peak.memory_gb,
+            launch=Launch(sharding="none", micro_batch=batch, checkpointing=False, tensor_parallel=split),
         )
 
     def unchecked_speed(self, hardware: Hardware, precision: Precision) -> float:
-        vram_gb = hardware.vram_gb
-        while True:
-            fit = serving_fit(self.job, hardware.gpu, vram_gb=vram_gb, gpu_count=hardware.count, precision=precision)
-            if isinstance(fit, Fit):
-                return fit.tokens_per_s
-            vram_gb = 1.25 * max(vram_gb, fit.needed_gb)
+        while isinstance(found := self.deployment(hardware, precision), TooBig):
+            hardware = replace(hardware, vram_gb=1.25 * max(hardware.vram_gb, found.needed_gb))
+        return found.tokens_per_s if isinstance(found, Deployment) else found.alone.output_tokens_per_s
 
     def peak_speed(self, hardware: Hardware, precision: Precision) -> float:
-        return hardware.count * peak_speed(self.job, hardware.gpu, precision) * _TRAINING_OVER_SERVING_FLOPS
+        """With the prompts left out, since a cache may hold them."""
+        gpu, narrow = hardware.gpu, self.weight_precision(precision) != "bf16"
+        tflops = max(gpu.half_tflops, gpu.fp8_dense_tflops or 0) if narrow else gpu.half_tflops
+        return hardware.count * tflops * 1e12 / (2 * self.job.model.active_params_b * 1e9)
 
-
-def serving_fit(job: Job, gpu: Gpu, *, vram_gb: float, gpu_count: int, precision: Precision) -> Fit | TooBig:
-    """Generated tokens a second from all the GPUs, with requests that grow to `job.seq_len` tokens of context.
-
-    The GPUs form replicas of the tensor-parallel size that gives the most. `micro_batch` is the sequences that a
-    replica decodes at once.
-    """
-    work, model = work_of(job), job.model
-    weight_bytes = model.params_b * 1e9 * HALF - (work.layer_params if precision == "fp8" else 0)
-    best: Fit | None = None
-    for tensor in (size for size in range(1, gpu_count + 1) if gpu_count % size == model.heads % size == 0):
-        weights = weight_bytes / tensor
-        # A KV head cannot be split, so GPUs beyond their number hold copies.
-        cache = 2 * HALF * model.layers * model.head_dim * max(model.kv_heads / tensor, 1) * job.seq_len
-        batch = MOST_SEQUENCES
-        while batch and with_headroom((weights + batch * cache) / GB) > vram_gb:
-            batch = batch * 7 // 8
-        if not batch:
-            continue
-        seconds = _decode_seconds(job, gpu, precision, tensor, batch, weights, cache)
-        speed = gpu_count / tensor * batch / seconds
-        if best is None or speed > best.tokens_per_s:
-            best = Fit(
-                tokens_per_s=speed,
-                low=speed / SPREAD,
-                high=speed * SPREAD,
-                memory_gb=(weights + batch * cache) / GB,
-                launch=Launch(sharding="none", micro_batch=batch, checkpointing=False, tensor_parallel=tensor),
+    def _best_split(self, server: Hardware, precision: WeightPrecision) -> Deployment | TooBig | TooSlow:
+        job, (input_tokens, output_tokens) = self.job, self.lengths
+        replicas = [
+            Replica(
+                job.model,
+                server.gpu,
+                gpus=gpus,
+                vram_gb=server.vram_gb,
+                engine=job.engine,
+                precision=precision,
+                input_tokens=input_tokens,
+                output_tokens=output_tokens,
             )
-    return best or TooBig(needed_gb=with_headroom((weights + cache) / GB))
+            for gpus in range(1, server.count + 1)
+            if job.model.heads % gpus == 0
+        ]
+        peaks = [(each, _busiest(each, int(each.saturated), self._meets_limits)) for each in replicas if each.fits]
+        if not peaks:
+            return TooBig(needed_gb=replicas[-1].needed_gb)
+        usable = [
+            Deployment(each, server.count // each.gpus, precision, peak)
+            for each, peak in peaks
+            if self._meets_limits(peak)
+        ]
+        if not usable:
+            return TooSlow(max((peak for _, peak in peaks), key=lambda peak: peak.tokens_per_s_per_user))
+        return max(usable, key=lambda each: each.tokens_per_s)
+
+    def _meets_limits(self, operation: Operation) -> bool:
+        traffic = self.job.traffic
+        fast_enough = operation.tokens_per_s_per_user >= (traffic.min_tokens_per_s_per_user or 0)
+        return fast_enough and (traffic.max_ttft_s is None or operation.ttft_s <= traffic.max_ttft_s)
 
 
-def _decode_seconds(
-    job: Job, gpu: Gpu, precision: Precision, tensor: int, batch: int, weights: float, cache: float
-) -> float:
-    """One token for every sequence: read the weights and the caches, which are half full on average, and multiply."""
-    work, model = work_of(job), job.model
-    unused_experts = (1 - model.active_experts / model.experts) ** batch if model.experts else 0.0
-    read = weights * (1 - unused_experts * work.expert_params / (model.params_b * 1e9)) + batch * cache / 2
-    flops = work.layer_flops / (fp8_speedup(gpu) if precision == "fp8" else 1) + work.head_flops + work.attention_flops
-    seconds = read / (gpu.mem_bw_gbs * 1e9 * BANDWIDTH_SHARE) + model.layers * LAYER_SECONDS
-    seconds += batch * flops / tensor / matmul_flops(gpu, fitted_constants())
-    if tensor > 1:
-        latency = FABRIC_LATENCY_SECONDS if has_fabric(gpu) else PCIE_LATENCY_SECONDS
-        sent = 2 * (1 - 1 / tensor) * batch * model.hidden * HALF
-        seconds += 2 * model.layers * (latency + sent / links_of(gpu, tensor, 1).local)
-    return seconds
+def _busiest(replica: Replica, most: int, allowed: Callable[[Operation], bool]) -> Operation:
+    """The highest concurrency that is allowed, or else one request. Whatever is allowed is allowed with fewer too."""
+    constants = serving_constants()
+    if allowed(full := replica.at(most, constants)):
+        return full
+    low, high = 1, most
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if allowed(replica.at(middle, constants)) else (low, middle)
+    return replica.at(low, constants)

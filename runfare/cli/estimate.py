@@ -6,7 +6,6 @@ from typing import get_args
 import click
 
 from runfare.app import App
-from runfare.catalog.gpu import Precision
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app
 from runfare.config.settings import Settings
@@ -14,7 +13,9 @@ from runfare.recommender.job import Optimizer
 from runfare.recommender.methods import Method, Objective
 from runfare.recommender.performance.frameworks import ATTENTION_KERNELS
 from runfare.report.estimate import Report, memory_rows, report_of, step_rows, summary
+from runfare.report.serving import ServingEstimate, serving_summary
 from runfare.services.estimate import COLUMNS, launch_request, recorded_request
+from runfare.services.serving import SERVING_COLUMNS, is_serving, serving_estimate, serving_setup
 from runfare.util import formatting
 from runfare.util.errors import InputError
 from runfare.util.units import parse_count
@@ -23,9 +24,11 @@ EXAMPLES = """\b
 Examples:
   runfare estimate --model llama-3.1-8b --method lora --gpu RTX-4090
   runfare estimate --model 70B --gpu H100-SXM --gpu-count 32 --tokens 10B
+  runfare estimate --model qwen3-8b --gpu L40S --input-tokens 2000 --output-tokens 300
   runfare estimate --batch setups.csv --json
 """
 _NO_ESTIMATE = dict.fromkeys(("tokens_per_s_per_gpu", "low", "high", "memory_gb", "fits"))
+_NO_SERVING_ESTIMATE = _NO_ESTIMATE | dict.fromkeys(("output_tokens_per_s", "tokens_per_s_per_user", "ttft_ms"))
 
 
 def _one_of(choices: object) -> click.Choice[str]:
@@ -38,7 +41,7 @@ def _one_of(choices: object) -> click.Choice[str]:
 @click.option("--gpu-count", metavar="N", help="GPUs in total. [default: 1]")
 @click.option("--nodes", metavar="N", help="Machines that hold them. [default: 8 GPUs in each]")
 @click.option("--method", type=_one_of(Method), help="[default: full]")
-@click.option("--precision", type=_one_of(Precision), help="[default: the GPU's 16-bit type]")
+@click.option("--precision", metavar="TYPE", help="bf16, fp16 or fp8; for served weights also int8, int4 or fp4.")
 @click.option("--seq-len", metavar="N", help="Tokens in a sequence. [default: 2048]")
 @click.option("--framework", metavar="NAME", help="The trainer, such as trl, torchtune or megatron.")
 @click.option("--optimizer", type=_one_of(Optimizer), help="[default: adamw]")
@@ -58,6 +61,10 @@ def _one_of(choices: object) -> click.Choice[str]:
     help="ddp, zero1, zero2, fsdp or hsdp, and tpN, ppN, cpN or epN, joined by +.",
 )
 @click.option("--offload", is_flag=True, default=None, help="Keep the optimizer in host memory.")
+@click.option("--output-tokens", metavar="N", help="Estimate serving, with answers of this length.")
+@click.option("--input-tokens", metavar="N", help="Serving: the length of a prompt.")
+@click.option("--concurrency", metavar="N", help="Serving: requests at once. [default: as many as it can take]")
+@click.option("--engine", metavar="NAME", help="Serving: vllm, sglang or tensorrt-llm. [default: vllm]")
 @click.option("--tokens", metavar="COUNT", help="Also say how long this many tokens take, such as 10B.")
 @click.option(
     "--batch",
@@ -68,7 +75,7 @@ def _one_of(choices: object) -> click.Choice[str]:
 @json_option
 @pass_app
 def command(app: App, tokens: str | None, batch: Path | None, as_json: bool, **flags: str | bool | None) -> None:
-    """Estimate the speed and memory of one training setup.
+    """Estimate the speed and memory of one training or serving setup.
 
     Sharding, micro-batch and checkpointing that you leave out are searched for the fastest setup that fits.
     """
@@ -78,10 +85,23 @@ def command(app: App, tokens: str | None, batch: Path | None, as_json: bool, **f
         raise InputError(f"--tokens must be at least 1, not {tokens}")
     if batch:
         _estimate_file(batch, given, app.settings, token_count, as_json)
+    elif given.keys() & (SERVING_COLUMNS.keys() - COLUMNS.keys()):
+        _estimate_serving(given, app.settings, as_json)
     elif {"model", "gpu"} <= given.keys():
         _estimate_one(given, app.settings, token_count, as_json)
     else:
         raise InputError("give --model and --gpu, or --batch FILE")
+
+
+def _estimate_serving(given: dict[str, str], settings: Settings, as_json: bool) -> None:
+    estimate = serving_estimate(serving_setup(given, settings.gpus, Path(), settings.hub.model))
+    if unused := sorted(given.keys() - SERVING_COLUMNS.keys()):
+        terminal.warn(f"not used for serving: {', '.join(unused)}")
+    if as_json:
+        terminal.print_json(estimate)
+        return
+    for place, line in enumerate(serving_summary(estimate)):
+        terminal.say(line, bold=place == 0, wrap=True, indent="  ")
 
 
 def _estimate_one(given: dict[str, str], settings: Settings, tokens: float | None, as_json: bool) -> None:
@@ -102,33 +122,40 @@ def _estimate_one(given: dict[str, str], settings: Settings, tokens: float | Non
 def _estimate_file(path: Path, given: dict[str, str], settings: Settings, tokens: float | None, as_json: bool) -> None:
     from runfare.collector.files.formats import read_records
 
-    rows = read_records(path, COLUMNS)
+    rows = read_records(path, SERVING_COLUMNS | COLUMNS)
     if rows and "gpu" not in rows[0] | given:
         raise InputError(f"{path} has no gpu column; add one, or give --gpu")
-    results: list[Report | str] = []
+    results: list[Report | ServingEstimate | dict[str, str | None]] = []
     for row in rows:
         filled = {column: cell for column, cell in row.items() if cell}
+        cells = given | filled
+        arguments = (cells, settings.gpus, path.parent if "model" in filled else Path(), settings.hub.model)
         try:
-            folder = path.parent if "model" in filled else Path()
-            request = recorded_request(given | filled, settings.gpus, folder, settings.hub.model)
-            results.append(report_of(request, tokens))
+            if is_serving(cells):
+                results.append(serving_estimate(serving_setup(*arguments)))
+            else:
+                results.append(report_of(recorded_request(*arguments), tokens))
         except InputError as error:
-            results.append(str(error))
+            results.append((_NO_SERVING_ESTIMATE if is_serving(cells) else _NO_ESTIMATE) | {"error": str(error)})
     if as_json:
-        terminal.print_json([_NO_ESTIMATE | {"error": one} if isinstance(one, str) else one for one in results])
+        terminal.print_json(results)
     else:
         _print_rows(results)
 
 
-def _print_rows(results: list[Report | str]) -> None:
+def _print_rows(results: list[Report | ServingEstimate | dict[str, str | None]]) -> None:
     rows = []
     for number, result in enumerate(results, 1):
-        if isinstance(result, str):
-            terminal.warn(f"row {number}: {result}")
+        if isinstance(result, dict):
+            terminal.warn(f"row {number}: {result['error']}")
             rows.append((str(number), "no estimate", "", "", "", "", ""))
             continue
-        speed = formatting.count(result.tokens_per_s_per_gpu)
-        span = f"{formatting.count(result.low)}–{formatting.count(result.high)}"
+        if isinstance(result, Report):
+            speeds = [result.tokens_per_s_per_gpu, result.low, result.high]
+        else:
+            speeds = [each / result.gpu_count for each in (result.output_tokens_per_s, result.low, result.high)]
+        speed, low, high = map(formatting.count, speeds)
+        span = f"{low}–{high}"
         hardware = f"{result.gpu_count} × {result.gpu}"
         memory = f"{result.memory_gb:,.1f}"
         rows.append((str(number), result.model, hardware, speed, span, memory, "yes" if result.fits else "no"))

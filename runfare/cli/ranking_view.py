@@ -84,7 +84,9 @@ def _print_plans(result: WorkloadResult, winner: Plan, top: int) -> None:
 def _print_table(plans: Sequence[Plan]) -> None:
     figures = {"$/GPU-h": [usd(plan.usd_per_gpu_hour) for plan in plans]}
     if plans[0].kind_spec.priced_per_token:
-        figures["Tokens/s"] = [f"{plan.tokens_per_s or 0:,.0f}" for plan in plans]
+        if len({round(plan.tokens_per_s or 0) for plan in plans}) > 1:  # with a request rate, all serve the same
+            figures["Tokens/s"] = [f"{plan.tokens_per_s or 0:,.0f}" for plan in plans]
+        figures["$/month"] = [usd(plan.usd_per_month or 0) for plan in plans]
         figures["$/M tokens"] = [usd(plan.usd_per_million_tokens or 0) for plan in plans]
     else:
         figures["Time"] = [duration(plan.hours).replace(" days", " d") for plan in plans]

@@ -41,7 +41,9 @@ def headline(result: WorkloadResult) -> str:
     if winner is None:
         return "No plan is feasible."
     if result.workload.kind_spec.priced_per_token:
-        return f"Rent {winner.name}: {usd(winner.usd_per_million_tokens or 0)} per million tokens."
+        sized = result.workload.job and result.workload.job.traffic.requests_per_s
+        month = f"{usd(winner.usd_per_month or 0)} a month, " if sized else ""
+        return f"Rent {winner.name}: {month}{usd(winner.usd_per_million_tokens or 0)} per million tokens."
     after_credit = f" after {winner.usd(winner.credit_usd)} of credit" if winner.credit_usd else ""
     return f"Rent {winner.name}: {winner.usd(winner.invoice_usd)}{after_credit}, done in {duration(winner.hours)}."
 
@@ -170,10 +172,11 @@ def confidence(plan: Plan) -> str:
 def launch_line(plan: Plan) -> str:
     parts = [f"{plan.nodes} instances of {plan.gpu_count // plan.nodes}"] if plan.nodes > 1 else []
     parts.append(plan.precision.upper())
-    if plan.launch and not plan.kind_spec.trains:
-        split, requests = plan.launch.tensor_parallel, f"{plan.launch.micro_batch} requests at once"
+    if plan.replicas:
+        split = plan.launch.tensor_parallel if plan.launch else plan.gpu_count // plan.replicas
         parts += [f"tensor parallel {split}"] if split > 1 else []
-        parts.append(f"{plan.gpu_count // split} replicas with {requests} each" if plan.gpu_count > split else requests)
+        parts.append(f"{counted(plan.replicas, 'replica')} with {counted(plan.concurrency or 1, 'request')} at once")
+        parts.append(f"{plan.tokens_per_s_per_user:,.0f} tokens/s a user, the first in {plan.ttft_ms:,.0f} ms")
     elif launch := plan.launch:
         parts += [launch.sharding.upper()] if launch.sharding != "none" else []
         parts += [f"tensor parallel {launch.tensor_parallel}"] if launch.tensor_parallel > 1 else []
@@ -206,7 +209,10 @@ def explanations(result: WorkloadResult, *, in_full: bool = True) -> list[str]:
 
 def _trial(winner: Plan) -> Iterator[str]:
     if winner.kind_spec.trains and winner.basis == "modelled" and winner.hours_high > _WIDE_RANGE * winner.hours_low:
-        yield "A ten-minute trial on any cheap GPU calibrates the whole market: --measured gpu=NAME,log=FILE."
+        yield (
+            "A ten-minute trial on any cheap GPU calibrates every estimate, and most truly those of its generation: "
+            "--measured gpu=NAME,log=FILE."
+        )
 
 
 def _is_tie(winner: Plan, margin: Margin) -> bool:

@@ -133,7 +133,7 @@ def test_a_class_carries_hours_to_cards_with_as_much_memory():
 def test_modelled_serving_is_labelled_and_idle_time_is_paid_for():
     busy, idle = (rank(workload(kind="inference", model="8B", utilisation=u), [offer(H100, 2)]) for u in (1, "25%"))
     assert idle.winner.usd_per_million_tokens == pytest.approx(4 * busy.winner.usd_per_million_tokens)
-    assert any("no measurement backs" in warning for warning in busy.warnings)
+    assert busy.winner.basis == "modelled" and busy.winner.total_low_usd < busy.winner.total_usd
 
 
 @pytest.mark.parametrize(("gpu", "needs"), [("MI300X", "ROCm"), ("GH200", "Arm")])
