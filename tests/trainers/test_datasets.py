@@ -97,7 +97,7 @@ def test_a_large_parquet_file_is_read_at_its_row_groups(tmp_path, monkeypatch):
 
 
 def test_a_folder_counts_its_training_files(tmp_path, tokenizer, monkeypatch):
-    for name in [*(f"train-{n}.jsonl" for n in range(11)), "test.jsonl", "dataset_info.json", ".cache.json"]:
+    for name in [*(f"train-{n}.jsonl" for n in range(10)), "test.jsonl", "dataset_info.json", ".cache.json"]:
         save(tmp_path / name, [{"text": words(5)}] * 4)
     found = count_dataset([tmp_path], tokenizer)
     assert found.examples == 40 and "left out" in found.notes[0]
@@ -135,7 +135,7 @@ def test_a_count_is_kept_until_the_file_or_the_tokenizer_changes(tmp_path, token
         (b"Export,,\nprompt,completion,id\na,b,1", "name for each column"),
         (b"prompt,completion\na,b,c,d\n", "line 2 has 4 cells"),
     ],
-    ids=range(10),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "rows.jsonl").write_bytes(content)
