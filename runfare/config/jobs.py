@@ -13,6 +13,7 @@ from runfare.catalog.models import find_model
 from runfare.catalog.tables import built_in_models
 from runfare.config.measurements import Entry
 from runfare.config.section import at
+from runfare.config.serving import take_serving_fields
 from runfare.hub import Hub
 from runfare.recommender.job import FixedSetup, Job
 from runfare.recommender.kinds import KindSpec
@@ -60,7 +61,7 @@ class JobReader(Struct, frozen=True, kw_only=True):
                 f'This assumes objective = "sft", supervised training. If {framework} runs reinforcement learning, '
                 'set objective = "grpo" (--objective grpo), which takes several times as long.'
             )
-        job = model and _job(model, file, size, framework, own)
+        job = model and replace(_job(model, file, size, framework, own), **take_serving_fields(given))
         fields: dict[str, Any] = {
             "job": job,
             "tokens": size.padded_tokens,

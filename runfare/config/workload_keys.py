@@ -9,6 +9,7 @@ from runfare.catalog.offer import cuda_order
 from runfare.catalog.providers import provider_id
 from runfare.config import values
 from runfare.config.section import Keys
+from runfare.config.serving import SERVING_KEYS
 from runfare.recommender.job import Objective, Optimizer
 from runfare.recommender.kinds import KINDS
 from runfare.recommender.methods import METHODS
@@ -140,6 +141,7 @@ KEYS: Keys = {
     "interruptions_per_day": values.number,
     "checkpoint_every": values.positive(values.duration),
     "utilisation": values.positive(values.share),
+    **SERVING_KEYS,
     "own": _raw,
     "baseline": _raw,
     "notify": values.list_of(values.text),

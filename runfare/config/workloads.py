@@ -15,6 +15,7 @@ from runfare.config import values
 from runfare.config.jobs import JobReader, needs_hub
 from runfare.config.measurements import measurements_of, read_entries, take_gpu, with_logs
 from runfare.config.section import at, canonical, read_section
+from runfare.config.serving import SERVING_KEYS
 from runfare.config.workload_keys import BASELINE_KEYS, KEYS, OWN_KEYS
 from runfare.hub import Hub
 from runfare.recommender.kinds import DEFAULT_KIND, KINDS, KindSpec
@@ -195,8 +196,11 @@ def _check_keys_agree(given: dict[str, Any], kind: KindSpec) -> None:
         raise InputError(f"needs a model{hint}")
     if given.get("spread_commitment") and "runs_per_month" not in given:
         raise InputError("spread_commitment needs runs_per_month")
-    if "utilisation" in given and not kind.continuous:
-        raise InputError('utilisation is for kind = "inference"')
+    for key in (key for key in ("utilisation", *SERVING_KEYS) if key in given):
+        if not kind.continuous:
+            raise InputError(f'{key} is for kind = "inference"')
+        if key in SERVING_KEYS and not has_model:
+            raise InputError(f"{key} needs a model")
 
 
 def read_ownership(where: str, raw: object, gpus: GpuCatalog) -> Ownership:
