@@ -1,6 +1,8 @@
 """Times whole runfare processes, interleaved with gpuhunt, and prints the table of docs/architecture.md.
 
-python -m benchmarks.speed [ROUNDS]
+python -m benchmarks.speed [ROUNDS [MARKET]...]
+
+The markets are scattered, marketplace, tenfold and history; all of them by default. The first market always runs.
 """
 
 import json
@@ -12,9 +14,11 @@ import sys
 import tempfile
 import venv
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import speed_inputs
 from benchmarks.big_store import build_history, made_up_offers
@@ -43,6 +47,18 @@ QUERIES = {
     f"where gpu = 'H100-SXM' and day >= '{_LAST_YEAR}' group by day order by day",
     "all 50,000 current prices, printed": "from current_prices",
 }
+MARKETS: dict[str, Callable[[], list[Offer]]] = {
+    "scattered": lambda: speed_inputs.scattered_offers(OFFERS),
+    "marketplace": lambda: speed_inputs.with_host_facts(made_up_offers(OFFERS)),
+    "tenfold": lambda: made_up_offers(10 * OFFERS),
+    "history": lambda: made_up_offers(OFFERS),
+}
+
+
+class Row(NamedTuple):
+    name: str
+    command: Callable[[], list[str]]
+    against: str | None = None
 
 
 class Site:
@@ -62,6 +78,9 @@ class Site:
 
     def output(self, *arguments: str) -> str:
         return subprocess.run(self.command(*arguments), check=True, capture_output=True, text=True).stdout
+
+    def recommend(self) -> list[str]:
+        return self.command("recommend", "job-0")
 
     def changed_refresh(self) -> list[str]:
         self.offers = speed_inputs.with_some_prices_changed(self.offers, self._rng)
@@ -104,43 +123,45 @@ def peer_command(folder: Path) -> list[str]:
     return [str(python), "-c", PEER_PROGRAM]
 
 
-def measure(folder: Path, rounds: int) -> list[str]:
+def measure(folder: Path, rounds: int, markets: Sequence[str]) -> list[str]:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled, as the peer is
-    peer = peer_command(folder)
-    new, old = (Site(folder / name, made_up_offers(OFFERS)) for name in ("new", "old"))
-    wide = Site(folder / "wide", made_up_offers(10 * OFFERS))
-    scattered = Site(folder / "scattered", speed_inputs.scattered_offers(OFFERS))
-    build_history(old.folder / "data", HISTORY_ROWS)
+    peer, first = peer_command(folder), Site(folder / "first", made_up_offers(OFFERS))
+    rows = [
+        Row("gpuhunt", lambda: peer),
+        Row("recommend", first.recommend, "gpuhunt"),
+        Row("refresh", first.changed_refresh, "gpuhunt"),
+    ]
+    for market in markets:
+        rows += _rows_of(market, Site(folder / market, MARKETS[market]()))
     timings = Timings()
     for _ in range(rounds):
-        timings.take("gpuhunt", peer)
-        timings.take("recommend", new.command("recommend", "job-0"))
-        timings.take("refresh", new.changed_refresh())
-        timings.take("refresh, 10 million history rows", old.changed_refresh())
-        timings.take("refresh, ten times the offers", wide.changed_refresh())
-        timings.take("recommend, ten times the offers", wide.command("recommend", "job-0"))
-        timings.take("recommend, scattered market", scattered.command("recommend", "job-0"))
-        timings.take("refresh, scattered market", scattered.changed_refresh())
-        for name, query in {"select 1": "select 1", **QUERIES}.items():
-            timings.take(f"sql, {name}", old.command("sql", query))
-    rows_before = new.history_rows()
-    new.output("refresh")
+        for row in rows:
+            timings.take(row.name, row.command())
+    rows_before = first.history_rows()
+    first.output("refresh")
     return [
         "| Work | Time | Peak memory | Ratio |\n|---|---|---|---|",
-        timings.row("gpuhunt"),
-        timings.row("recommend", "gpuhunt"),
-        timings.row("refresh", "gpuhunt"),
-        timings.row("refresh, 10 million history rows", "refresh"),
-        timings.row("refresh, ten times the offers", "refresh"),
-        timings.row("recommend, ten times the offers", "recommend"),
-        timings.row("recommend, scattered market", "gpuhunt"),
-        timings.row("refresh, scattered market", "gpuhunt"),
-        timings.row("sql, select 1"),
-        *(timings.row(f"sql, {name}", "sql, select 1") for name in QUERIES),
-        f"\nA refresh in which no price changed added {new.history_rows() - rows_before} history rows.",
+        *(timings.row(row.name, row.against) for row in rows),
+        f"\nA refresh in which no price changed added {first.history_rows() - rows_before} history rows.",
+    ]
+
+
+def _rows_of(market: str, site: Site) -> list[Row]:
+    if market != "history":
+        return [
+            Row(f"{name}, {market}", command, name if market == "tenfold" else "gpuhunt")
+            for name, command in (("recommend", site.recommend), ("refresh", site.changed_refresh))
+        ]
+    build_history(site.folder / "data", HISTORY_ROWS)
+    return [
+        Row("refresh, 10 million history rows", site.changed_refresh, "refresh"),
+        Row("sql, select 1", partial(site.command, "sql", "select 1")),
+        *(Row(f"sql, {name}", partial(site.command, "sql", text), "sql, select 1") for name, text in QUERIES.items()),
     ]
 
 
 if __name__ == "__main__":
+    if unknown := set(sys.argv[2:]) - set(MARKETS):
+        sys.exit(f"no such market: {', '.join(sorted(unknown))}; there are {', '.join(MARKETS)}")
     with tempfile.TemporaryDirectory() as scratch:
-        print("\n".join(measure(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 7)))
+        print("\n".join(measure(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 7, sys.argv[2:] or list(MARKETS))))

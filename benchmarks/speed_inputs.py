@@ -3,12 +3,12 @@
 import csv
 import random
 from collections.abc import Sequence
-from itertools import islice, product
+from itertools import cycle, islice, product
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from runfare.catalog.offer import Offer
+from runfare.catalog.offer import HOST, Offer
 from runfare.catalog.tables import built_in_gpus
 
 CHANGED_SHARE = 0.02
@@ -16,20 +16,36 @@ _MODELS = ("Llama-3.1-8B", "Qwen3-4B", "Mistral-7B", "Qwen2.5-14B", "Qwen3-32B",
 
 
 def scattered_offers(count: int) -> list[Offer]:
-    """The worst case for ranking: 40 clouds that each sell nearly every GPU, in every size and three tiers."""
-    rng, gpus = random.Random(1), list(built_in_gpus())
+    """The worst case for ranking: 40 clouds that each sell every GPU in three tiers, at unrelated prices."""
+    rng = random.Random(1)
+    sold = cycle(product(range(40), built_in_gpus(), ("on-demand", "community", "spot")))
     return [
         Offer(
-            provider=f"cloud-{rng.randrange(40)}",
+            provider=f"cloud-{cloud}",
             sku=f"sku-{number}",
-            label=(gpu := rng.choice(gpus)),
+            label=gpu,
             gpu=gpu,
             gpu_count=(size := rng.choice((1, 2, 4, 8))),
-            tier=rng.choice(("on-demand", "community", "spot")),
+            tier=tier,
             usd_per_hour=round(size * rng.uniform(0.3, 8), 3),
             available=rng.random() < 0.9,
         )
-        for number in range(count)
+        for number, (cloud, gpu, tier) in enumerate(islice(sold, count))
+    ]
+
+
+def with_host_facts(offers: Sequence[Offer]) -> list[Offer]:
+    """As on a marketplace, where no two machines are alike."""
+    rng = random.Random(1)
+    return [
+        replace(
+            offer,
+            max_disk_gb=rng.randrange(50, 8000),
+            ram_gb=offer.gpu_count * rng.randrange(16, 256),
+            cuda_version=rng.choice(("12.2", "12.4", "12.8", "12.9", "13.0", "13.1")),
+            download_mbps=rng.randrange(100, 10_000),
+        )
+        for offer in offers
     ]
 
 
@@ -52,7 +68,8 @@ def with_some_prices_changed(offers: Sequence[Offer], rng: random.Random) -> lis
 
 
 def write_price_file(folder: Path, offers: Sequence[Offer]) -> None:
-    columns = ("provider", "sku", "gpu", "gpu_count", "tier", "region", "usd_per_hour", "available")
+    columns = ["provider", "sku", "gpu", "gpu_count", "tier", "region", "usd_per_hour", "available"]
+    columns += [fact for fact in HOST if getattr(offers[0], fact) is not None]
     _write_csv(folder / "market.csv", [{column: getattr(offer, column) for column in columns} for offer in offers])
 
 
