@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 from warnings import warn
 
 from msgspec import Struct, json
@@ -15,9 +15,11 @@ from runfare.recommender.workload import JobKeys
 from runfare.report.estimate import Report as Estimate
 from runfare.report.estimate import report_of
 from runfare.report.result import PriceOrigin, Results, WorkloadResult
+from runfare.report.serving import ServingEstimate
 from runfare.report.wording import headline
 from runfare.services.estimate import COLUMNS, launch_request
 from runfare.services.recommend import recommend_from
+from runfare.services.serving import SERVING_COLUMNS, serving_estimate, serving_setup
 from runfare.util.errors import InputError, RunfareError
 from runfare.util.text import did_you_mean
 from runfare.util.units import parse_count, parse_moment
@@ -88,19 +90,38 @@ def recommend(
     return _recommendation(results, results.workloads[0], [f"skipped {each.row}: {each.reason}" for each in skipped])
 
 
+@overload
 def estimate(
-    *, model: str, gpu: str, tokens: float | str | None = None, config: str | Path | None = None, **setup: object
-) -> Estimate:
-    """The speed and memory of one setup. It takes the flags of `runfare estimate` as keywords."""
+    *, model: str, gpu: str, output_tokens: int | str, config: str | Path | None = None, **setup: object
+) -> ServingEstimate: ...
+@overload
+def estimate(
+    *,
+    model: str,
+    gpu: str,
+    tokens: float | str | None = None,
+    output_tokens: None = None,
+    config: str | Path | None = None,
+    **setup: object,
+) -> Estimate: ...
+def estimate(
+    *, model: str, gpu: str, tokens: object = None, config: str | Path | None = None, **setup: object
+) -> Estimate | ServingEstimate:
+    """The speed and memory of one setup; of serving, given `output_tokens`. The keywords are the command's flags."""
     cells = {_FLAG_NAMES.get(key, key): str(value) for key, value in setup.items() if value is not None}
+    cells |= {"model": str(model), "gpu": gpu}
+    if cells.keys() & (SERVING_COLUMNS.keys() - COLUMNS.keys()):
+        for key in sorted(cells.keys() - SERVING_COLUMNS.keys() | ({"tokens"} if tokens else set())):
+            raise InputError(f"{key!r} is not an argument for serving{did_you_mean(key, SERVING_COLUMNS)}")
+        settings = App.locate(config).settings
+        return serving_estimate(serving_setup(cells, settings.gpus, Path(), settings.hub.model))
     for key in cells.keys() - set(COLUMNS):
         raise InputError(f"unknown argument {key!r}{did_you_mean(key, [*COLUMNS, *_FLAG_NAMES])}")
     count = None if tokens is None else parse_count(str(tokens))
     if count is not None and count < 1:
         raise InputError(f"tokens must be at least 1, not {tokens}")
     settings = App.locate(config).settings
-    request = launch_request(cells | {"model": str(model), "gpu": gpu}, settings.gpus, settings.hub.model)
-    return report_of(request, count)
+    return report_of(launch_request(cells, settings.gpus, settings.hub.model), count)
 
 
 def open_snapshot(data_dir: str | Path | None = None) -> "DuckDBPyConnection":

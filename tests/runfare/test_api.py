@@ -64,3 +64,11 @@ def test_an_open_snapshot_is_read_only_and_a_new_one_is_fresh(refresh_at):
 def test_bad_input_is_an_input_error(call, cause):
     with pytest.raises(runfare.InputError, match=cause):
         call()
+
+
+def test_estimate_serves_when_given_output_tokens(cli):
+    found = runfare.estimate(model="8B", gpu="H100-SXM", input_tokens=200, output_tokens=50)
+    shown = cli.json("estimate", "--model", "8B", "--gpu", "H100-SXM", "--input-tokens", 200, "--output-tokens", 50)
+    assert found.output_tokens_per_s == shown["output_tokens_per_s"]
+    with pytest.raises(runfare.InputError, match="'method' is not an argument for serving"):
+        runfare.estimate(model="8B", gpu="H100-SXM", input_tokens=200, output_tokens=50, method="lora")
