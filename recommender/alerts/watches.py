@@ -57,7 +57,8 @@ class Watch(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 usd_per_hour = offer.usd_per_hour * (1 - market.discounts.get(offer.source, 0.0))
                 prices = {"usd_per_hour": usd_per_hour, "usd_per_gpu_hour": usd_per_hour / offer.gpu_count}
                 fields: dict[str, Any] = {name: getattr(offer, name) for name in _COPIED}
-                yield WatchedOffer(nodes=nodes, **fields | prices)
+                fields.update(prices)
+                yield WatchedOffer(nodes=nodes, **fields)
 
     def is_cheap_enough(self, offer: WatchedOffer) -> bool:
         below = self.below_usd_per_gpu_hour
