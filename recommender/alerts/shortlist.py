@@ -131,7 +131,8 @@ class Shortlist(Struct, frozen=True, kw_only=True):
         """As announced now, with `plan` as the first in stock."""
         plans = self._best_list(plan, observation) if plan else ()
         taken = self.taken(observation)
-        if plan and taken and taken.pick == plan.pick and len(self.plans) == len(plans) and not edited:
+        may_stay = not edited and not any(_is_unusable(each, observation) for each in self.plans)
+        if plan and taken and taken.pick == plan.pick and len(self.plans) == len(plans) and may_stay:
             standing = at_present_prices(observation.ranking, self.plans)
             plans = min(plans, standing, key=lambda each: self.history.loss(_picks(each)))
         penalty = self.penalty + 1 if self.plans else self.penalty
