@@ -22,8 +22,9 @@ def usd(amount: float) -> str:
 
 
 def estimated_usd(amount: float) -> str:
-    """Without cents from ten dollars up, since an estimate does not have them."""
-    return f"{'-' * (amount < 0)}${abs(amount):,.0f}" if abs(amount) >= _WHOLE_DOLLARS_FROM else usd(amount)
+    """Without cents from ten dollars up, or parts of a cent from one up, since an estimate does not have them."""
+    sign, size = "-" * (amount < 0), abs(amount)
+    return f"{sign}${size:,.{0 if size >= _WHOLE_DOLLARS_FROM else 2}f}" if size >= 0.01 else usd(amount)
 
 
 def usd_range(low: float, high: float) -> str:
