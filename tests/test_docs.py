@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from itertools import takewhile
 
 import click
 import pytest
@@ -41,12 +42,15 @@ def anchors(page):
 
 
 def test_the_readme_leads_from_nothing_to_a_slack_alert(cli, serve, monkeypatch):
-    install, first_look, alerting = (
+    install, from_files, first_look, alerting = (
         [shlex.split(line, comments=True) for line in block.splitlines()] for block in blocks(README, "sh")
     )
     for line in install:
         subprocess.run([*line, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
-    assert all(cli(*line[1:]).stdout for line in first_look)
+    cli.write("train.yaml", "base_model: Qwen/Qwen3-8B\nadapter: lora\nlora_r: 16\nsequence_len: 2048\n")
+    cli.write("train.jsonl", '{"instruction": "Say hello.", "output": "Hello."}\n' * 50)
+    cli.write("trainer_state.json", '{"global_step": 50, "log_history": [{"step": 50, "train_runtime": 200.0}]}')
+    assert all(cli(*takewhile(lambda word: word != ">", line[1:])).stdout for line in from_files + first_look)
 
     slack = Slack()
     monkeypatch.setenv("SLACK_WEBHOOK_URL", serve({"*": slack}).url + "/services/hook")
@@ -76,6 +80,10 @@ def test_each_command_is_documented_and_its_examples_parse(name):
     assert examples
     known = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
     assert set(re.findall(r"(?<!\S)--[a-z-]+", " ".join(examples))) <= known
+
+
+def test_the_manual_stays_short():
+    assert len(MANUAL.split()) < 16_000
 
 
 def test_each_config_key_and_plan_field_is_documented():
