@@ -38,15 +38,19 @@ class Planner:
         self._estimators = {_SPEED_INPUTS(workload): self.estimator}
 
     def rank(self, market: Market, now: datetime) -> Ranking:
-        quote_set = self.quotes(self.workload, market, now)
+        return self.rank_quotes(self.quotes(self.workload, market, now))
+
+    def rank_quotes(self, quote_set: QuoteSet) -> Ranking:
+        """The quotes may be for this workload at another cost of waiting."""
+        workload, market, now = attrgetter("workload", "market", "now")(quote_set.offer_filter)
         quotes = sorted(quote_set.best, key=attrgetter("order"))
         near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
         close = [0 < quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
         plans = list(map(quote_set.plan, quotes, [any(close), *close]))
         frontier = list(map(quote_set.plan, quote_set.frontier))
-        relax = [] if plans else what_to_relax(self.workload, lambda loose: self.best_for(loose, market, now), market)
+        relax = [] if plans else what_to_relax(workload, lambda loose: self.best_for(loose, market, now), market)
         ranking = Ranking(
-            name=self.workload.name,
+            name=workload.name,
             plans=plans,
             rejected=quote_set.rejected(),
             warnings=[],
@@ -61,7 +65,7 @@ class Planner:
                     return None
                 return plans[quotes.index(quote)] if quote in quotes else quote_set.plan(quote)
 
-            baseline, unpriced = self._baseline(plans[0], market, now)
+            baseline, unpriced = self._baseline(workload, plans[0], market, now)
             dependable, sooner = plan_of(dependable_quote(quote_set)), plan_of(sooner_quote(quote_set, quotes[0]))
             ranking = replace(ranking, dependable=dependable, sooner=sooner, baseline=baseline)
             notes = [quotes[0].costing.run.runtime.warning, unpriced]
@@ -113,18 +117,20 @@ class Planner:
             premiums.setdefault(pick, real.get(pick, math.inf) - quote.total_usd - quote.credit_usd)
         return {pick: premium for pick, premium in premiums.items() if abs(premium) > TIE_USD}
 
-    def _baseline(self, winner: Plan, market: Market, now: datetime) -> tuple[BaselineSaving | None, str | None]:
+    def _baseline(
+        self, workload: Workload, winner: Plan, market: Market, now: datetime
+    ) -> tuple[BaselineSaving | None, str | None]:
         """The saving, or else a warning that says why there is none."""
-        if (baseline := self.workload.baseline) is None:
+        if (baseline := workload.baseline) is None:
             return None, None
-        variant, offered = as_baseline(self.workload, baseline, market)
+        variant, offered = as_baseline(workload, baseline, market)
         quote_set = self.quotes(variant, offered, now)
         if not quote_set.best:
             quote_set = self.quotes(replace(variant, regions=()), offered, now)
         if quote_set.best:
             plan = quote_set.plan(min(quote_set.best, key=attrgetter("order")))
             plan = replace(plan, available=market.offer_with(plan.offer_key).available)
-            return saving_against(plan, winner, self.workload, self._gpus), None
+            return saving_against(plan, winner, workload, self._gpus), None
         why = next((each.reason for each in quote_set.rejected()), f"there is no current {baseline.tier} price for it")
         return None, f"The baseline, {baseline.gpu} on {display_name(baseline.provider)}, cannot be compared: {why}."
 

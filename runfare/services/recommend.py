@@ -147,7 +147,9 @@ def _recommend(
     ranking = planner.rank(market, now)
     costs = history.run_costs(planner, ranking, market) if history and ranking.plans else []
     insight = explain(planner, ranking, market, now, costs)
-    return WorkloadResult(workload=workload, ranking=ranking, insight=insight, past_costs=costs)
+    return WorkloadResult(
+        workload=workload, ranking=ranking, insight=insight, past_costs=costs, ranked_with=(planner, market)
+    )
 
 
 def market_of(settings: Settings, offers: Sequence[Offer], stale: frozenset[str] = frozenset()) -> Market:
