@@ -88,7 +88,9 @@ class _Tools:
         """
         named = {"model": model, "gpu": gpu, "gpu_count": gpu_count, "method": method, "seq_len": seq_len}
         with self._call() as app:
-            return _plain(api.estimate(**_given(named | {"tokens": tokens}, setup) | {"config": app.config_option}))
+            given = _given(named | {"tokens": tokens}, setup)
+            given["config"] = app.config_option
+            return _plain(api.estimate(**given))
 
     def prices(
         self,

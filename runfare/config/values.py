@@ -140,7 +140,8 @@ def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
     """A list, one item, or items in one string between commas."""
 
     def read_list(value: object) -> tuple[T, ...]:
-        if read is not web_address and "://" in str(value):  # else it would be shown later, as a name that matches nothing
+        # An address may hold a secret, and would be shown later as a name that matches nothing.
+        if read is not web_address and "://" in str(value):
             raise InputError("expected names, not an address")
         items = re.split(r"[,;]", value) if isinstance(value, str) else value if isinstance(value, list) else [value]
         return tuple(dict.fromkeys(read(item) for item in items if not isinstance(item, str) or item.strip()))
