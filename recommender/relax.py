@@ -1,6 +1,7 @@
 """When no plan is feasible: what to loosen, and by how much. Advice is ranked as worded before it is given."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from runfare.catalog.offer import TIERS
-from runfare.recommender.job import Job
+from runfare.recommender.job import Job, Traffic
 from runfare.recommender.market import Market, provider_key
 from runfare.recommender.needs import IMAGE_GB
 from runfare.recommender.plan import Plan
@@ -16,6 +17,12 @@ from runfare.recommender.workload import Workload
 
 BestFor = Callable[[Workload], list[Plan]]
 
+_LATENCY_LIMITS = {
+    "max_ttft_s": 'set max_ttft = "{:g}s"',
+    "min_tokens_per_s_per_user": "set min_tokens_per_s_per_user = {:g}",
+}
+_LIMIT_STEP = 1.1
+_STEPS_SPARE = 4  # at the very edge, replicas must stand almost idle, at many times the cost
 _NOTHING_HELPS = "No looser constraint helps: every offer is too small, unmeasured, sold out or unusable."
 
 
@@ -26,12 +33,12 @@ def what_to_relax(workload: Workload, best_for: BestFor, market: Market) -> list
         return advice
     # Offloading makes almost anything fit, slowly, so it comes after a lighter method.
     lighter = _lighter_method(workload, best_for, market)
-    return [*lighter, *_advice(workload, best_for, market, offload=True)] or [_NOTHING_HELPS]
+    return [*lighter, *_advice(workload, best_for, market, last_resort=True)] or [_NOTHING_HELPS]
 
 
-def _advice(workload: Workload, best_for: BestFor, market: Market, *, offload: bool = False) -> list[str]:
+def _advice(workload: Workload, best_for: BestFor, market: Market, *, last_resort: bool = False) -> list[str]:
     """Each setting that is enough alone, or else the fewest that are enough together."""
-    loosest = _loosest(workload, offload)
+    loosest = _loosest(workload, last_resort)
 
     def plans_without(keys: Iterable[str]) -> list[Plan]:
         return best_for(_changed(workload, {key: loosest[key] for key in keys}))
@@ -40,7 +47,11 @@ def _advice(workload: Workload, best_for: BestFor, market: Market, *, offload: b
         plans = plans_without(keys)
         for plan in sorted(plans, key=lambda each: each.hours) if "deadline" in keys else plans:
             steps = {key: _step(key, workload, plan, market) for key in keys}
-            if tested := best_for(_changed(workload, {key: value for key, (value, _) in steps.items()})):
+            changed = _changed(workload, {key: value for key, (value, _) in steps.items()})
+            for key in filter(steps.__contains__, _LATENCY_LIMITS):
+                limit = _tightest(key, workload, changed, best_for)
+                steps[key], changed = (limit, _LATENCY_LIMITS[key].format(limit)), _changed(changed, {key: limit})
+            if tested := best_for(changed):
                 text = " and ".join(text for _, text in steps.values())
                 return [f"{text[0].upper()}{text[1:]}. Then {tested[0].with_figures} is feasible."]
         return []
@@ -56,7 +67,17 @@ def _advice(workload: Workload, best_for: BestFor, market: Market, *, offload: b
     return suggestion(needed)
 
 
-def _loosest(workload: Workload, offload: bool) -> dict[str, Any]:
+def _tightest(key: str, wanted: Workload, feasible: Workload, best_for: BestFor) -> float:
+    """A latency limit near the wanted one that some plan meets with room to spare, to two digits."""
+    assert wanted.job and feasible.job
+    first, last = (float(getattr(job.traffic, key)) for job in (wanted.job, feasible.job))
+    steps = math.ceil(abs(math.log(last / first, _LIMIT_STEP)))
+    limits = [float(f"{first * (last / first) ** (step / steps):.2g}") for step in range(steps)]
+    found = bisect_left(limits, True, key=lambda limit: bool(best_for(_changed(feasible, {key: limit}))))
+    return [*limits, last][min(found + _STEPS_SPARE, steps)]
+
+
+def _loosest(workload: Workload, last_resort: bool) -> dict[str, Any]:
     """The settings that could be looser, at their loosest; those that users give up most readily come first."""
     job = workload.job
     loosest: dict[str, Any] = {"deadline": None, "gpu_counts": (), "stock": "not-sold-out", "tiers": TIERS}
@@ -71,19 +92,21 @@ def _loosest(workload: Workload, offload: bool) -> dict[str, Any]:
     if workload.memory_gb is not None or workload.workload_class:
         loosest["memory_gb"] = 0.0
     if job and workload.kind_spec.trains:
-        loosest |= {"global_batch": None, "offload": offload or job.offload}
+        loosest |= {"global_batch": None, "fixed": None, "offload": last_resort or job.offload}
+    elif job:
+        loosest |= {"max_ttft_s": None, "min_tokens_per_s_per_user": None}
+        loosest["precision"] = "int4" if last_resort else job.precision
     loosest["fp8"] = True
-    return {key: value for key, value in loosest.items() if getattr(job if _of_job(key) else workload, key) != value}
-
-
-def _of_job(key: str) -> bool:
-    return key in Job.__struct_fields__
+    return {key: value for key, value in loosest.items() if _changed(workload, {key: value}) != workload}
 
 
 def _changed(workload: Workload, settings: Mapping[str, Any]) -> Workload:
-    of_job = {key: value for key, value in settings.items() if _of_job(key)}
-    job = replace(workload.job, **of_job) if workload.job and of_job else workload.job
-    return replace(workload, job=job, **{key: value for key, value in settings.items() if key not in of_job})
+    """Each setting belongs to the traffic, the job or the workload itself."""
+    of_traffic = {key: value for key, value in settings.items() if key in Traffic.__struct_fields__}
+    of_job = {key: value for key, value in settings.items() if key in Job.__struct_fields__}
+    own = {key: value for key, value in settings.items() if key not in of_traffic | of_job}
+    job = workload.job and replace(workload.job, traffic=replace(workload.job.traffic, **of_traffic), **of_job)
+    return replace(workload, job=job, **own)
 
 
 def _step(key: str, workload: Workload, plan: Plan, market: Market) -> tuple[Any, str]:
@@ -99,6 +122,7 @@ def _step(key: str, workload: Workload, plan: Plan, market: Market) -> tuple[Any
     excluded = [name for name in workload.exclude_providers if provider_key(name) in sellers]
     vendor, place, cuda = gpu.vendor.casefold(), plan.region or plan.country, offer.cuda_version
     deadline = timedelta(hours=min(hours, timedelta.max.days))
+    ttft_s, per_user = math.ceil((plan.ttft_ms or 0) / 100) / 10, max(math.floor(plan.tokens_per_s_per_user or 0), 1)
     steps: dict[str, tuple[Any, str]] = {
         "deadline": (deadline, f"extend the deadline to {f'{days}d' if days else f'{hours}h'}"),
         "gpu_counts": ((*workload.gpu_counts, plan.gpu_count), f"allow gpu_count = {plan.gpu_count}"),
@@ -122,10 +146,22 @@ def _step(key: str, workload: Workload, plan: Plan, market: Market) -> tuple[Any
         "measured_only": (False, "set measured_only = false"),
         "memory_gb": (vram_gb, f"set memory_gb = {vram_gb}, if the job fits in that"),
         "global_batch": (batch, f"set global_batch = {batch}"),
+        "fixed": (None, f"change the trainer's config to {_setup(plan)}"),
+        "max_ttft_s": (ttft_s, ""),  # this and the next are worded once they are tightened
+        "min_tokens_per_s_per_user": (per_user, ""),
+        "precision": ("int4", 'serve 4-bit weights (precision = "int4")'),
         "offload": (True, "set offload = true"),
         "fp8": (True, "set fp8 = true"),
     }
     return steps[key]
+
+
+def _setup(plan: Plan) -> str:
+    if plan.launch is None:
+        return "the setup that you measured"
+    sharding = f"{plan.launch.sharding.upper()}, " if plan.launch.sharding != "none" else ""
+    checkpointing = "on" if plan.launch.checkpointing else "off"
+    return f"{sharding}a micro-batch of {plan.launch.micro_batch} and checkpointing {checkpointing}"
 
 
 def _lighter_method(workload: Workload, best_for: BestFor, market: Market) -> list[str]:

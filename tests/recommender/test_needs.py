@@ -1,7 +1,11 @@
 """A plan lands only on a host that can run the job, and says what the offer leaves unstated."""
 
-import pytest
+import re
 
+import pytest
+from msgspec.structs import replace
+
+from runfare.recommender.job import FixedSetup
 from tests.support.ranking import A100, H100, offer, rank, timed, workload
 
 BIG = {"model": "Llama-3.1-70B", "method": "lora", "tokens": "100M"}
@@ -181,3 +185,31 @@ def test_queued_capacity_is_opt_in_and_warned_of():
 def test_advice_is_something_that_works(keys, host, advice):
     said, *_ = rank(workload(**SMALL | keys), [offer(H100, 2, **{"count": 8} | host)]).relax
     assert advice in said
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"max_ttft": "5ms"}, {"min_tokens_per_s_per_user": 5000}, {"max_ttft": "5ms", "min_tokens_per_s_per_user": 5000}],
+)
+def test_advice_on_latency_works_as_worded_and_stays_near_what_the_card_can_do(limits):
+    served, offers = {"kind": "inference", "model": "Llama-3.1-8B", "requests_per_s": 5}, [offer(H100, 2)]
+    (said,) = rank(workload(**served | limits), offers).relax
+    advised = dict(re.findall(r'et (\w+) = "?([\d.]*\d+s?)', said))
+    assert advised.keys() == limits.keys()
+    assert rank(workload(**served | advised), offers).winner
+    twice_as_tight = {
+        key: f"{float(value[:-1]) / 2}s" if key == "max_ttft" else float(value) * 2 for key, value in advised.items()
+    }
+    assert rank(workload(**served | twice_as_tight), offers).winner is None
+
+
+def test_a_model_too_big_to_serve_is_advised_to_quantize():
+    (said,) = rank(workload(kind="inference", model="Llama-3.1-70B"), [offer("L40S", 1)]).relax
+    assert 'precision = "int4"' in said
+
+
+def test_a_configs_batch_that_fits_nowhere_is_what_to_change():
+    free = workload(**SMALL)
+    fixed = replace(free, job=replace(free.job, fixed=FixedSetup(micro_batch=512, checkpointing=False)))
+    (said,) = rank(fixed, [offer(H100, 2)]).relax
+    assert f"micro-batch of {rank(free, [offer(H100, 2)]).winner.launch.micro_batch} " in said
