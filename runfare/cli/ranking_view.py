@@ -9,35 +9,42 @@ from runfare.report import wording
 from runfare.report.result import Results, WorkloadResult
 from runfare.util.formatting import counted, duration, usd
 
+NO_WORKLOAD = "No workload is configured. Add one to the config, or give --model and --tokens."
+
 _COLUMNS = 80
 _GAP = 2
 _ROWS_NAMED = 5
-_TRADE_OFFS = 4
+_TRADE_OFFS = 3
+_PLANS_SHOWN = {1: 5, 2: 3, 3: 3}  # by the number of workloads; more get their decisions alone
+_NEED_NO_EXAMPLE = ("tier", "filter", "stock")  # when there is a plan to show
 _MARKS = {"~": "close call", "?": "stock unknown", "!": "over budget", "*": "size unconfirmed"}
 
 
-def print_results(results: Results, *, top: int, brief: bool = False, details: bool = False) -> None:
+def print_results(results: Results, *, top: int | None, brief: bool = False, details: bool = False) -> None:
+    several = len(results.workloads) > 1
+    top = top or _PLANS_SHOWN.get(1 if details else len(results.workloads), 0)
     for number, result in enumerate(results.workloads):
         if number:
             terminal.say()
-        named = f"{result.workload.name}: " if len(results.workloads) > 1 or brief else ""
+        named = f"{result.workload.name}: " if several or brief else ""
         terminal.say(named + wording.headline(result), bold=True, wrap=True)
         _print_decision(result, results, brief)
-        if result.ranking.winner:
+        if result.ranking.winner and top:
             _print_plans(result, result.ranking.winner, top)
         if details:
             _print_details(result)
-        elif result.ranking.winner is None or not brief:
+        elif result.ranking.winner is None or not (brief or several):
             _print_reasons(result)
         for warning in result.ranking.warnings:
             if warning not in result.ranking.relax:
                 terminal.warn(named + warning)
-    if not results.workloads:
-        terminal.say("No workload is configured. Add one to the config, or give --model and --tokens.", wrap=True)
-    terminal.say()
+    if results.workloads:
+        terminal.say()
     from_file = results.prices == "file"
     origin = [_origin(results)] if from_file or not results.notices else results.notices
     terminal.say(" ".join([*origin, *wording.source_problems(results)]), wrap=True)
+    if several and not (brief or details):
+        terminal.say("`runfare recommend NAME` says more about one workload.")
     for notice in results.notices if from_file else ():
         terminal.warn(notice)
 
@@ -152,10 +159,10 @@ def _trade_offs(result: WorkloadResult) -> list[Plan]:
 
 
 def _nearest_misses(ranking: Ranking) -> list[Rejected]:
-    """One for each obstacle. With a plan to show, those that the user chose need no example."""
+    """One for each obstacle."""
     nearest = {each.obstacle: each for each in reversed(ranking.rejected)}
     shown = [each for each in ranking.rejected if each is nearest[each.obstacle]]
-    return [each for each in shown if not (ranking.winner and each.obstacle in ("tier", "filter"))][:_ROWS_NAMED]
+    return [each for each in shown if not (ranking.winner and each.obstacle in _NEED_NO_EXAMPLE)][:_ROWS_NAMED]
 
 
 def _heading(text: str) -> None:

@@ -7,14 +7,12 @@ import click
 
 from runfare.app import App, utc_now
 from runfare.cli import terminal
-from runfare.cli.options import json_option, pass_app, show_counting, workload_flags, workload_keys
-from runfare.cli.ranking_view import print_results, warn_of_rejections
+from runfare.cli.options import json_option, pass_app, show_counting, top_option, workload_flags, workload_keys
+from runfare.cli.ranking_view import NO_WORKLOAD, print_results, warn_of_rejections
 from runfare.config.workloads import select_workloads
 from runfare.report.json import brief_json, results_json
 from runfare.services.recommend import recommend_from
 from runfare.util.units import parse_moment
-
-_TOP_IN_A_TABLE = 8
 
 
 @click.command("recommend")
@@ -22,9 +20,7 @@ _TOP_IN_A_TABLE = 8
 @workload_flags
 @click.option("--prices", type=click.Path(path_type=Path), help="Rank this price file, not the stored prices.")
 @click.option("--at", metavar="TIME", help="Rank the past: 2026-08-01T12:00Z, or 3d for three days ago.")
-@click.option(
-    "--top", type=click.IntRange(1), metavar="N", help=f"Plans to show. Default {_TOP_IN_A_TABLE}; all in JSON."
-)
+@top_option
 @click.option(
     "--explain",
     is_flag=True,
@@ -66,7 +62,9 @@ def command(
         for notice in results.notices:
             terminal.warn(notice)
     else:
-        print_results(results, top=top or _TOP_IN_A_TABLE, details=explain, brief=brief)
+        if not results.workloads:
+            terminal.say(NO_WORKLOAD, wrap=True)
+        print_results(results, top=top, details=explain, brief=brief)
     for problem in problems:
         terminal.fail(problem)
     if problems:

@@ -1,7 +1,7 @@
 """`runfare refresh`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,8 +10,8 @@ import click
 from runfare.app import App
 from runfare.catalog.collection import Collection
 from runfare.cli import terminal
-from runfare.cli.options import json_option, pass_app
-from runfare.cli.ranking_view import print_results, warn_of_rejections
+from runfare.cli.options import json_option, pass_app, top_option
+from runfare.cli.ranking_view import NO_WORKLOAD, print_results, warn_of_rejections
 from runfare.report.alerts import alert_title
 from runfare.report.json import results_json
 from runfare.services.refresh import CycleResult, OnCollected, run_cycle
@@ -19,17 +19,16 @@ from runfare.util.errors import RunfareError
 from runfare.util.formatting import counted
 from runfare.util.interrupt import exit_on_interrupt
 
-_TOP_IN_A_TABLE = 5
+_SOURCES_LISTED = 6  # more, but for price files, are summed in one line
 
 
 @click.command("refresh")
 @click.option("--quiet", "-q", is_flag=True, help="Print only problems. For cron.")
-@click.option(
-    "--top", type=click.IntRange(1), metavar="N", help=f"Plans to show. Default {_TOP_IN_A_TABLE}; all in JSON."
-)
+@top_option
+@click.option("--explain", is_flag=True, help="Give each source a line, however many there are.")
 @json_option
 @pass_app
-def command(app: App, quiet: bool, top: int | None, as_json: bool) -> None:
+def command(app: App, quiet: bool, top: int | None, explain: bool, as_json: bool) -> None:
     """Collect prices, rank, alert, and write the digest.
 
     \b
@@ -38,23 +37,28 @@ def command(app: App, quiet: bool, top: int | None, as_json: bool) -> None:
       runfare refresh --quiet --config /etc/runfare/runfare.toml
     """
     exit_on_interrupt()
-    with _progress(app, quiet) as on_collected:
+    sources = app.settings.sources
+    in_full = explain or len(sources) <= _SOURCES_LISTED
+    listed = {name for name, source in sources.items() if not quiet and (in_full or source.kind == "file")}
+    with _progress(app, quiet, listed) as on_collected:
         result = run_cycle(app, on_collected=on_collected)
-    skipped = [each.source for each in result.collections if each.outcome == "skipped"]
-    if skipped and not quiet:
-        terminal.note(f"Offline, so skipped: {', '.join(skipped)}")
+    if not quiet:
+        _sum_up([each for each in result.collections if each.source not in listed])
+        _name_skipped(result.collections, in_full)
     if as_json:
         terminal.print_json(_result_json(result, top))
     elif not quiet:
-        _print_result(result, top or _TOP_IN_A_TABLE)
+        if not (result.answer.workloads or app.settings.watches):
+            terminal.say(NO_WORKLOAD, wrap=True)
+        _print_result(result, top)
     for problem in [*(result.answer.notices if as_json or quiet else ()), *result.problems]:
         terminal.warn(problem)
     _fail_if_nothing_worked(app, result)
 
 
 @contextmanager
-def _progress(app: App, quiet: bool) -> Iterator[OnCollected]:
-    """A line for each source as it ends, and in a terminal a line that names those still awaited."""
+def _progress(app: App, quiet: bool, listed: set[str]) -> Iterator[OnCollected]:
+    """Reports each source as it ends, and keeps in a terminal a line that names those still awaited."""
     sources = app.settings.sources
     waiting = dict.fromkeys(sources)
     live = sys.stderr.isatty() and not quiet
@@ -63,7 +67,7 @@ def _progress(app: App, quiet: bool) -> Iterator[OnCollected]:
         waiting.pop(collection.source, None)
         if live:
             terminal.status("")
-        _report(collection, quiet)
+        _report(collection, collection.source in listed)
         if sources[collection.source].kind == "file":
             warn_of_rejections(collection.source, collection.rejected)
         if live:
@@ -78,23 +82,42 @@ def _progress(app: App, quiet: bool) -> Iterator[OnCollected]:
             terminal.status("")
 
 
-def _report(collection: Collection, quiet: bool) -> None:
+def _report(collection: Collection, in_full: bool) -> None:
     if collection.outcome in ("failed", "held"):
         terminal.warn(f"{collection.source} {collection.outcome}: {collection.error}")
     elif collection.outcome == "ok":
-        unrecognised = sum(offer.gpu is None for offer in collection.offers)
-        counts = {"rejected": len(collection.rejected), "unrecognised": unrecognised}
-        extras = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-        how = f"{collection.route}, {collection.seconds:.1f} s"
-        if not quiet:
-            terminal.note(f"{collection.source}: {counted(len(collection.offers), 'offer')}{extras} ({how})")
+        if in_full:
+            how = f"{collection.route}, {collection.seconds:.1f} s"
+            terminal.note(f"{collection.source}: {_counts([collection])} ({how})")
             for note in collection.notes:
                 terminal.note(f"  {note}")
         if collection.error:
             terminal.warn(f"{collection.source}: {collection.error}")
 
 
-def _print_result(result: CycleResult, top: int) -> None:
+def _sum_up(collections: Sequence[Collection]) -> None:
+    if answered := [each for each in collections if each.outcome == "ok"]:
+        terminal.note(f"{counted(len(answered), 'source')}: {_counts(answered)}. --explain lists them.")
+    for note in dict.fromkeys(note for each in answered for note in each.notes):
+        terminal.note(f"  {', '.join(sorted(each.source for each in answered if note in each.notes))}: {note}")
+
+
+def _name_skipped(collections: Sequence[Collection], in_full: bool) -> None:
+    if skipped := [each.source for each in collections if each.outcome == "skipped"]:
+        named = in_full or len(skipped) <= _SOURCES_LISTED
+        terminal.note(f"Offline, so skipped: {', '.join(skipped) if named else counted(len(skipped), 'source')}")
+
+
+def _counts(collections: Sequence[Collection]) -> str:
+    offers = [offer for each in collections for offer in each.offers]
+    counts = {
+        "rejected": sum(len(each.rejected) for each in collections),
+        "unrecognised": sum(offer.gpu is None for offer in offers),
+    }
+    return counted(len(offers), "offer") + "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+
+
+def _print_result(result: CycleResult, top: int | None) -> None:
     print_results(result.answer, top=top, brief=True)
     for alert in result.alerts:
         terminal.say(f"Alert: {alert_title(alert)}", wrap=True, indent="  ")

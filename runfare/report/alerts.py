@@ -11,7 +11,7 @@ from runfare.catalog.providers import display_name
 from runfare.recommender.alerts.alert import Alert, WatchedOffer
 from runfare.recommender.alerts.change import same_setup
 from runfare.recommender.plan import Plan, Ranking
-from runfare.report.wording import alternatives, to_confirm
+from runfare.report.wording import alternatives, likely_range, to_confirm
 from runfare.util.formatting import duration, percent, usd, usd_parts
 from runfare.util.text import printable, web_url
 
@@ -56,6 +56,8 @@ def alert_lines(alert: Alert) -> list[str]:
 
 
 def _advice(alert: Alert, plan: Plan) -> Iterator[str]:
+    if plan.basis != "measured":
+        yield likely_range(plan)
     if alert.budget_usd is not None and alert.kind != "budget":
         yield f"The invoice is now {'over' if plan.over_budget else 'within'} the {usd(alert.budget_usd)} budget."
     listed = alert.shortlist if len(alert.shortlist) > 1 else ()

@@ -52,6 +52,9 @@ def advice(result: WorkloadResult) -> list[str]:
     """What belongs beside the headline: the other plans to know of and what to confirm, or else the main obstacle."""
     ranking = result.ranking
     if ranking.winner is None:
+        obstacles = {each.obstacle for each in ranking.rejected}
+        if "filter" in obstacles and obstacles <= {"filter", "tier", "unrecognised"}:
+            return ["The workload's filters leave no offer."]
         return [f"The nearest miss is {rejection_line(each)}." for each in ranking.rejected[:1]]
     return [*alternatives(ranking), *filter(None, [to_confirm(ranking.winner)])]
 
@@ -72,7 +75,8 @@ def _beside(plan: Plan, winner: Plan) -> str:
     """Another host of the winner's own kind is told apart by its offer."""
     which = f" ({', '.join(filter(None, [plan.sku, plan.region]))})" if plan.name == winner.name else ""
     if plan.kind_spec.priced_per_token:
-        return f"{plan.name}{which}, {usd(plan.usd_per_million_tokens or 0)} per million tokens"
+        month = f"{usd(plan.usd_per_month)} a month, " if plan.usd_per_month else ""
+        return f"{plan.name}{which}, {month}{usd(plan.usd_per_million_tokens or 0)} per million tokens"
     return f"{plan.name}{which}, {plan.usd(plan.invoice_usd)}, done in {duration(plan.hours)}"
 
 
@@ -152,14 +156,18 @@ def _listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def confidence(plan: Plan) -> str:
+def likely_range(plan: Plan) -> str:
     if plan.kind_spec.priced_per_token:
         per_million = (plan.usd_per_million_tokens or 0) / plan.total_usd
         likely = f"{usd_range(plan.total_low_usd * per_million, plan.total_high_usd * per_million)} per million tokens"
     else:
         total = usd_range(plan.total_low_usd, plan.total_high_usd) + (" with waiting" if plan.wait_usd else "")
         likely = f"{duration_range(plan.hours_low, plan.hours_high)}, and {total}"
-    sentences = [f"{_BASIS[plan.basis]}: likely {likely}."]
+    return f"{_BASIS[plan.basis]}: likely {likely}."
+
+
+def confidence(plan: Plan) -> str:
+    sentences = [likely_range(plan)]
     if plan.may_miss_deadline:
         sentences.append("It may miss the deadline.")
     if plan.close_call:
@@ -194,7 +202,10 @@ def explanations(result: WorkloadResult, *, in_full: bool = True) -> list[str]:
     winner, insight, workload = result.ranking.winner, result.insight, result.workload
     if winner is None:
         return []
-    found = [_unit_costs(winner)] if in_full or winner.usd_per_month or winner.discount else []
+    monthly = winner.usd_per_month and not (
+        workload.job and workload.job.traffic.requests_per_s
+    )  # else in the headline
+    found = [_unit_costs(winner, in_full)] if in_full or monthly or winner.discount else []
     found += filter(None, [bill_line(winner)])
     if margin := insight.margin:
         found.append(why_it_wins(winner, margin))
@@ -209,10 +220,7 @@ def explanations(result: WorkloadResult, *, in_full: bool = True) -> list[str]:
 
 def _trial(winner: Plan) -> Iterator[str]:
     if winner.kind_spec.trains and winner.basis == "modelled" and winner.hours_high > _WIDE_RANGE * winner.hours_low:
-        yield (
-            "A ten-minute trial on any cheap GPU calibrates every estimate, and most truly those of its generation: "
-            "--measured gpu=NAME,log=FILE."
-        )
+        yield "A ten-minute trial on any GPU calibrates these: --measured gpu=NAME,log=FILE."
 
 
 def _is_tie(winner: Plan, margin: Margin) -> bool:
@@ -228,10 +236,12 @@ def _amount(winner: Plan, total_usd: float) -> str:
 
 def _difference(cheaper: Plan, dearer: Plan) -> str:
     """Between two totals as they are printed, unless they print alike."""
-    if not cheaper.kind_spec.priced_per_token:
-        low, high = (plan.usd(plan.total_usd) for plan in (cheaper, dearer))
-        if as_printed(low) < as_printed(high):
-            return _printed_difference(low, high)
+    per_token = cheaper.kind_spec.priced_per_token
+    low, high = (
+        usd(plan.usd_per_million_tokens or 0) if per_token else plan.usd(plan.total_usd) for plan in (cheaper, dearer)
+    )
+    if as_printed(low) < as_printed(high):
+        return _printed_difference(low, high) + " per million tokens" * per_token
     return _amount(cheaper, dearer.total_usd - cheaper.total_usd)
 
 
@@ -249,6 +259,8 @@ def why_it_wins(winner: Plan, margin: Margin) -> str:
         against = f"your credit at {display_name(winner.provider)} decides it"
     elif margin.speed_ratio < margin.price_ratio and not winner.wait_usd:
         against = "that one's training costs less, but its start-up, disk, transfer or billing terms cost more"
+    elif winner.kind_spec.priced_per_token and round(margin.speed_ratio, 2) == 1:
+        against = f"that costs {1 / margin.price_ratio:.2f}× as much an hour for the same traffic"
     elif margin.price_ratio >= 1:
         against = f"it costs {margin.price_ratio:.2f}× as much an hour and is {margin.speed_ratio:.2f}× as fast"
     else:
@@ -323,15 +335,13 @@ def _owning(workload: Workload, owning: Owning | None) -> Iterator[str]:
     )
 
 
-def _unit_costs(plan: Plan) -> str:
+def _unit_costs(plan: Plan, in_full: bool) -> str:
     discount = f" after your {percent(plan.discount)} discount" if plan.discount else ""
     costs = [f"{usd(plan.usd_per_gpu_hour)} a GPU-hour{discount}"]
-    if plan.usd_per_billion_tokens and not plan.kind_spec.priced_per_token:
+    if in_full and plan.usd_per_billion_tokens and not plan.kind_spec.priced_per_token:
         costs.append(f"{plan.usd(plan.usd_per_billion_tokens)} per billion tokens")
-    costs += [f"{usd(plan.usd_per_tflop_hour * 1000)} per 1,000 TFLOP-hours"] if plan.usd_per_tflop_hour else []
-    costs += (
-        [f"{plan.usd(plan.usd_per_month)} a month{' before credit' * bool(plan.credit_usd)}"]
-        if plan.usd_per_month
-        else []
-    )
+    if in_full and plan.usd_per_tflop_hour:
+        costs.append(f"{usd(plan.usd_per_tflop_hour * 1000)} per 1,000 TFLOP-hours")
+    if plan.usd_per_month:
+        costs.append(f"{plan.usd(plan.usd_per_month)} a month{' before credit' * bool(plan.credit_usd)}")
     return f"It costs {', '.join(costs)}."

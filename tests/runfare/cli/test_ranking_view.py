@@ -67,7 +67,7 @@ def test_on_the_recorded_market_no_70b_plan_lands_on_a_host_that_rules_it_out(cl
         for method in ("full", "lora", "qlora")
     )
     cli.configure(RecordedMarket(serve).config + jobs)
-    cli("refresh")
+    refreshed = cli("refresh")
     identity = ("source", "provider", "sku", "tier", "term_months", "region")
     hosts = {(*map(each.get, identity), each["gpu_count"]): each for each in cli.json("prices")["offers"]}
     for ranked in cli.json("recommend")["workloads"]:
@@ -77,5 +77,14 @@ def test_on_the_recorded_market_no_70b_plan_lands_on_a_host_that_rules_it_out(cl
             assert (host["max_disk_gb"] or 1e9) >= plan["disk_gb"] / plan["nodes"] > 141
             assert (host["ram_gb"] or 1e9) >= plan["ram_gb"] > 35
             assert cuda_order(host["cuda_version"] or "99") >= cuda_order(plan["min_cuda"] or "1")
-    assert len(cli("recommend", "lora").stdout.splitlines()) <= 40
-    assert len(cli("recommend", "lora", "--explain").stdout.splitlines()) <= 60
+    assert len(cli("recommend", "lora").stdout.splitlines()) <= 30
+    assert len(cli("recommend", "lora", "--explain").stdout.splitlines()) <= 58
+    assert len(cli("recommend").stdout.splitlines()) <= 45
+    assert len(refreshed.stderr.splitlines()) < 10 and "27 sources: " in refreshed.stderr
+
+
+def test_a_config_with_watches_alone_is_not_told_to_add_a_workload(cli):
+    cli.write("q.csv", "provider,gpu,usd_per_gpu_hour\na,B200,5\n")
+    cli.configure('collect = ["q"]\n[sources.q]\nkind = "file"\npath = "q.csv"\n[watches.any]\ngpus = ["B200"]\n')
+    said = cli("refresh").stdout
+    assert "Alert: any: " in said and "No workload" not in said

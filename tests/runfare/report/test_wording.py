@@ -76,6 +76,13 @@ def test_with_no_plan_the_nearest_miss_is_named():
     assert said.startswith("The nearest miss is H100-SXM on cloud: does not fit in memory")
 
 
+def test_an_offer_in_another_tier_is_no_near_miss_when_filters_leave_nothing():
+    offers = [offer(H100, 1, tier="spot"), offer(H100, 2)]
+    assert wording.advice(result(workload(**LORA, regions="europe"), offers)) == [
+        "The workload's filters leave no offer."
+    ]
+
+
 @pytest.mark.parametrize("text", ["short", "界" * 3000])
 def test_the_brief_json_stays_under_10_kb(text):
     offers = [offer(H100, 2, provider=f"{n}{text}", sku=text, region=text, available=True) for n in range(20)]
