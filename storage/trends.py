@@ -1,42 +1,31 @@
-"""History queries: daily prices, what a run would have cost each day, and the digest's trends and past picks."""
+"""History queries: daily prices, a run's cost on each past day, and the digest's prices, movers and past picks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date, datetime
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
 
-from runfare.catalog.offer import KIND_TERMS, Offer, Tier
+from runfare.catalog.offer import IDENTITY, KIND_TERMS, Offer, Tier
 from runfare.recommender.market import provider_key
-from runfare.recommender.plan import DailyCost, Pick, RunShape
+from runfare.recommender.plan import DailyCost, Pick, Plan, RunShape
 from runfare.recommender.workload import Workload
 from runfare.storage.database import Database
 from runfare.storage.market import KNOWN_OFFERS, NOT_A_COPY, PLACE, matching_places
 from runfare.storage.rollup import KIND_COLUMNS, LOWS_KEPT, day_of, day_parts, open_day, with_kinds
 
-Listed = tuple[str, str, str, str, bool | None, float]  # source, provider, GPU, tier, stock, price per GPU-hour
 Alias = Callable[[str], str | None]  # the GPU that the config now gives to a label stored without one
 
 _TREND_DAYS = 30  # that have prices, so that an imported history counts however old it is
-_MOVE_DAYS = 7
+MOVE_WINDOW = timedelta(days=7)
 _MOVES = 5  # each way
 _MIN_MOVE = 0.01
 _PICKS = 200
 
 # The page shows the offers of sources that are down as stale.
 _OFFERS = f"(SELECT *, usd_per_hour / gpu_count AS usd_per_gpu_hour FROM {KNOWN_OFFERS})"
-
-# Today is the price now, not the day's lowest, so that a rise shows at once.
-_DAILY_LOWS = f"""
-    days AS (SELECT DISTINCT day FROM daily WHERE day < $today ORDER BY day DESC LIMIT {_TREND_DAYS}),
-    lows AS MATERIALIZED (
-        SELECT day, gpu, provider, tier, min_usd_per_gpu_hour AS usd FROM daily SEMI JOIN days USING (day)
-        WHERE tier <> 'reserved'
-        UNION ALL
-        SELECT $today, gpu, provider, tier, min(usd_per_gpu_hour) FROM current_prices
-        WHERE gpu IS NOT NULL AND suspect IS NULL AND NOT stale AND tier <> 'reserved' GROUP BY gpu, provider, tier
-    )"""
 
 _SHAPE = '{"kind_id": "INTEGER", "gpu_hours": "DOUBLE", "fixed_usd": "DOUBLE", "wait_usd": "DOUBLE"}'
 _PREMIUMS = """LEFT JOIN (
@@ -60,36 +49,36 @@ class DailyPrice(msgspec.Struct, frozen=True):
 
 
 class PastPick(NamedTuple):
-    """A winner from some moment on. Without a total, no plan was feasible."""
+    """A winner from some moment on, or None while no plan was feasible."""
 
     at: datetime
-    total_usd: float | None
-    provider: str | None
-    gpu: str | None
-    tier: str | None
+    plan: Plan | None
 
-    @property
-    def pick(self) -> tuple[str | None, str | None, str | None]:
-        return (self.provider, self.gpu, self.tier)
+
+class Listed(NamedTuple):
+    """The lowest price of a GPU among a seller's offers of one tier and stock."""
+
+    gpu: str
+    usd_per_gpu_hour: float
+    provider: str
+    reseller: str | None
+    tier: str
+    available: bool | None
+    source: str
 
 
 class Move(NamedTuple):
+    """Of one offer at one source, for a GPU-hour."""
+
     gpu: str
     provider: str
     tier: str
     before_usd: float
     after_usd: float
-    since: date
-    until: date
 
     @property
     def change(self) -> float:
         return self.after_usd / self.before_usd - 1
-
-
-class Trends(NamedTuple):
-    lows: dict[str, list[tuple[date, float]]]  # each GPU's lowest on-demand or community price, oldest day first
-    moves: list[Move]  # the biggest first
 
 
 class ExcludedOffers(NamedTuple):
@@ -204,45 +193,67 @@ def _spellings(db: Database, providers: Sequence[str]) -> dict[str, str]:
 
 def cheapest_listed(db: Database, alias: Alias) -> list[Listed]:
     rows = db.rows(
-        f"""SELECT source, provider, gpu, if(gpu IS NULL, label, ''), tier, available, min(usd_per_gpu_hour)
+        f"""SELECT gpu, if(gpu IS NULL, label, ''), min(usd_per_gpu_hour), provider, reseller, tier, available, source
             FROM {_OFFERS} WHERE suspect IS NULL AND tier <> 'reserved' GROUP BY ALL"""
     )
-    return [
-        (source, provider, name, tier, available, usd)
-        for source, provider, gpu, label, tier, available, usd in rows
-        if (name := gpu or alias(label))
-    ]
+    return [Listed(name, *row[2:]) for row in rows if (name := row[0] or alias(row[1]))]
 
 
-def trends(db: Database, now: datetime) -> Trends:
-    """Moves compare the newest day with a week before it, or with the oldest day while there is less than a week."""
-    today = day_of(now)
-    daily = "internal.daily" if open_day(db) >= today else "daily_prices"  # the view also works out today
-    ((lows, moves),) = db.rows(
+def daily_lows(db: Database, now: datetime, *, live: bool) -> dict[str, list[tuple[date, float]]]:
+    """Each GPU's lowest on-demand or community price that was not sold out, oldest day first.
+
+    An imported history has other sellers than the collected one, so the two are never joined. Today is the price now,
+    so that a rise shows at once.
+    """
+    origin = "origin = 'collected'" if live else "true ORDER BY last_ok DESC LIMIT 1"
+    steady = "tier IN ('on-demand', 'community') AND available IS NOT false"
+    rows = db.rows(
         f"""
-        WITH daily AS NOT MATERIALIZED (FROM {daily}), {_DAILY_LOWS},
-        newest AS (SELECT max(day) AS until FROM lows),
-        baseline AS (
-            SELECT coalesce(max(day) FILTER (day <= until - {_MOVE_DAYS}), min(day)) AS since FROM lows, newest
+        WITH lows AS NOT MATERIALIZED (
+            FROM internal.lows WHERE day < $today AND source IN (SELECT source FROM internal.sources WHERE {origin})
+        )
+        SELECT gpu, day, min(usd_per_gpu_hour) FROM lows JOIN internal.kinds USING (kind_id)
+        WHERE {steady} AND day IN (SELECT DISTINCT day FROM lows ORDER BY day DESC LIMIT {_TREND_DAYS}) GROUP BY ALL
+        UNION ALL
+        SELECT gpu, $today, min(usd_per_gpu_hour) FROM current_prices
+        WHERE {steady} AND gpu IS NOT NULL AND suspect IS NULL AND NOT stale GROUP BY gpu
+        ORDER BY day
+        """,
+        {"today": day_of(now)},
+    )
+    return _by_first_cell(rows)
+
+
+def movers(db: Database, now: datetime) -> list[Move]:
+    """Offers on sale now against their own first price of the last week, the biggest moves first."""
+    same_offer = " AND ".join(f"was.{name} IS NOT DISTINCT FROM present.{name}" for name in (*IDENTITY, "gpu"))
+    rows = db.rows(
+        f"""
+        WITH first_prices AS (
+            SELECT offer_id, min(valid_from) AS since, arg_min(usd_per_hour, valid_from) AS usd
+            FROM internal.ended WHERE valid_to > $since GROUP BY offer_id
+        ),
+        was AS (
+            SELECT {", ".join(IDENTITY)}, gpu, arg_min(usd, since) / gpu_count AS usd
+            FROM first_prices JOIN internal.offers USING (offer_id) WHERE suspect IS NULL
+            GROUP BY {", ".join(IDENTITY)}, gpu
         ),
         moves AS (
-            SELECT gpu, provider, tier, earlier.usd AS was, later.usd AS became,
-                earlier.day AS since, later.day AS until
-            FROM (FROM lows WHERE day = (FROM baseline)) AS earlier
-            JOIN (FROM lows WHERE day = (FROM newest)) AS later USING (gpu, provider, tier)
-            WHERE abs(later.usd / earlier.usd - 1) >= {_MIN_MOVE}
-            QUALIFY row_number() OVER (
-                PARTITION BY became > was ORDER BY abs(became / was - 1) DESC, gpu, provider, tier
-            ) <= {_MOVES}
-        ),
-        by_gpu AS (SELECT gpu, day, min(usd) AS usd FROM lows WHERE tier <> 'spot' GROUP BY ALL)
-        SELECT (SELECT list((gpu, day, usd) ORDER BY day) FROM by_gpu),
-               (SELECT list((gpu, provider, tier, was, became, since, until)
-                            ORDER BY abs(became / was - 1) DESC, gpu, provider, tier) FROM moves)
+            SELECT present.gpu, present.provider, present.tier,
+                arg_min((was.usd, usd_per_gpu_hour), (usd_per_gpu_hour, was.usd)) AS prices,
+                prices[2] / prices[1] - 1 AS change
+            FROM current_prices AS present JOIN was ON {same_offer}
+            WHERE present.gpu IS NOT NULL AND suspect IS NULL AND NOT stale AND available IS NOT false
+                AND present.tier <> 'reserved' AND abs(usd_per_gpu_hour / was.usd - 1) >= {_MIN_MOVE}
+            GROUP BY present.gpu, present.provider, present.tier
+        )
+        SELECT gpu, provider, tier, prices[1], prices[2] FROM moves
+        QUALIFY row_number() OVER (PARTITION BY change > 0 ORDER BY abs(change) DESC, gpu, provider, tier) <= {_MOVES}
+        ORDER BY abs(change) DESC, gpu, provider, tier
         """,
-        {"today": today},
+        {"since": now - MOVE_WINDOW},
     )
-    return Trends(_by_first_cell(lows or []), [Move(*move) for move in moves or []])
+    return [Move(*row) for row in rows]
 
 
 def suspects(db: Database) -> list[ExcludedOffers]:
@@ -257,13 +268,17 @@ def past_picks(db: Database) -> dict[str, list[PastPick]]:
     """Each workload's latest winners, oldest first. The recommendations view would parse every plan ever stored."""
     rows = db.rows(
         f"""
-        SELECT workload, chosen_at, (plan ->> 'total_usd')::DOUBLE, plan ->> 'provider', plan ->> 'gpu', plan ->> 'tier'
-        FROM internal.recommendation_log
+        SELECT workload, chosen_at, plan FROM internal.recommendation_log
         WHERE rowid IN (SELECT unnest(max(rowid, {_PICKS})) FROM internal.recommendation_log GROUP BY workload)
         ORDER BY chosen_at, rowid
         """
     )
-    return {workload: [PastPick(*pick) for pick in picks] for workload, picks in _by_first_cell(rows).items()}
+    picks = defaultdict(list)
+    decoder = msgspec.json.Decoder(Plan)
+    for workload, at, plan in rows:
+        with suppress(msgspec.DecodeError):
+            picks[workload].append(PastPick(at, decoder.decode(plan) if plan else None))
+    return dict(picks)
 
 
 def _prices_by_day(db: Database, since: date, until: date, *, by_region: bool, by_seller: bool) -> str:

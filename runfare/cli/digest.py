@@ -75,7 +75,7 @@ def _write_and_send(app: App) -> "tuple[Path, Results, list[str]]":
 
 
 def _write(app: App, db: "Database | None") -> "tuple[Path, Results]":
-    from runfare.report.site import write_site
+    from runfare.services.digest import write_site
     from runfare.services.recommend import recommend_stored
 
     workloads, problems = app.settings.workloads.readable()

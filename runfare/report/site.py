@@ -1,6 +1,7 @@
 """Writes the digest's folder: the page, latest.json and the feed of alerts."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from runfare.config.settings import Settings
 from runfare.report.alerts import atom_feed
 from runfare.report.json import results_json
 from runfare.report.page.render import render_page
+from runfare.report.page.workload import LaunchFiles
 from runfare.report.result import Results, WorkloadResult
 from runfare.storage.alerts import recent_alerts
 from runfare.storage.database import Database
@@ -22,22 +24,24 @@ _FEED_ENTRIES = 100
 _JSON_ROWS = 200  # plans, and rejections, of one workload
 _DRAFT = ".draft-"
 _ABANDONED_SECONDS = 3600
+_TIME_OF_DAY = re.compile(rb'\A(\{"as_of":"[-\d]+)T[^"]*')
 
 
-def write_site(site_dir: Path, settings: Settings, results: Results, db: Database | None) -> Path:
+def write_site(site_dir: Path, settings: Settings, results: Results, db: Database | None, launch: LaunchFiles) -> Path:
     """Returns the page. A reader sees each file whole, either old or new."""
     alerts = recent_alerts(db, limit=_FEED_ENTRIES) if db else []
     contents = {
         LATEST: _latest_json(results),
         FEED: atom_feed(alerts, page_url=settings.digest_url, now=results.at),
-        PAGE: render_page(settings, results, db, alerts).encode(),
+        PAGE: render_page(settings, results, db, alerts, launch).encode(),
     }
     if not site_dir.is_dir():
         site_dir.mkdir(parents=True, exist_ok=True)
         site_dir.chmod(0o755)
     _remove_abandoned_drafts(site_dir)
     for name, content in contents.items():
-        _replace(site_dir / name, content)
+        if not _says_the_same(site_dir / name, content):
+            _replace(site_dir / name, content)
     return site_dir / PAGE
 
 
@@ -54,6 +58,15 @@ def _shortened(result: WorkloadResult) -> WorkloadResult:
     return replace(
         result, ranking=replace(ranking, plans=ranking.plans[:_JSON_ROWS], rejected=ranking.rejected[:_JSON_ROWS])
     )
+
+
+def _says_the_same(path: Path, content: bytes) -> bool:
+    """Apart from the time of day at which the prices were last seen, which every refresh moves."""
+    try:
+        before = path.read_bytes()
+    except OSError:
+        return False
+    return _TIME_OF_DAY.sub(rb"\1", before, 1) == _TIME_OF_DAY.sub(rb"\1", content, 1)
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -21,8 +21,8 @@ from runfare.notify.queue import queue_alerts, queue_due_digest
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.workload import Workload
 from runfare.report.result import Results
-from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
+from runfare.services.digest import write_site
 from runfare.services.health import describe_clock, send_heartbeat
 from runfare.services.recommend import recommend_stored
 from runfare.storage.alerts import add_alerts

@@ -8,8 +8,8 @@ from bs4 import BeautifulSoup
 
 from runfare.app import load_settings
 from runfare.catalog.tables import built_in_gpus
-from runfare.report.site import write_site
 from runfare.services.alerts import record_alerts
+from runfare.services.digest import write_site
 from runfare.services.recommend import recommend_stored
 from tests.support.store import offer, record
 
@@ -74,11 +74,15 @@ class Newsroom:
     """Collects into a store, and writes the digest, as a cycle does."""
 
     def __init__(self, folder, db, workloads, sources=("acme",)):
-        files = "".join(f'[sources.{name}]\nkind = "file"\npath = "{name}.csv"\nmax_age = "2d"\n' for name in sources)
-        config = folder / "runfare.toml"
-        config.write_text(f"collect = {json.dumps(list(sources))}\n{files}{workloads}", encoding="utf-8")
-        self.db, self.settings, self.site = db, load_settings(config), folder / "site"
+        self.db, self.site, self._sources = db, folder / "site", sources
         self.now = datetime.now(UTC).replace(microsecond=0)
+        self.configure(workloads)
+
+    def configure(self, workloads):
+        names, config = self._sources, self.site.with_name("runfare.toml")
+        files = "".join(f'[sources.{name}]\nkind = "file"\npath = "{name}.csv"\nmax_age = "2d"\n' for name in names)
+        config.write_text(f"collect = {json.dumps(list(names))}\n{files}{workloads}", encoding="utf-8")
+        self.settings = load_settings(config)
 
     def collect(self, offers, *, days_ago=0.0, decide=False, **fields):
         at = self.now - timedelta(days=days_ago)
@@ -99,3 +103,12 @@ class Newsroom:
 
 def words(element):
     return " ".join(element.get_text().split())
+
+
+def rows(table):
+    return [[words(cell) for cell in row.select("th, td")] for row in table.select("tbody tr")]
+
+
+def facts(card):
+    """What a workload's card says, by label."""
+    return {words(each.dt): " ".join(map(words, each.select("dd"))) for each in card.select(".facts div")}

@@ -1,88 +1,105 @@
-"""The GPU-by-provider price table, with trends and the biggest movers."""
+"""The market section: each GPU's cheapest offers and trend, and every seller's price."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from runfare.catalog.providers import display_name
 from runfare.report.page.svg import LONG_GAP, path_through, simplified, unbroken_runs
-from runfare.storage.trends import Listed, Move, Trends
+from runfare.storage.trends import Listed
 
-_PROVIDERS = 20
 _GPUS = 80
+_PRICES = 1000
 SPARK_WIDTH, SPARK_HEIGHT = 56, 14
+
+Lows = Mapping[str, Sequence[tuple[date, float]]]
 
 
 class Price(NamedTuple):
-    """Sorts fresh before stale, in stock before sold out, then by price."""
-
-    stale: bool
-    sold_out: bool
     usd: float
-    unconfirmed: bool
     provider: str
+    via: str
     tier: str
-
-    def ties(self, other: "Price") -> bool:
-        return (self.stale, self.sold_out) == (other.stale, other.sold_out) and math.isclose(self.usd, other.usd)
+    stock: str  # "stale" in place of whatever it was when last seen
 
 
 class Trend(NamedTuple):
     path: str
-    end: str  # a dot on the newest price
     change: float
-    flat: bool
 
 
 class Row(NamedTuple):
     gpu: str
-    lowest: Price | None
+    in_stock: Price | None
+    unconfirmed: Price | None  # if it is cheaper than that
     spot: Price | None
     trend: Trend | None
-    prices: list[Price | None]  # one for each provider shown
+    prices: list[Price]  # cheapest first
 
 
 class MarketTable(NamedTuple):
-    providers: list[str]
     rows: list[Row]
-    provider_count: int
+    providers: list[str]
     gpu_count: int
+    prices_left_out: int
     trend_days: tuple[date, date] | None
-    moves: list[Move]
 
 
-def market_table(listed: Sequence[Listed], trends: Trends, stale: Collection[str], order: Sequence[str]) -> MarketTable:
+def market_table(listed: Iterable[Listed], lows: Lows, stale: Collection[str], order: Sequence[str]) -> MarketTable:
     """`order` lists GPUs as they are to appear; those that it lacks follow by name."""
-    steady: dict[str, dict[str, Price]] = defaultdict(dict)
-    spot: dict[str, Price] = {}
-    for source, provider, gpu, tier, available, usd in listed:
-        price = Price(source in stale, available is False, usd, available is None, provider, tier)
-        if tier == "spot":
-            spot[gpu] = min(price, spot.get(gpu, price))
-        elif tier != "reserved":
-            steady[gpu][provider] = min(price, steady[gpu].get(provider, price))
-
-    coverage = Counter(provider for prices in steady.values() for provider in prices)
-    leaders = Counter(min(prices.values()).provider for prices in steady.values())
-    providers = sorted(sorted(coverage, key=lambda name: (-leaders[name], -coverage[name], name))[:_PROVIDERS])
-    position = {gpu: index for index, gpu in enumerate(order)}
-    gpus = sorted(steady.keys() | spot.keys(), key=lambda gpu: (position.get(gpu, len(order)), gpu))
-    days = sorted({day for lows in trends.lows.values() for day, _ in lows})
-    span = (days[0], days[-1]) if len(days) > 1 else None
-    across = _across(days) if span else {}
-    rows = [
-        Row(
-            gpu,
-            min(steady[gpu].values(), default=None),
-            spot.get(gpu),
-            _trend(trends.lows.get(gpu, []), across) if span else None,
-            [steady[gpu].get(provider) for provider in providers],
+    by_gpu: dict[str, dict[tuple[str, str | None, str, str], float]] = defaultdict(dict)
+    for gpu, usd, provider, reseller, tier, available, source in listed:
+        stock = (
+            "stale" if source in stale else "in stock" if available else "unknown" if available is None else "sold out"
         )
-        for gpu in gpus[:_GPUS]
-    ]
-    return MarketTable(providers, rows, len(coverage), len(gpus), span, trends.moves)
+        key, prices = (provider, reseller, tier, stock), by_gpu[gpu]
+        prices[key] = min(usd, prices.get(key, usd))
+
+    position = {gpu: index for index, gpu in enumerate(order)}
+    gpus = sorted(by_gpu, key=lambda gpu: (position.get(gpu, len(order)), gpu))[:_GPUS]
+    days = sorted({day for each in lows.values() for day, _ in each})
+    across = _across(days) if len(days) > 1 else {}
+    most = _most_for_each([len(by_gpu[gpu]) for gpu in gpus])
+    rows = [_row(gpu, by_gpu[gpu], _trend(lows.get(gpu, []), across), most) for gpu in gpus]
+    return MarketTable(
+        rows,
+        sorted({display_name(key[0]) for prices in by_gpu.values() for key in prices}, key=str.casefold),
+        len(by_gpu),
+        sum(map(len, by_gpu.values())) - sum(len(row.prices) for row in rows),
+        (days[0], days[-1]) if across else None,
+    )
+
+
+def _most_for_each(counts: Sequence[int]) -> int:
+    """The most prices that a GPU can show, if all are to fit."""
+    left = _PRICES
+    for done, count in enumerate(sorted(counts)):
+        if count > (share := left // (len(counts) - done)):
+            return share
+        left -= count
+    return _PRICES
+
+
+def _row(gpu: str, listed: Mapping[tuple[str, str | None, str, str], float], trend: Trend | None, most: int) -> Row:
+    def price(key: tuple[str, str | None, str, str]) -> Price:
+        provider, reseller, tier, stock = key
+        via = display_name(reseller) if reseller and reseller != provider else ""
+        return Price(listed[key], display_name(provider), via, tier, stock)
+
+    keys = sorted(listed, key=lambda key: (listed[key], key[3], key[0], key[1] or "", key[2]))
+
+    def cheapest(tiers: Collection[str], *stocks: str) -> Price | None:
+        return next((price(key) for key in keys if key[2] in tiers and key[3] in stocks), None)
+
+    steady = ("on-demand", "community")
+    in_stock, unconfirmed = cheapest(steady, "in stock"), cheapest(steady, "unknown")
+    if in_stock and unconfirmed and unconfirmed.usd >= in_stock.usd:
+        unconfirmed = None
+    rentable_first = sorted(keys, key=lambda key: key[3] in ("sold out", "stale"))
+    shown = sorted(map(price, rentable_first[:most]))
+    return Row(gpu, in_stock, unconfirmed, cheapest(("spot",), "in stock", "unknown"), trend, shown)
 
 
 def _across(days: Sequence[date]) -> dict[date, float]:
@@ -97,9 +114,9 @@ def _trend(lows: Sequence[tuple[date, float]], across: Mapping[date, float]) -> 
         return None
     low, high = min(usd for _, usd in lows), max(usd for _, usd in lows)
     reach = max(high - low, 0.1 * high)  # so that a move of a cent does not look like a crash
+    middle = (low + high) / 2
     lines = [
-        simplified([(across[day], SPARK_HEIGHT * (0.5 - (usd - (low + high) / 2) / reach)) for day, usd in run])
+        simplified([(round(across[day]), round(SPARK_HEIGHT * (0.5 - (usd - middle) / reach))) for day, usd in run])
         for run in unbroken_runs(lows, lambda each: each[0])
     ]
-    path, end = "".join(map(path_through, lines)), path_through(lines[-1][-1:] * 2)
-    return Trend(path, end, lows[-1][1] / lows[0][1] - 1, high < 1.005 * low)
+    return Trend("".join(map(path_through, lines)), lows[-1][1] / lows[0][1] - 1)

@@ -1,10 +1,12 @@
 """Rendering the digest page from the results and the store."""
 
+import json
 import re
+import zlib
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from hashlib import sha256
 from importlib.resources import files
 from pathlib import Path
@@ -12,26 +14,29 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined, Template, bccache, compiler
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from runfare.catalog.collection import SourceState
+from runfare.catalog.providers import credits_for, display_name
 from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
 from runfare.report import alerts as alert_wording
 from runfare.report import wording
 from runfare.report.page import market
-from runfare.report.page.workload import RANGE_WIDTH, Section
+from runfare.report.page.sources import source_rows
+from runfare.report.page.svg import LONGEST_TEXT
+from runfare.report.page.workload import LaunchFiles, Section
 from runfare.report.result import Results
 from runfare.storage import trends as stored
+from runfare.storage.alerts import Announced, announced
 from runfare.storage.database import Database
-from runfare.storage.sources import source_states
 from runfare.util import formatting
-from runfare.util.text import printable, redact, web_url
+from runfare.util.text import printable, web_url
 
-_LONGEST_TEXT = 600
+# The folders of an absolute path, on POSIX or Windows. A folder's name may hold spaces; a URL is left alone.
+_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:~?/|[A-Za-z]:\\)(?:[^\s/\\:'"](?:[^/\\:'"]*[^\s/\\:'"])?[/\\])+""")
 
 WORKLOADS_IN_FULL = 20
-_ALERTS = 8
+_ALERTS = 6
 
 
 class Asset(NamedTuple):
@@ -76,23 +81,38 @@ def page_template() -> Template:
         duration=formatting.duration,
         count=formatting.count,
         percent=formatting.percent,
-        stock=formatting.stock,
+        counted=formatting.counted,
+        display_name=display_name,
+        packed=_packed,
         web_url=web_url,
         wording=wording,
         alert_wording=alert_wording,
-        range_width=RANGE_WIDTH,
         spark_size=(market.SPARK_WIDTH, market.SPARK_HEIGHT),
     )
+    environment.filters.update(prose=_prose, verbatim=escape)
     with suppress(OSError, RuntimeError):  # no temporary folder may be available
         environment.bytecode_cache = _CompiledTemplates(pattern="runfare-%s.cache")
     return environment.get_template("page.html")
 
 
 def _shown(value: object) -> object:
+    return _as_text(value) if type(value) is str else value
+
+
+@lru_cache(maxsize=8192)
+def _as_text(text: str) -> Markup:
     """Limit the length of all untrusted text and remove its control characters."""
-    if type(value) is not str:
-        return value
-    return printable(value if len(value) <= _LONGEST_TEXT else value[:_LONGEST_TEXT] + "…")
+    return escape(printable(text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "…"))
+
+
+def _prose(text: str) -> str:
+    """The page may be published, so a message names a file without the folders of this machine."""
+    return _FOLDERS.sub("", text[: 2 * LONGEST_TEXT])
+
+
+def _packed(views: object) -> Markup:
+    """The slider's other positions repeat most of their markup, and deflate to a tenth."""
+    return Markup(b64encode(zlib.compress(json.dumps(views, ensure_ascii=False).encode(), 5)).decode())
 
 
 @cache
@@ -105,61 +125,36 @@ def _unindented(source: str) -> str:
     return re.sub(r"\n\s+", "\n", source)
 
 
-class SourceRow(NamedTuple):
-    state: SourceState
-    status: str
-    has_problem: bool
-    note: str
-    discount: float
-
-
-def source_rows(settings: Settings, results: Results, states: Mapping[str, SourceState]) -> list[SourceRow]:
-    """Sources with a problem come first."""
-    rows = []
-    for name, source in settings.sources.items():
-        state = states.get(name, SourceState(name=name))
-        stale = name in results.stale_sources or state.is_stale(results.at, source.max_age)
-        note = redact(state.error or source.problem or "", settings.secrets)
-        rows.append(SourceRow(state, _status(state, stale), stale or state.failures > 0, note, source.discount))
-    return sorted(rows, key=lambda row: not row.has_problem)
-
-
-def _status(state: SourceState, stale: bool) -> str:
-    if stale:
-        return "stale"
-    if state.failures:
-        return "failing"
-    return "fresh" if state.last_ok else "not collected"
-
-
-def render_page(settings: Settings, results: Results, db: Database | None, alerts: Iterable[Alert]) -> str:
+def render_page(
+    settings: Settings, results: Results, db: Database | None, alerts: Iterable[Alert], launch: LaunchFiles
+) -> str:
     zone = ZoneInfo(settings.timezone)
     live = db if results.prices == "live" else None
-    recorded = stored.past_picks(live) if live else {}
-    states = source_states(db) if db else {}
-    sources = source_rows(settings, results, states)
-    stale = {row.state.name for row in sources if row.status == "stale"}
+    recorded, told = stored.past_picks(live) if live else {}, announced(live)
+    sources = source_rows(settings, results, db)
+    stale = {row.name for row in sources if row.status == "stale"} | set(results.stale_sources)
     by_speed = sorted(settings.gpus.by_id.values(), key=lambda gpu: (-gpu.half_tflops, -gpu.vram_gb))
     listed = stored.cheapest_listed(live, settings.gpus.user_match) if live else _bundled_listed(settings)
-    trends = stored.trends(db, results.at) if db else stored.Trends({}, [])
+    lows = stored.daily_lows(db, results.at, live=live is not None) if db else {}
     sections = [
-        Section(f"w{number}", result, results, recorded.get(result.workload.name, []), zone)
+        Section(f"w{number}", result, results, recorded.get(name, []), told.get(name, Announced()), zone, launch)
         for number, result in enumerate(results.workloads, 1)
+        for name in [result.workload.name]
     ]
     return page_template().render(
         results=results,
         sections=sections,
         in_full=WORKLOADS_IN_FULL,
-        market=market.market_table(listed, trends, stale, [gpu.gpu for gpu in by_speed]),
+        market=market.market_table(listed, lows, stale, [gpu.gpu for gpu in by_speed]),
+        moves=stored.movers(live, results.at) if live else [],
         sources=sources,
+        credits=credits_for({each.source for each in listed} | {row.name for row in sources if row.last_ok}),
         suspects=stored.suspects(live) if live else [],
         unrecognised=stored.unrecognised(live, settings.gpus.user_match) if live else [],
         alerts=list(alerts)[:_ALERTS],
         published_at=web_url(settings.digest_url),
         moment=partial(formatting.moment_text, zone=zone),
         day=partial(formatting.day_text, zone=zone),
-        finish=partial(formatting.finish_text, results.at, zone=zone),
-        age=partial(formatting.age_text, now=results.at),
         style=asset("style.css"),
         script=asset("script.js"),
     )
@@ -169,7 +164,9 @@ def _bundled_listed(settings: Settings) -> list[stored.Listed]:
     from runfare.collector.bundled import bundled_prices
 
     return [
-        (offer.source, offer.provider, offer.gpu, offer.tier, offer.available, offer.usd_per_gpu_hour)
-        for offer in bundled_prices(settings.gpus)[0]
-        if offer.gpu and not offer.suspect
+        stored.Listed(
+            each.gpu, each.usd_per_gpu_hour, each.provider, each.reseller, each.tier, each.available, each.source
+        )
+        for each in bundled_prices(settings.gpus)[0]
+        if each.gpu and not each.suspect and each.tier != "reserved"
     ]

@@ -15,15 +15,7 @@ from runfare.util.text import printable
 
 Tick = tuple[float, str]
 
-_HOUR_TICKS: tuple[Tick, ...] = (
-    *((minutes / 60, f"{minutes} min") for minutes in (1, 2, 5, 10, 15, 20, 30, 45)),
-    *((hours, f"{hours} h") for hours in (1, 2, 3, 4, 6, 8, 12, 18)),
-    (24, "1 day"),
-    *((days * 24, f"{days} days") for days in (2, 3, 4, 5, 7, 10, 14, 20, 30, 45, 60, 90, 120, 180)),
-    (8760, "1 year"),
-    *((years * 8760, f"{years:,} years") for years in (2, 3, 5, 10, 30, 100, 1000, 10_000)),
-)
-
+LONGEST_TEXT = 600
 FONT_SIZE = 11.0  # the style sheet only ever draws it smaller
 LINE = 13.0
 
@@ -43,7 +35,7 @@ _UNKNOWN_WIDTH = 1.3  # room for an ideograph or an emoji
 _BOLD = 1.1
 
 # Drawn for a phone, and scaled up from there.
-WIDTH, HEIGHT = 340, 248
+WIDTH, HEIGHT = 340, 216
 LEFT, RIGHT, TOP = 42, WIDTH - 4, 24
 
 Anchor = Literal["start", "middle", "end"]
@@ -75,18 +67,13 @@ class Scale:
     start: float
     end: float
     ticks: Sequence[Tick]
-    log: bool = False
 
     def __call__(self, value: float) -> float:
-        if self.log:
-            share = math.log(value / self.low) / math.log(self.high / self.low)
-        else:
-            share = (value - self.low) / (self.high - self.low)
-        return self.start + share * (self.end - self.start)
+        return self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start)
 
 
 def short_usd(amount: float) -> str:
-    """Money in few characters. Keep in step with `shortUsd` in script.js."""
+    """Money in few characters, for an axis."""
     digits = 2 if amount < 0.1 else 4 if 10 <= amount < 100 else 3
     amount = float(f"{amount:.{digits}g}")
     if 0 < amount < 0.01:
@@ -108,21 +95,6 @@ def money_scale(highest: float, start: float, end: float) -> Scale:
     step = round_step(highest / 4)
     values = [index * step for index in range(math.ceil(highest / step * 1.01) + 1)]
     return Scale(0, values[-1], start, end, [(value, short_usd(value)) for value in values])
-
-
-def share_scale(highest: float, start: float, end: float) -> Scale:
-    step = round(round_step(max(highest * 100, 5) / 5))
-    percents = range(0, math.ceil(max(highest * 100, 1) / step) * step + 1, step)
-    return Scale(0, percents[-1] / 100, start, end, [(each / 100, f"{each}%") for each in percents])
-
-
-def log_hours_scale(low: float, high: float, start: float, end: float) -> Scale:
-    """Widened until it holds at least two ticks."""
-    hours = [value for value, _ in _HOUR_TICKS]
-    if sum(low <= value <= high for value in hours) < 2:
-        low = max((value for value in hours if value <= low), default=low) / 1.05
-        high = min((value for value in hours if value >= high), default=high) * 1.05
-    return Scale(low, high, start, end, [tick for tick in _HOUR_TICKS if low <= tick[0] <= high], log=True)
 
 
 def calendar_scale(first: datetime, last: datetime, zone: tzinfo, start: float, end: float) -> Scale:
@@ -202,7 +174,6 @@ class Canvas:
         self._shapes: list[str] = []
         self._texts: list[str] = []
         self._taken: list[Box] = []
-        self._background: list[Box] = []
         self._dots: list[Point] = []
 
     def add(self, shape: str) -> None:
@@ -225,12 +196,6 @@ class Canvas:
         self.add(f'<circle class="{style}" cx="{round(x, 1):g}" cy="{round(y, 1):g}" r="{radius:g}">{title}</circle>')
         self._dots.append((x, y))
         self._taken.append(Box.around(x, y, radius))
-
-    def background_dots(self, points: Iterable[Point]) -> None:
-        """Background dots, which a label covers only when it has nowhere else to go."""
-        spots = dict.fromkeys((round(x), round(y)) for x, y in points)
-        self.path("".join(f"M{x} {y}h0" for x, y in spots), "specks")
-        self._background += [Box.around(x, y, 2) for x, y in spots]
 
     def text(self, x: float, middle: float, text: str, anchor: Anchor = "start", style: str = "") -> None:
         self._texts.append(text_element(x, middle, text, anchor, style))
@@ -276,10 +241,9 @@ class Canvas:
     def _spots_to_try(self, x: float, y: float) -> Iterator[tuple[int, Direction, list[Box]]]:
         """A label without a leader keeps further from the other dots, or it could be read as theirs."""
         near_dots = [Box.around(*dot, _BESIDE + 2) for dot in self._dots if math.dist(dot, (x, y)) > 1]
-        for distances, avoided in (((_BESIDE, 18, 32), self._background), ((_BESIDE, 18, 32, 50), [])):
-            for distance in distances:
-                obstacles = self._taken + avoided + (near_dots if distance == _BESIDE else [])
-                yield from ((distance, direction, obstacles) for direction in _DIRECTIONS)
+        for distance in (_BESIDE, 18, 32, 50):
+            obstacles = self._taken + (near_dots if distance == _BESIDE else [])
+            yield from ((distance, direction, obstacles) for direction in _DIRECTIONS)
 
     def _in_plot(self, box: Box) -> bool:
         return box.left >= LEFT and box.right <= WIDTH and box.top >= TOP - 8 and box.bottom <= self.bottom
@@ -294,9 +258,10 @@ def path_through(points: Iterable[Point]) -> str:
     return "M" + " ".join(f"{round(x, 1):g} {round(y, 1):g}" for x, y in points)
 
 
+@lru_cache(maxsize=4096)
 def plain(text: str) -> str:
     """Text that stays text inside markup."""
-    return escape(printable(text))
+    return escape(printable(text[:LONGEST_TEXT]))
 
 
 def unbroken_runs(items: Sequence[_Item], when: Callable[[_Item], date]) -> list[list[_Item]]:

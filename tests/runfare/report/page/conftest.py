@@ -3,7 +3,24 @@ import re
 
 import pytest
 
+from runfare.storage.store import open_empty
 from tests.support.chromium import CHROMIUM, chromium
+from tests.support.digest import Newsroom, measured_workload
+from tests.support.store import undone
+
+
+@pytest.fixture(scope="module")
+def empty_store():
+    with open_empty() as db:
+        yield db
+
+
+@pytest.fixture
+def newsroom(tmp_path, empty_store):
+    with undone(empty_store) as db:
+        yield lambda workloads=None, sources=("acme",): Newsroom(
+            tmp_path, db, measured_workload() if workloads is None else workloads, sources
+        )
 
 
 @pytest.fixture(scope="module")

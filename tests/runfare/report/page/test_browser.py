@@ -20,7 +20,7 @@ UNBROKEN = "W" * 90
 SERVING = '[workloads.chat]\nkind = "inference"\nmodel = "Llama-3.1-8B"\n'
 TOO_SOON = '[workloads.too-soon]\nmodel = "Llama-3.1-70B"\ntokens = "1T"\ndeadline = "1h"\n'
 
-LABEL_FAULTS = """() => [...document.querySelectorAll("svg.chart")].flatMap((chart) => {
+LABEL_FAULTS = """() => [...document.querySelectorAll("svg.chart:not([hidden] *)")].flatMap((chart) => {
     const frame = chart.getBoundingClientRect();
     const labels = [...chart.querySelectorAll("text")].map((text) => [text.textContent, text.getBoundingClientRect()]);
     const shared = (a, b, from, to) => Math.min(a[to], b[to]) - Math.max(a[from], b[from]);
@@ -33,6 +33,7 @@ LABEL_FAULTS = """() => [...document.querySelectorAll("svg.chart")].flatMap((cha
             .map(([other]) => `"${text}" overlaps "${other}"`),
     ]);
 })"""
+UNFOLD = "document.querySelectorAll('details').forEach((each) => (each.open = true))"
 SLIDE_ALL = """(share) => document.querySelectorAll(".slider input").forEach((input) => {
     input.value = Math.round(input.max * share);
     input.dispatchEvent(new Event("input"));
@@ -97,21 +98,17 @@ def test_axe_finds_nothing(visit, scene, width, scheme):
 @pytest.mark.parametrize("name", SCENES)
 def test_nothing_scrolls_sideways_and_no_label_collides(visit, scene, name):
     tab = visit(scene(name))
-    assert tab.locator("svg.chart text").count() > 30
+    tab.evaluate(UNFOLD)
+    assert tab.locator("svg.chart text").count() > 10
     for width in (360, 480, 768, 1000, 1280):
         tab.set_viewport_size({"width": width, "height": 900})
         assert tab.evaluate("document.documentElement.scrollWidth") <= width
         assert tab.evaluate(LABEL_FAULTS) == []
 
 
-def test_only_the_market_table_scrolls_on_a_phone(visit, scene):
-    tab = visit(scene("busy"), width=360)
-    scrolling = "(all) => all.filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.ariaLabel)"
-    assert tab.locator(".scroll").evaluate_all(scrolling) == ["Prices by GPU and provider"]
-
-
 def test_no_label_collides_wherever_the_slider_is(visit, scene):
     tab = visit(scene("scales"), width=360)
+    tab.get_by_role("slider").nth(4).wait_for()
     for share in (0, 0.25, 0.5, 0.75, 1):
         tab.evaluate(SLIDE_ALL, share)
         assert tab.evaluate(LABEL_FAULTS) == []
@@ -121,93 +118,75 @@ def test_no_label_collides_wherever_the_slider_is(visit, scene):
 def test_markup_stays_text(visit, scene):
     tab = visit(scene("hostile"))
     assert tab.locator(".card h2").first.inner_text() == MARKUP
-    assert MARKUP in tab.locator("#sources").inner_text()
-    assert MARKUP in tab.locator(".slider output").first.inner_text()
+    assert MARKUP in tab.locator("#sources").text_content()
+    tab.get_by_role("slider").first.press("End")
+    assert MARKUP in tab.locator(".card .rent").first.inner_text()
     assert tab.locator("img, [onerror], [onclick]").count() == 0
     assert tab.locator("script").count() == 1
     links = tab.locator("a").evaluate_all("(all) => all.map((link) => link.getAttribute('href'))")
-    assert {link for link in links if not link.startswith("#")} == {"latest.json", "alerts.atom"}
-
-
-def test_the_slider_changes_the_winner_at_the_crossing_from_the_keyboard(visit, scene):
-    tab = visit(scene("example"))
-    slider, verdict = tab.get_by_role("slider"), tab.locator(".slider output")
-    assert verdict.inner_text() == "1 × H100-SXM on acme wins at $6,352 in all."
-    winners = {}
-    slider.press("Home")
-    assert verdict.inner_text() == "1 × RTX-4090 on acme wins at $1,667 in all."
-    for _ in range(int(slider.get_attribute("max")) + 1):
-        wait = float(slider.get_attribute("aria-valuetext").split()[0].lstrip("$").replace(",", ""))
-        winners[wait] = tab.locator(".column.best").get_attribute("data-gpu")
-        assert winners[wait] in verdict.inner_text()
-        slider.press("ArrowRight")
-    assert len(winners) > 5
-    assert winners == {wait: "RTX-4090" if wait < 12.24 else "H100-SXM" for wait in winners}
-
-
-def test_the_script_draws_the_columns_as_python_does(visit, scene):
-    drawn, redrawn = (visit(scene("scales"), javascript=javascript) for javascript in (False, True))
-    for selector in ("svg:has(.columns) text", ".column.best .total"):
-        assert drawn.locator(selector).all_text_contents() == redrawn.locator(selector).all_text_contents()
-    heights = "(all) => all.map((bar) => bar.height.baseVal.value)"
-    expected = pytest.approx(drawn.locator(".column rect").evaluate_all(heights), abs=0.1)
-    assert redrawn.locator(".column rect").evaluate_all(heights) == expected
-
-
-def test_tables_sort_by_value_with_blanks_last(visit, scene):
-    tab = visit(scene("example"))
-    plans = tab.locator("table.plans")
-    plans.get_by_role("button", name="Done in").press("Enter")
-    assert column(plans, 5) == ["57.9 days", "96.5 days", "204 days"]
-    plans.get_by_role("button", name="Invoice").click()
-    plans.get_by_role("button", name="Invoice").click()
-    assert column(plans, 6) == ["$3,458", "$3,403", "$1,667"]
-    assert plans.locator("[aria-sort]").get_attribute("aria-sort") == "descending"
-
-    matrix = visit(scene("busy")).locator("table.matrix")
-    matrix.get_by_role("button", name="cloud-1").click()
-    cells = column(matrix, matrix.locator("[aria-sort]").evaluate("(header) => header.cellIndex + 1"))
-    prices = [float(cell.split()[0]) for cell in cells if cell]
-    assert 5 < len(prices) < len(cells)
-    assert prices == sorted(prices)
-    assert not any(cells[len(prices) :])
-
-
-def test_the_filter_searches_folded_rows_too(visit, scene):
-    section = visit(scene("busy")).locator("#w1")
-    plans = section.locator("table.plans")
-    assert len(column(plans, 2)) == 8
-    section.get_by_role("button", name="Show more").click()
-    names = column(plans, 2)
-    assert len(names) == 20
-    section.page.reload()
-    gpu, _, provider = names[-1].split()[2:5]
-    section.get_by_role("searchbox").fill(f"{provider} {gpu.lower()}")
-    assert column(plans, 2) == [name for name in names if gpu in name and provider in name]
-    section.get_by_role("searchbox").fill("no such cloud")
-    assert section.locator(".tools [role=status]").inner_text() == "0 of 20 rows"
-
-
-def test_everything_reads_without_javascript(visit, scene):
-    tab = visit(scene("busy"), javascript=False)
-    assert len(column(tab.locator("#w1 table.plans"), 2)) == 20
-    assert tab.locator("#w1 svg.chart:visible").count() == 4
-    assert tab.locator("#w1 .switches tr.best").is_visible()
-    assert tab.locator("input:visible, button:visible").count() == 0
+    assert {link for link in links if not link.startswith(("#", "blob:"))} == {"latest.json", "alerts.atom"}
 
 
 def test_print_is_light_and_without_controls(visit, scene):
     tab = visit(scene("busy"), width=695, scheme="dark")  # A4 within the margins
     tab.emulate_media(media="print")
     assert tab.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
-    assert tab.locator("input:visible, .tools button:visible").count() == 0
+    assert tab.locator("input:visible, button:visible").count() == 0
     assert tab.evaluate("document.documentElement.scrollWidth") <= 695
 
 
-def test_an_old_copy_says_so(browser, scene):
+def test_the_whole_workload_follows_the_slider_from_the_keyboard_and_comes_back(visit, scene):
+    tab = visit(scene("example"))
+    slider, card, plans = tab.get_by_role("slider"), tab.locator(".card"), tab.locator(".plans")
+    as_configured = card.inner_text()
+    slider.press("Home")
+    assert "If waiting cost $0 a day" in card.inner_text()
+    assert column(plans, 3) == ["$1,667", "$3,403", "$3,458"]
+    assert tab.locator("#w1 .configured:visible").count() == 0
+    winners = {}
+    for _ in range(int(slider.get_attribute("max")) + 1):
+        wait = float(slider.get_attribute("aria-valuetext").split()[0].lstrip("$").replace(",", ""))
+        named = tab.locator(".rent, #w1 .lead, .plans .best th, .switches .best th").all_text_contents()
+        (winners[wait],) = {text.split(" × ")[1].split()[0] for text in named}
+        slider.press("ArrowRight")
+    assert len(winners) > 5
+    assert winners == {wait: "RTX-4090" if wait < 12.24 else "H100-SXM" for wait in winners}
+    tab.get_by_role("button", name="Back to $50 a day").click()
+    assert card.inner_text() == as_configured
+
+
+def test_prices_filter_by_gpu_provider_and_stock(visit, scene):
+    market = visit(scene("busy")).locator("#market")
+    table = market.locator(".prices")
+    market.get_by_role("searchbox").fill("h100")
+    assert all("H100" in gpu for gpu in column(table, 1))
+    assert len(set(column(table, 4))) > 1
+    market.get_by_role("checkbox").check()
+    assert set(column(table, 4)) == {"in stock"}
+    provider = column(table, 2)[0]
+    market.get_by_role("combobox").select_option(provider)
+    assert set(column(table, 2)) == {provider}
+    market.get_by_role("searchbox").fill("no such card")
+    assert market.get_by_role("status").inner_text().startswith("0 of ")
+
+
+def test_everything_reads_without_javascript(visit, scene):
+    tab = visit(scene("busy"), javascript=False)
+    assert len(column(tab.locator("#w1 table.plans"), 1)) == 5
+    assert tab.locator("#w1 svg.chart:visible").count() == 2
+    tab.locator("#w1 summary", has_text="Where the winner changes").click()
+    assert tab.locator("#w1 .switches tr.best").is_visible()
+    assert tab.locator("input:visible, button:visible").count() == 0
+
+
+def test_ages_are_true_when_the_page_is_read(browser, scene):
     tab = browser.new_page(offline=True)  # its own, since a clock cannot be set back
     tab.goto(scene("example").as_uri())
-    assert tab.locator("[data-written]").is_hidden()
-    tab.clock.set_fixed_time(tab.evaluate("Date.now()") / 1000 + 5.5 * 86400)
-    tab.reload()
-    assert "written 5 days ago" in tab.locator("[data-written]").inner_text()
+    written, source = tab.evaluate("Date.now()") / 1000, tab.locator(".sources tr", has_text="acme")
+    for hours, age, state in ((40, "40 h ago", "answered"), (130, "5 days ago", "stale")):
+        tab.clock.set_fixed_time(written + hours * 3600)
+        tab.reload()
+        assert age in tab.locator(".dateline").inner_text()
+        assert age in source.text_content()
+        assert source.locator("td span").text_content() == state
+    assert "collected 5 days ago" in tab.locator("#outdated").inner_text()

@@ -6,15 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runfare.report.page.svg import (
-    calendar_scale,
-    log_hours_scale,
-    money_scale,
-    share_scale,
-    short_usd,
-    shorten,
-    text_width,
-)
+from runfare.report.page.svg import calendar_scale, money_scale, short_usd, shorten, text_width
 from runfare.util.formatting import finish_text
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -46,18 +38,6 @@ def test_a_money_axis_covers_its_data_with_distinct_ticks(highest):
     scale = money_scale(highest, 200, 20)
     assert 20 <= scale(highest) < 200
     assert 3 <= len({text for _, text in scale.ticks}) == len(scale.ticks) <= 6
-
-
-@given(st.floats(0, 1))
-def test_a_share_axis_covers_its_data(highest):
-    assert highest <= share_scale(highest, 0, 300).high + 1e-12 < 1.001
-
-
-@given(magnitudes(-1.5, 5), magnitudes(0.01, 2))
-def test_a_time_axis_has_at_least_two_ticks(low, ratio):
-    scale = log_hours_scale(low, low * ratio, 0, 300)
-    assert len(scale.ticks) >= 2
-    assert 0 <= scale(low) < scale(low * ratio) <= 300
 
 
 @given(magnitudes(1.31, 5.8))
