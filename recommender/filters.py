@@ -1,7 +1,8 @@
 """Which offers a workload can use, and why the others are rejected."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from datetime import datetime
 from typing import get_args
 
@@ -50,18 +51,23 @@ class OfferFilter:
             workload.providers or workload.exclude_providers or workload.regions or workload.stock == "confirmed"
         )
 
-    def admitted(self, entries: list[Entry]) -> list[Entry]:
+    def admitted(self) -> Iterator[tuple[InstanceKind, list[Entry]]]:
         """The entries that pass the workload's filters."""
-        if self.unwanted_product(entries[0].offer):
-            return []
-        if not self._filters_sellers:
-            return entries
-        return [entry for entry in entries if self._wanted_seller(entry.offer)]
+        for kind, tier, entries in self.market.by_kind:
+            if tier in self.workload.tiers and not self.unwanted_product(entries[0].offer):
+                if self._filters_sellers:
+                    entries = [entry for entry in entries if self._wanted_seller(entry.offer)]
+                if entries:
+                    yield kind, entries
 
-    def rejections(self, by_product: Iterable[list[Offer]]) -> list[Rejected]:
-        """The reasons for products that gave no plan, nearest misses first."""
-        found = [(self._nearest_miss(offers), offers[0]) for offers in by_product]
-        return [_rejected(offer, blocked) for blocked, offer in sorted(found, key=lambda each: _distance(each[0]))]
+    def rejections(self, planned: Container[int]) -> list[Rejected]:
+        """The reasons for the other products of the market, nearest misses first."""
+        by_distance: dict[tuple[int, float], list[Rejected]] = defaultdict(list)
+        for product, offers in enumerate(self.market.by_product):
+            if product not in planned:
+                blocked = self._nearest_miss(offers)
+                by_distance[_distance(blocked)].append(_rejected(offers[0], blocked))
+        return [each for distance in sorted(by_distance) for each in by_distance[distance]]
 
     def runs_of(self, kind: InstanceKind) -> list[Run] | Blocked:
         runs = self._runs.get(kind)
@@ -86,7 +92,7 @@ class OfferFilter:
 
     def bills_on(self, offer: Offer) -> list[Bill] | Blocked:
         """The bill of each run that the offer can do, or the nearest miss."""
-        runs = self.runs_of(InstanceKind.of(offer, self.market.gpus[offer.gpu or ""]))
+        runs = self.runs_of(self.market.kind_of(offer))
         if isinstance(runs, Blocked):
             return runs
         found = [self.bill_on(offer, run) for run in runs]
@@ -127,7 +133,9 @@ class OfferFilter:
         """The obstacle of the offer that passed the most checks; on a tie, that of the largest instance."""
         if (self._providers or self._excluded) and not (offers := list(filter(self._wanted_provider, offers))):
             return _EXCLUDED_PROVIDER
-        return self.unwanted_product(offers[0]) or min(map(self._obstacle, offers), key=_distance)
+        if blocked := self.unwanted_product(offers[0]):
+            return blocked
+        return min(dict.fromkeys(map(self._obstacle, offers)), key=_distance)
 
     def _obstacle(self, offer: Offer) -> Blocked:
         if not self._wanted_region(offer):

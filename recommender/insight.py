@@ -90,9 +90,9 @@ def explain(planner: Planner, ranking: Ranking, market: Market, now: datetime, p
     winner = ranking.winner
     if winner is None:
         return Insight(assumptions=assumptions(planner.workload, None))
-    savings = _savings(planner, ranking.plans, market, now)
+    savings = _savings(planner, ranking.best_by_gpu, market, now)
     return Insight(
-        margin=_margin(ranking.plans),
+        margin=_margin(ranking),
         frontier=ranking.frontier,
         wait_switches=_wait_switches(ranking.frontier),
         savings=savings,
@@ -103,11 +103,10 @@ def explain(planner: Planner, ranking: Ranking, market: Market, now: datetime, p
     )
 
 
-def _margin(plans: Sequence[Plan]) -> Margin | None:
-    if len(plans) < 2:
+def _margin(ranking: Ranking) -> Margin | None:
+    if len(ranking.plans) < 2:
         return None
-    winner = plans[0]
-    runner_up = next((plan for plan in plans if plan.gpu != winner.gpu), plans[1])
+    winner, runner_up = (ranking.best_by_gpu if len(ranking.best_by_gpu) > 1 else ranking.plans)[:2]
     takeover = runner_up.price_for_total(winner.total_usd)
     return Margin(
         runner_up=runner_up,
@@ -133,12 +132,12 @@ def _crossing(slower: Plan, faster: Plan) -> float:
     return (faster.invoice_usd - slower.invoice_usd) / (slower.hours - faster.hours) * 24
 
 
-def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datetime) -> list[Saving]:
-    workload, winner = planner.workload, plans[0]
+def _savings(planner: Planner, best_by_gpu: Sequence[Plan], market: Market, now: datetime) -> list[Saving]:
+    workload, winner = planner.workload, best_by_gpu[0]
     found = {}
     usual_with_fp8 = workload.job and not workload.job.method_spec.quantised  # few trainers combine the two
     if not workload.fp8 and (usual_with_fp8 or any(m.precision == "fp8" for m in workload.measured)):
-        variant = _with_fp8(workload, plans, market)
+        variant = _with_fp8(workload, best_by_gpu, market)
         best = planner.best_for(variant, market, now) if variant else []
         found["fp8"] = [plan for plan in best if plan.precision == "fp8"]
     if workload.job and workload.job.fixed and not workload.measured:  # a measurement is of the setup as it is
@@ -153,11 +152,11 @@ def _savings(planner: Planner, plans: Sequence[Plan], market: Market, now: datet
     ]
 
 
-def _with_fp8(workload: Workload, plans: Sequence[Plan], market: Market) -> Workload | None:
+def _with_fp8(workload: Workload, best_by_gpu: Sequence[Plan], market: Market) -> Workload | None:
     """The workload with FP8 on, limited to the GPUs that could then match the winner."""
-    lowest = {plan.gpu: plan.total_usd for plan in reversed(plans)}
+    lowest = {plan.gpu: plan.total_usd for plan in best_by_gpu}
     gain = workload.kind_spec.max_fp8_gain
-    within_reach = math.inf if workload.measured or gain is None else gain * plans[0].total_usd
+    within_reach = math.inf if workload.measured or gain is None else gain * best_by_gpu[0].total_usd
     capable = (name for name in workload.gpus or market.gpus if market.gpus[name].fp8_dense_tflops)
     promising = tuple(name for name in capable if lowest.get(name, 0) <= within_reach)
     return replace(workload, fp8=True, gpus=promising) if promising else None

@@ -1,5 +1,6 @@
 """The offers to choose from, indexed once for all workloads."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,13 +9,15 @@ from operator import attrgetter
 from msgspec import Struct, structs
 
 from runfare.catalog.gpu import Gpu
-from runfare.catalog.offer import HOST, KIND_TERMS, RUN_TERMS, Offer, OfferKey
+from runfare.catalog.offer import HARDWARE, HOST, KIND_TERMS, RUN_TERMS, Offer, OfferKey, Tier
 from runfare.catalog.providers import provider_id
 from runfare.recommender.performance.hardware import has_fabric
+from runfare.recommender.plan import Pick
 
 _TERMS = attrgetter(*RUN_TERMS)
+_KIND = attrgetter(*HARDWARE, "tier", "nvlink", "power_limit_w")
 _HOST, _NO_HOST_FACTS = attrgetter(*HOST), dict.fromkeys(HOST)
-_LISTING = attrgetter("source", "provider", "region", "available", *KIND_TERMS)
+_LISTING = ("source", "provider", "reseller", "available", *KIND_TERMS)
 _FULL_POWER = 0.95  # of the rated watts; above it a limit is rounding
 _POWER_STEPS = 20  # limits are rounded to these parts of the rated watts, so that hosts share estimates
 
@@ -29,7 +32,7 @@ class Entry(Struct, frozen=True, gc=False):
     offer: Offer
 
 
-class InstanceKind(Struct, frozen=True, gc=False):
+class InstanceKind(Struct, frozen=True, gc=False, cache_hash=True):
     """All that the speed of a run and its interruptions depend on."""
 
     gpu: Gpu
@@ -62,6 +65,8 @@ class Market:
     discounts: Mapping[str, float] = field(default_factory=dict)  # share off, by source
     credits: Mapping[str, float] = field(default_factory=dict)  # dollars left, by provider
     unplaced: int | None = None  # offers left out for having no known region, where `offers` is only a selection
+    _kinds: dict[object, InstanceKind] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _bare: dict[bool, "Market"] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def all_stale(self) -> bool:
@@ -75,44 +80,60 @@ class Market:
     @cached_property
     def by_product(self) -> list[list[Offer]]:
         """Every offer, by provider, GPU and tier; the largest instances first."""
-        by_product: dict[tuple[str, str, str], list[Offer]] = {}
+        by_product: dict[tuple[str, str, str], list[Offer]] = defaultdict(list)
         for offer in sorted(self.offers, key=attrgetter("gpu_count"), reverse=True):
-            by_product.setdefault((offer.provider, offer.gpu or f"?{offer.label}", offer.tier), []).append(offer)
+            by_product[offer.provider, offer.gpu or f"?{offer.label}", offer.tier].append(offer)
         return [by_product[key] for key in sorted(by_product)]
 
     @cached_property
-    def by_kind(self) -> list[tuple[InstanceKind, list[Entry]]]:
+    def picks(self) -> list[Pick]:
+        """That of each product."""
+        return [(offers[0].provider, offers[0].gpu or "", offers[0].tier) for offers in self.by_product]
+
+    @cached_property
+    def by_kind(self) -> list[tuple[InstanceKind, Tier, list[Entry]]]:
         """The offers that can be rented, by kind of instance and tier; the cheapest first.
 
         A run is estimated once for each group, however many hosts and terms it has.
         """
-        groups: dict[tuple[InstanceKind, str], list[Entry]] = {}
+        groups: dict[tuple[InstanceKind, Tier], list[Entry]] = defaultdict(list)
         known: dict[object, tuple[int, list[Entry]]] = {}
         ignored, discounts = self.ignored_sources, self.discounts
         for product, offers in enumerate(self.by_product):
-            if (gpu := self.gpus.get(offers[0].gpu or "")) is None:
+            if offers[0].gpu not in self.gpus:
                 continue
             credit = self.credit_at(offers[0].provider)
             for offer in offers:
                 if offer.available is not False and not offer.suspect and offer.source not in ignored:
                     terms = _TERMS(offer)
                     if (found := known.get(terms)) is None:
-                        group = groups.setdefault((InstanceKind.of(offer, gpu), offer.tier), [])
-                        found = known[terms] = (len(known), group)
+                        found = known[terms] = (len(known), groups[self.kind_of(offer), offer.tier])
                     price = offer.usd_per_hour * (1 - discounts.get(offer.source, 0.0))
                     found[1].append(Entry(price, product, found[0], credit, offer))
-        return [(kind, sorted(group, key=attrgetter("usd_per_hour"))) for (kind, _), group in groups.items()]
+        return [(kind, tier, sorted(group, key=attrgetter("usd_per_hour"))) for (kind, tier), group in groups.items()]
 
-    @cached_property
-    def without_host_facts(self) -> "Market | None":
-        """The market as the price history knows it; None if no offer states such facts."""
-        entries = [entry for _, group in self.by_kind for entry in group]
-        one_of_each = {entry.terms: entry.offer for entry in entries}.values()
-        if all(fact is None for offer in one_of_each for fact in _HOST(offer)):
-            return None
-        dearest_first = sorted(entries, key=attrgetter("usd_per_hour"), reverse=True)
-        cheapest = {_LISTING(entry.offer): entry.offer for entry in dearest_first}
-        return replace(self, offers=[structs.replace(offer, **_NO_HOST_FACTS) for offer in cheapest.values()])
+    def kind_of(self, offer: Offer) -> InstanceKind:
+        """For an offer of a known GPU."""
+        facts = _KIND(offer)
+        if (kind := self._kinds.get(facts)) is None:
+            kind = self._kinds[facts] = InstanceKind.of(offer, self.gpus[offer.gpu or ""])
+        return kind
+
+    def without_host_facts(self, *, by_place: bool) -> "Market":
+        """The products that state such facts, as the price history knows them; unless `by_place`, in one region."""
+        if by_place not in self._bare:
+            entries = [entry for _, _, group in self.by_kind for entry in group]
+            one_of_each = {entry.terms: entry.offer for entry in entries}
+            unstated = (None,) * len(HOST)
+            stating = {terms for terms, offer in one_of_each.items() if _HOST(offer) != unstated}
+            products = {entry.product for entry in entries if entry.terms in stating} if stating else set()
+            entries = [entry for entry in entries if entry.product in products]
+            listing = attrgetter(*_LISTING, *(["region"] if by_place else []))
+            dearest_first = sorted(entries, key=attrgetter("usd_per_hour"), reverse=True)
+            cheapest = {listing(entry.offer): entry.offer for entry in dearest_first}
+            offers = [structs.replace(offer, **_NO_HOST_FACTS) for offer in cheapest.values()]
+            self._bare[by_place] = replace(self, offers=offers, stale_sources=frozenset())
+        return self._bare[by_place]
 
     def offer_with(self, key: OfferKey) -> Offer:
         return next(offer for offer in self.offers if offer.sku == key[2] and offer.key == key)

@@ -1,7 +1,9 @@
 """Priced plans, rejected offers and the ranking that holds them."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
-from typing import Literal
+from functools import cached_property
+from typing import Literal, overload
 
 from msgspec import Struct
 
@@ -160,6 +162,61 @@ class Plan(Struct, frozen=True, kw_only=True, gc=False):
         return (total_usd - self.wait_usd - self.extras_usd + credit_usd) / (self.billed_hours * self.gpu_count)
 
 
+class Plans(Sequence[Plan]):
+    """Plans that are built when first read, since a wide market has thousands and few are shown. A slice is a list."""
+
+    def __init__(self, picks: Sequence[Pick], build: Callable[[int], Plan]) -> None:
+        self.picks, self._build = picks, build
+        self._built: dict[int, Plan] = {}
+
+    @classmethod
+    def of(cls, plans: Sequence[Plan]) -> "Plans":
+        return plans if isinstance(plans, Plans) else cls([plan.pick for plan in plans], plans.__getitem__)
+
+    @overload
+    def __getitem__(self, place: int) -> Plan: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Plan]: ...
+    def __getitem__(self, place: int | slice) -> Plan | list[Plan]:
+        places = range(len(self.picks))
+        if isinstance(place, slice):
+            return [self[each] for each in places[place]]
+        if (place := places[place]) not in self._built:
+            self._built[place] = self._build(place)
+        return self._built[place]
+
+    def __len__(self) -> int:
+        return len(self.picks)
+
+    def __iter__(self) -> Iterator[Plan]:
+        return map(self.__getitem__, range(len(self.picks)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    @cached_property
+    def first_places(self) -> dict[Pick, int]:
+        """Where each pick first comes, in that order."""
+        places: dict[Pick, int] = {}
+        for place, pick in enumerate(self.picks):
+            places.setdefault(pick, place)
+        return places
+
+    @cached_property
+    def first_on_each_gpu(self) -> "Plans":
+        places: dict[str, int] = {}
+        for place, (_, gpu, _) in enumerate(self.picks):
+            places.setdefault(gpu, place)
+        return self.at(places.values())
+
+    def at(self, places: Iterable[int]) -> "Plans":
+        chosen = list(places)
+        return Plans([self.picks[place] for place in chosen], lambda place: self[chosen[place]])
+
+
 class Rejected(Struct, frozen=True, kw_only=True, gc=False):
     """A provider, GPU and tier with no feasible plan, and the reason for its nearest miss."""
 
@@ -201,7 +258,7 @@ class BaselineSaving(Struct, frozen=True, kw_only=True):
 
 class Ranking(Struct, frozen=True, kw_only=True):
     name: str
-    plans: list[Plan]  # best first; one for each provider, GPU, tier and precision
+    plans: Sequence[Plan]  # best first; one for each provider, GPU, tier and precision
     rejected: list[Rejected]
     warnings: list[str]
     frontier: list[Plan] = []  # of all sizes, those that no other plan beats on both invoice and time; fastest first
@@ -218,3 +275,17 @@ class Ranking(Struct, frozen=True, kw_only=True):
     def fallback(self) -> Plan | None:
         """The next best, should the winner sell out."""
         return next((plan for plan in self.plans if plan.pick != self.plans[0].pick), None)
+
+    @property
+    def picks(self) -> Sequence[Pick]:
+        """That of each plan. This and the next two build no plan that they do not return."""
+        return Plans.of(self.plans).picks
+
+    @property
+    def best_by_gpu(self) -> Sequence[Plan]:
+        return Plans.of(self.plans).first_on_each_gpu
+
+    def plan_for(self, pick: Pick) -> Plan | None:
+        """The best with that provider, GPU and tier."""
+        place = Plans.of(self.plans).first_places.get(pick)
+        return None if place is None else self.plans[place]

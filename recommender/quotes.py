@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -67,6 +69,17 @@ class Quote(Struct, frozen=True, gc=False):
         return gap < 0 if abs(gap) > TIE_USD else self.order[1:] < other.order[1:]
 
 
+def in_order(quotes: list[Quote]) -> list[Quote]:
+    """Sorted by `Quote.order`, which is worked out only where totals tie."""
+    ranked = sorted(quotes, key=attrgetter("total_usd"))
+    gaps = enumerate(pairwise(map(attrgetter("total_usd"), ranked)), 1)
+    starts = [place for place, (lower, higher) in gaps if higher - lower > 2 * TIE_USD]
+    for start, end in pairwise([0, *starts, len(ranked)]):
+        if end - start > 1:
+            ranked[start:end] = sorted(ranked[start:end], key=attrgetter("order"))
+    return ranked
+
+
 class _Candidates:
     """One run and the offers that might serve it, the cheapest first.
 
@@ -102,10 +115,12 @@ class QuoteSet:
     def __init__(self, offer_filter: OfferFilter) -> None:
         self.offer_filter = offer_filter
         self._candidates: list[_Candidates] = []
-        for kind, group in offer_filter.market.by_kind:
-            if (entries := offer_filter.admitted(group)) and isinstance(runs := offer_filter.runs_of(kind), list):
-                timely = (run for run in runs if run.least_hours <= offer_filter.hours_allowed)
-                self._candidates += [_Candidates(offer_filter, run, entries) for run in timely]
+        self._most_credit = max(offer_filter.market.credits.values(), default=0.0)
+        for kind, entries in offer_filter.admitted():
+            if isinstance(runs := offer_filter.runs_of(kind), list):
+                for run in runs:
+                    if run.least_hours <= offer_filter.hours_allowed:
+                        self._candidates.append(_Candidates(offer_filter, run, entries))
 
     @cached_property
     def frontier(self) -> list[Quote]:
@@ -135,6 +150,8 @@ class QuoteSet:
         hours, unstated = candidates.least_hours, download_hours(workload, gigabytes, None)
         quickest, its_invoice = math.inf, math.inf
         for entry in candidates.entries:
+            if entry.usd_per_hour * hours - self._most_credit > to_beat_usd:
+                break
             if (least_usd := entry.usd_per_hour * hours - entry.credit_usd) > to_beat_usd:
                 continue
             mbps = entry.offer.download_mbps
@@ -157,7 +174,7 @@ class QuoteSet:
                 held = found.get(entry.product)
                 if held and entry.usd_per_hour * hours - entry.credit_usd + wait > held.total_usd:
                     continue
-                if (quote := candidates.quote(entry)) and quote.beats(held):
+                if (quote := candidates.quote(entry)) and (held is None or quote.beats(held)):
                     found[entry.product] = quote
         return [quote for found in by_precision.values() for quote in found.values()]
 
@@ -167,6 +184,8 @@ class QuoteSet:
         for candidates in self._candidates:
             hours, wait = candidates.least_hours, candidates.least_wait_usd - TIE_USD
             for entry in candidates.entries if on_gpu(candidates.run.hardware.gpu) else ():
+                if held and entry.usd_per_hour * hours - self._most_credit + wait > held.total_usd:
+                    break
                 if held and entry.usd_per_hour * hours - entry.credit_usd + wait > held.total_usd:
                     continue
                 if on_offer(entry.offer) and (quote := candidates.quote(entry)) and quote.beats(held):
@@ -174,10 +193,7 @@ class QuoteSet:
         return held
 
     def rejected(self) -> list[Rejected]:
-        planned = {quote.entry.product for quote in self.best}
-        return self.offer_filter.rejections(
-            [each for place, each in enumerate(self.offer_filter.market.by_product) if place not in planned]
-        )
+        return self.offer_filter.rejections({quote.entry.product for quote in self.best})
 
     def plan(self, quote: Quote, close_call: bool = False) -> Plan:
         workload, market = self.offer_filter.workload, self.offer_filter.market

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from datetime import datetime
+from itertools import takewhile
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from runfare.recommender.caveats import warnings_for
 from runfare.recommender.filters import OfferFilter, RunCache
 from runfare.recommender.market import Market
 from runfare.recommender.performance.ranges import close_call_spread
-from runfare.recommender.plan import BaselineSaving, Pick, Plan, Ranking, RunShape
-from runfare.recommender.quotes import TIE_USD, Quote, QuoteSet
+from runfare.recommender.plan import BaselineSaving, Pick, Plan, Plans, Ranking, RunShape
+from runfare.recommender.quotes import TIE_USD, Quote, QuoteSet, in_order
 from runfare.recommender.relax import what_to_relax
 from runfare.recommender.runtime import MEASURED_SPREAD, RuntimeEstimator
 from runfare.recommender.workload import Workload
@@ -43,10 +44,8 @@ class Planner:
     def rank_quotes(self, quote_set: QuoteSet) -> Ranking:
         """The quotes may be for this workload at another cost of waiting."""
         workload, market, now = attrgetter("workload", "market", "now")(quote_set.offer_filter)
-        quotes = sorted(quote_set.best, key=attrgetter("order"))
-        near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
-        close = [0 < quote.total_usd <= near and _could_swap(quotes[0], quote) for quote in quotes[1:]]
-        plans = list(map(quote_set.plan, quotes, [any(close), *close]))
+        quotes = in_order(quote_set.best)
+        plans = _plans(quote_set, quotes)
         frontier = list(map(quote_set.plan, quote_set.frontier))
         relax = [] if plans else what_to_relax(workload, lambda loose: self.best_for(loose, market, now), market)
         ranking = Ranking(
@@ -63,7 +62,9 @@ class Planner:
             def plan_of(quote: Quote | None) -> Plan | None:
                 if quote is None:
                     return None
-                return plans[quotes.index(quote)] if quote in quotes else quote_set.plan(quote)
+                no_dearer = takewhile(lambda each: each.total_usd <= quote.total_usd + TIE_USD, quotes)
+                place = next((place for place, each in enumerate(no_dearer) if each == quote), None)
+                return quote_set.plan(quote) if place is None else plans[place]
 
             baseline, unpriced = self._baseline(workload, plans[0], market, now)
             dependable, sooner = plan_of(dependable_quote(quote_set)), plan_of(sooner_quote(quote_set, quotes[0]))
@@ -107,14 +108,13 @@ class Planner:
 
         History keeps no such facts, so past days are charged the same, to stay comparable with today.
         """
-        if (bare := market.without_host_facts) is None:
-            return {}
-        real = {plan.pick: plan.total_usd + plan.credit_usd for plan in reversed(ranking.plans)}
+        workload = self.workload
+        bare = market.without_host_facts(by_place=bool(workload.regions))
         premiums: dict[Pick, float] = {}
-        for quote in sorted(self.quotes(self.workload, bare, now).best, key=attrgetter("order")):
-            offer = quote.entry.offer
-            pick = (offer.provider, offer.gpu or "", offer.tier)
-            premiums.setdefault(pick, real.get(pick, math.inf) - quote.total_usd - quote.credit_usd)
+        for quote in in_order(self.quotes(workload, bare, now).best):
+            if (pick := bare.picks[quote.entry.product]) not in premiums:
+                real = plan.total_usd + plan.credit_usd if (plan := ranking.plan_for(pick)) else math.inf
+                premiums[pick] = real - quote.total_usd - quote.credit_usd
         return {pick: premium for pick, premium in premiums.items() if abs(premium) > TIE_USD}
 
     def _baseline(
@@ -133,6 +133,20 @@ class Planner:
             return saving_against(plan, winner, workload, self._gpus), None
         why = next((each.reason for each in quote_set.rejected()), f"there is no current {baseline.tier} price for it")
         return None, f"The baseline, {baseline.gpu} on {display_name(baseline.provider)}, cannot be compared: {why}."
+
+
+def _plans(quote_set: QuoteSet, quotes: list[Quote]) -> Plans:
+    near = quotes[0].total_usd * close_call_spread() if quotes else 0.0
+
+    def is_close(quote: Quote) -> bool:
+        return 0 < quote.total_usd <= near and _could_swap(quotes[0], quote)
+
+    def plan_at(place: int) -> Plan:
+        rivals = [quotes[place]] if place else takewhile(lambda each: each.total_usd <= near + TIE_USD, quotes[1:])
+        return quote_set.plan(quotes[place], any(map(is_close, rivals)))
+
+    picks = quote_set.offer_filter.market.picks
+    return Plans([picks[quote.entry.product] for quote in quotes], plan_at)
 
 
 def _could_swap(winner: Quote, other: Quote) -> bool:

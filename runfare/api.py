@@ -143,7 +143,7 @@ def _recommendation(results: Results, result: WorkloadResult, skipped: list[str]
         as_of=results.as_of,
         prices=results.prices,
         headline=headline(result),
-        plans=result.ranking.plans,
+        plans=list(result.ranking.plans),
         rejected=result.ranking.rejected,
         warnings=[*results.notices, *result.ranking.warnings, *skipped],
         insight=result.insight,

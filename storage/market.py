@@ -8,7 +8,7 @@ from runfare.catalog.collection import FAR_BELOW, OUTRANKED
 from runfare.catalog.offer import RUN_TERMS, Offer, Tier
 from runfare.catalog.places import country_of, in_regions
 from runfare.storage.database import Database, time_literal
-from runfare.storage.offer_rows import read_offers
+from runfare.storage.offer_rows import OFFER_TYPES, columns_in_use, read_offers
 
 # Unlike current_prices, this keeps the offers of sources that are down.
 _COLLECTED = "source IN (SELECT source FROM internal.sources WHERE origin = 'collected')"
@@ -20,9 +20,9 @@ NOT_A_COPY = "suspect IS DISTINCT FROM '{}'".format(OUTRANKED.replace("'", "''")
 # One value for all that says where an offer is. A region's code can mean another country at another provider.
 PLACE = "concat(provider, chr(31), region, chr(31), country)"
 
-# Of the offers that agree on all of this, only the cheapest can win.
-_ALIKE = f"""source, provider, CASE WHEN gpu IS NULL THEN label END, available, suspect IS NULL, second_hand,
-    reseller, size_known, {", ".join(RUN_TERMS)}"""
+# Of the offers that agree on the provider and all of this, only the cheapest can win.
+_ALIKE = ("source", "available", "second_hand", "reseller", "size_known", *RUN_TERMS)
+_STABLE_ORDER = "usd_per_hour, source, provider, sku, gpu_count, tier, coalesce(term_months, 0), coalesce(region, '')"
 
 
 def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime | None = None) -> list[Offer]:
@@ -32,16 +32,22 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
     """
     # Choosing row numbers first, by a hash, takes a third of the time of a window over every column.
     numbered, in_region, params = _numbered(at), "true", []
+    columns = list(OFFER_TYPES) if at else columns_in_use(db, "internal.listed")
     if regions:
         in_region = f"{PLACE} IN (SELECT unnest(?::VARCHAR[]))"
         params = [matching_places(db, f"(WITH offers AS {numbered} FROM offers)", regions)]
     cheapest = f"""
         WITH offers AS {numbered} FROM offers WHERE row_id IN (
             SELECT arg_min(row_id, (usd_per_hour, sku, region)) FROM offers
-            WHERE {in_region} AND {NOT_A_COPY} GROUP BY hash({_ALIKE})
+            WHERE {in_region} AND {NOT_A_COPY} GROUP BY hash(provider, {_alike(columns)})
         )
+        ORDER BY {_STABLE_ORDER}
     """
-    return sorted(read_offers(db, cheapest, params), key=_in_stable_order)
+    return read_offers(db, cheapest, params, columns)
+
+
+def _alike(columns: Sequence[str]) -> str:
+    return ", ".join(["if(gpu IS NULL, label, NULL)", "suspect IS NULL", *(name for name in _ALIKE if name in columns)])
 
 
 def unplaced_offers(db: Database, regions: Sequence[str], at: datetime | None = None) -> int:
@@ -114,8 +120,3 @@ def matching_places(db: Database, table: str, wanted: Sequence[str]) -> list[str
         for provider, region, country, place in stored
         if in_regions(region, country or country_of(region, provider), wanted)
     ]
-
-
-def _in_stable_order(offer: Offer) -> tuple[float, str, str, str, int, str, float, str]:
-    seller = (offer.usd_per_hour, offer.source, offer.provider, offer.sku)
-    return (*seller, offer.gpu_count, offer.tier, offer.term_months or 0, offer.region or "")

@@ -7,11 +7,12 @@ mean loss against the best. The first of a list that is in stock depends only on
 import math
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from runfare.recommender.plan import Pick, Plan, Ranking
+from runfare.recommender.plan import Pick, Plan, Plans, Ranking
 
 HALF_LIFE = timedelta(hours=168)
 NONE_IN_STOCK_LOSS = 0.3  # a list with nothing in stock counts as at least this much more expensive than the best
@@ -49,8 +50,8 @@ class History(Struct, frozen=True, kw_only=True):
         decay = 0.5 ** (elapsed / HALF_LIFE)
         patterns = [Pattern(pattern.hours * decay, pattern.losses) for pattern in self.patterns]
         patterns.append(Pattern(min(elapsed, HALF_LIFE) / _HOUR, self.present))
-        rentable = by_pick(ranking.plans)
-        followed = self._still_followed(rentable, at, set(listed), size)
+        rentable = Plans.of(ranking.plans).first_places
+        followed = self._still_followed(ranking, at, set(listed), size)
         places = {each.plan.pick: place for place, each in enumerate(self.followed)}
         moved = [places.get(each.plan.pick) for each in followed]
         best = ranking.plans[0].total_usd if rentable else 0.0
@@ -64,15 +65,14 @@ class History(Struct, frozen=True, kw_only=True):
             present=tuple(loss_against(each.plan, best) if each.plan.pick in rentable else None for each in followed),
         )
 
-    def _still_followed(
-        self, rentable: dict[Pick, Plan], at: datetime, listed: set[Pick], size: int
-    ) -> tuple[Followed, ...]:
+    def _still_followed(self, ranking: Ranking, at: datetime, listed: set[Pick], size: int) -> tuple[Followed, ...]:
         found = {
-            each.plan.pick: replace(each, plan=rentable.get(each.plan.pick, each.plan))
+            each.plan.pick: replace(each, plan=ranking.plan_for(each.plan.pick) or each.plan)
             for each in self.followed
             if each.plan.pick in listed or at - each.near_top_at < 2 * HALF_LIFE
         }
-        found |= {pick: Followed(plan, at) for pick, plan in list(rentable.items())[: size + _SPARE_PICKS]}
+        near_top = islice(Plans.of(ranking.plans).first_places.items(), size + _SPARE_PICKS)
+        found |= {pick: Followed(ranking.plans[place], at) for pick, place in near_top}
         newest = sorted(found.values(), key=lambda each: (each.plan.pick in listed, each.near_top_at), reverse=True)
         return tuple(newest[: max(_MAX_PICKS, 2 * size + _SPARE_PICKS)])
 
@@ -108,14 +108,6 @@ class History(Struct, frozen=True, kw_only=True):
             others.remove(added)
             chosen = with_added(added)
         return tuple(chosen)
-
-
-def by_pick(plans: Iterable[Plan]) -> dict[Pick, Plan]:
-    """The best plan of each pick, in the order given."""
-    found: dict[Pick, Plan] = {}
-    for plan in plans:
-        found.setdefault(plan.pick, plan)
-    return found
 
 
 def loss_against(plan: Plan, best_usd: float) -> float:

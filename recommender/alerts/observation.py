@@ -48,7 +48,8 @@ class Observation(Struct, frozen=True, kw_only=True):
 
     def plan_for(self, pick: tuple[str, str, str]) -> Plan | None:
         """The best plan that can be rented from that provider, on that GPU and tier."""
-        return next((plan for plan in self.ranking.plans if plan.pick == pick and not plan.stale), None)
+        plan = self.ranking.plan_for(pick)
+        return None if plan is None or plan.stale else plan
 
 
 def offer_key(plan: Plan) -> OfferKey:

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from runfare.recommender.alerts.alert import AlertRules, Cause
 from runfare.recommender.alerts.change import Change, differs, misses_deadline, unread_row
 from runfare.recommender.alerts.damping import Damper, Lead
-from runfare.recommender.alerts.history import NONE_IN_STOCK_LOSS, History, by_pick, loss_against
+from runfare.recommender.alerts.history import NONE_IN_STOCK_LOSS, History, loss_against
 from runfare.recommender.alerts.observation import Observation
-from runfare.recommender.plan import Pick, Plan, Ranking
+from runfare.recommender.plan import Pick, Plan, Plans, Ranking
 
 GAIN_PER_PATIENCE = 2.0  # the loss x hours that a new list must have saved, for each unit of `patience`
 PENALTY_HALF_LIFE = timedelta(days=7)
@@ -150,15 +150,15 @@ class Shortlist(Struct, frozen=True, kw_only=True):
 
 def at_present_prices(ranking: Ranking, announced: Sequence[Plan]) -> tuple[Plan, ...]:
     """The whole list. A pick that cannot be rented keeps its announced price, and is marked as sold out."""
-    rentable = by_pick(ranking.plans)
-    return tuple(rentable.get(plan.pick) or replace(plan, available=False) for plan in announced)
+    return tuple(ranking.plan_for(plan.pick) or replace(plan, available=False) for plan in announced)
 
 
-def plans_to_try(ranking: Ranking, announced: Sequence[Plan] = (), limit: int | None = None) -> list[Plan]:
+def plans_to_try(ranking: Ranking, announced: Sequence[Plan] = (), limit: int | None = None) -> Sequence[Plan]:
     """Plans that can be rented now, one for each pick: those of the announced list in its order, then the ranking's."""
-    rentable = by_pick(ranking.plans)
+    plans = Plans.of(ranking.plans)
+    rentable = dict(plans.first_places)
     listed = [rentable.pop(plan.pick) for plan in announced if plan.pick in rentable]
-    return [*listed, *rentable.values()][:limit]
+    return plans.at([*listed, *rentable.values()][:limit])
 
 
 def _is_unusable(plan: Plan, observation: Observation) -> bool:

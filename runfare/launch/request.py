@@ -39,7 +39,9 @@ class LaunchRequest(Struct, frozen=True, kw_only=True, dict=True):
     def sold(self) -> dict[str, set[str]]:
         """The GPUs that each provider lists, usable or not."""
         found: dict[str, set[str]] = {}
-        for each in (*self.ranking.plans, *self.ranking.rejected):
+        for provider, gpu, _ in self.ranking.picks:
+            found.setdefault(provider, set()).add(gpu)
+        for each in self.ranking.rejected:
             found.setdefault(each.provider, set()).add(each.gpu or "")
         return found
 

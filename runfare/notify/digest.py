@@ -73,7 +73,7 @@ def _winner(result: WorkloadResult, told: Announced, settings_fingerprint: str) 
         plan_name=plan.name,
         pick=plan.pick,
         cost_usd=compared_usd(plan),
-        table=_table(ranking.plans[:_PLANS_SHOWN], result.workload),
+        table=_table(list(ranking.plans[:_PLANS_SHOWN]), result.workload),
         plan=msgspec.to_builtins(plan),
     )
 
