@@ -1,5 +1,7 @@
 """A workload's `measured` entries, each turned into the hours that the whole run takes."""
 
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +11,10 @@ from msgspec.structs import replace
 from runfare.catalog.labels import GpuCatalog
 from runfare.config.section import at, read_section
 from runfare.config.workload_keys import MEASURED_KEYS
+from runfare.recommender.job import Job
 from runfare.recommender.workload import Measurement
 from runfare.trainers.files import path_in
+from runfare.trainers.lengths import Lengths
 from runfare.trainers.size import Size
 from runfare.util.errors import InputError
 
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from runfare.trainers.logs.read import TrainingLog
 
 _SPEEDS = ("tokens_per_s", "hours", "speedup", "seconds_per_step", "log")
+_UNLIKE = 1.5  # times the length or the work, beyond which a log is taken to be of another job
 
 
 class Entry(Struct, frozen=True):
@@ -51,11 +56,13 @@ def with_logs(entries: list[Entry], folder: Path) -> list[Entry]:
     return [with_log(entry) if "log" in entry.keys else entry for entry in entries]
 
 
-def measurements_of(entries: list[Entry], size: Size, gpus: GpuCatalog) -> tuple[tuple[Measurement, ...], list[str]]:
+def measurements_of(
+    entries: list[Entry], size: Size, job: Job | None, gpus: GpuCatalog
+) -> tuple[tuple[Measurement, ...], list[str]]:
     """And warnings about what had to be assumed."""
     found: dict[tuple[str, int, bool], Measurement] = {}
     notes: list[str] = []
-    for entry in entries:
+    for entry in (_without_misleading_batch(each, size, job) for each in entries):
         with at(entry.place):
             count = _gpu_count(entry, size, notes)
             hours = _hours(entry, size, count, next(iter(found.values()), None), notes)
@@ -69,6 +76,9 @@ def measurements_of(entries: list[Entry], size: Size, gpus: GpuCatalog) -> tuple
             if setup in found:
                 raise InputError(f"{count} × {measurement.gpu} is measured twice; keep one")
             found[setup] = measurement
+            if entry.log and (unlike := _differences(entry.log, measurement, size, job, gpus)):
+                name = Path(entry.keys["log"]).name
+                notes.insert(0, f"{name} seems to be of another run, so these times may be far out: {unlike}.")
     return tuple(found.values()), list(dict.fromkeys(notes))
 
 
@@ -76,6 +86,48 @@ def take_gpu(given: dict[str, Any], gpus: GpuCatalog) -> str:
     if "gpu" not in given:
         raise InputError("needs gpu")
     return gpus.require(given.pop("gpu")).gpu
+
+
+def _without_misleading_batch(entry: Entry, size: Size, job: Job | None) -> Entry:
+    """A log's rate of examples may count them before packing, or GRPO's prompts, where a batch counts other rows."""
+    counts_others = size.packing or (job and job.objective_spec.generates)
+    if entry.log and not entry.log.batch_is_printed and counts_others and (size.batch_per_gpu or size.global_batch):
+        return replace(entry, log=replace(entry.log, global_batch=None))
+    return entry
+
+
+def _differences(log: "TrainingLog", ran: Measurement, size: Size, job: Job | None, gpus: GpuCatalog) -> str:
+    """Between the run that a log shows and the job. The measurement is still used, since the user chose it."""
+    found = []
+    with suppress(InputError):
+        if log.gpu and gpus.require(log.gpu).gpu != ran.gpu:
+            found.append(f"it ran on {log.gpu}, not {ran.gpu}")
+    configured = size.batch_per_gpu and size.batch_per_gpu * ran.gpu_count
+    if log.global_batch and configured and not size.global_batch and not _near(log.global_batch, configured, 1.15):
+        found.append(f"its step has {log.global_batch:,} examples, and the config's has {configured:,}")
+    if job is None:
+        return "; ".join(found)
+    model, batch = job.model, log.global_batch or configured or size.global_batch
+    # Some versions count two 4-bit weights as one, and a vision tower is not in the model's count.
+    fewest_b = model.params_b * (0.5 if job.method_spec.quantised or model.checkpoint_gb else 0.8)
+    if log.params_b and not fewest_b <= log.params_b <= 1.3 * model.params_b:
+        found.append(f"its model has {log.params_b:.3g}B parameters, and {model.model} has {model.params_b:.3g}B")
+    lengths = Lengths(mean=size.seq_len, padded=size.seq_len) if size.packing else size.lengths
+    if not (batch and lengths) or job.objective_spec.generates:
+        return "; ".join(found)
+    if log.tokens_per_step:
+        logged, most = log.tokens_per_step / batch, lengths.padded * job.objective_spec.sequences
+        if not lengths.mean / _UNLIKE <= logged <= most * _UNLIKE:
+            found.append(f"its examples have {logged:,.0f} tokens, and the job's have {lengths.padded:,.0f}")
+    elif log.flops_per_step and not log.params_b and job.objective_spec.sequences == 1:
+        share = log.flops_per_step / batch / (6 * (model.params_b * 1e9 - model.vocab * model.hidden) * lengths.padded)
+        if share > _UNLIKE or (share < 1 / _UNLIKE and ran.gpu_count == 1):  # sharding lowers the logged count
+            found.append(f"its total_flos shows {share:.2g} times the job's work for an example")
+    return "; ".join(found)
+
+
+def _near(one: float, other: float, factor: float) -> bool:
+    return other / factor <= one <= other * factor
 
 
 def _gpu_count(entry: Entry, size: Size, notes: list[str]) -> int:
@@ -87,9 +139,11 @@ def _gpu_count(entry: Entry, size: Size, notes: list[str]) -> int:
     if log.gpu_count not in (None, count):
         notes.append(f"{name} is of {log.gpu_count} GPUs, but gpu_count says {count}, which is used.")
     if count is None:
-        replicas, spare = divmod(log.global_batch or 0, size.batch_per_gpu or 1)
-        if size.batch_per_gpu and replicas and not spare:
-            return replicas
+        replicas = (log.global_batch or 0) / (size.batch_per_gpu or math.inf)
+        if round(replicas) and _near(replicas, round(replicas), 1.04):  # an epoch's last batch is short
+            if round(replicas) > 1:
+                notes.append(f"{name} is taken to be of {round(replicas)} GPUs, by its batch. If not, set gpu_count.")
+            return round(replicas)
         notes.append(f"{name} does not say how many GPUs ran, so one is assumed. Set the entry's gpu_count.")
     return count or 1
 

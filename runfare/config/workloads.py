@@ -57,7 +57,7 @@ class WorkloadReader(Struct, frozen=True, kw_only=True):
         jobs = JobReader(folder=self.folder, hub=self.hub, progress=self.progress, prefix=prefix)
         with at(where or name):
             fields, size = jobs.read(given, KINDS[given.get("kind", DEFAULT_KIND)], entries)
-        measured, notes = measurements_of(entries, size, self.gpus)
+        measured, notes = measurements_of(entries, size, fields["job"], self.gpus)
         fields |= {"measured": measured, "notes": (*given.pop("notes", ()), *fields["notes"], *notes)}
         return Workload(name=name, **fields, **{_FIELD_NAMES.get(key, key): value for key, value in given.items()})
 

@@ -25,7 +25,10 @@ from runfare.util.formatting import count
 
 _LOG_KEYS = re.compile(r"loss|log_history|current_steps|global_step|runtime|elapsed_time")
 # These steer the sizing, and would only puzzle a reader.
-_INNER_FIELDS = ("notes", "architecture", "batch_counts_prompts", "steps_are_a_cap", "pad_multiple", "reference_model")
+_INNER_FIELDS = (
+    *("notes", "architecture", "batch_counts_prompts", "steps_are_a_cap", "pad_multiple", "reference_model"),
+    *("batch_is_printed", "flops_per_step"),
+)
 
 
 class Inspection(Struct, frozen=True, kw_only=True):
@@ -117,7 +120,7 @@ def _log(path: Path, log: TrainingLog) -> Inspection:
     return Inspection(
         kind="log",
         headline=f"{path.name} is a training log: {' and '.join(speeds) or 'it has no timing'}.",
-        fields={key: value for key, value in asdict(log).items() if key != "notes"},
+        fields={key: value for key, value in asdict(log).items() if key not in _INNER_FIELDS},
         needed=needed if speeds else [f"a log with timing: {WITH_TIMING}"],
         warnings=list(log.notes),
     )

@@ -105,8 +105,31 @@ def test_a_finished_state_gives_its_runtime_without_evaluation(read):
     assert (log.seconds_per_step, log.tokens_per_s, log.total_steps) == (4, 2500, 200)
 
 
-def test_a_resumed_state_and_a_rounded_rate_are_flagged(read):
-    history = [{"step": n, "loss": 2} for n in range(1, 21)] + [{"step": 20, "train_runtime": 9, "train_loss": 0.5}]
+@pytest.mark.parametrize("start", [0, 200, 800])
+@pytest.mark.parametrize("closing_figures_cover", ["all steps", "those since the resume"])
+def test_a_resumed_states_runtime_covers_only_its_last_steps(read, start, closing_figures_cover):
+    losses = {step: 1 + 100 / step for step in range(10, 1001, 10)}
+    runtime, counted = 3 * (1000 - start), 1000 if closing_figures_cover == "all steps" else 1000 - start
+    closing = {"step": 1000, "train_runtime": runtime, "train_steps_per_second": round(counted / runtime, 3)}
+    closing |= {"train_samples_per_second": round(16 * counted / runtime, 3)}
+    closing |= {"train_loss": sum(10 * loss for step, loss in losses.items() if step > start) / counted}
+    log = read({"max_steps": 1000, "log_history": [*({"step": n, "loss": x} for n, x in losses.items()), closing]})
+    assert (log.seconds_per_step, log.global_batch) == (pytest.approx(3, rel=0.01), 16)
+    assert ("resumed" in log.notes[-1]) == bool(start)
+
+
+def test_a_resumed_console_without_a_bar(read):
+    banner = "Total optimization steps = 1,000\n  Continuing training from global step 800\n"
+    assert read(banner + "{'train_runtime': 600, 'train_steps_per_second': 1.667}").seconds_per_step == 3
+
+
+def test_a_bar_of_epochs_is_not_one_of_steps(read):
+    steps = "".join(bar(n, 20, 15 * n, "Iteration:") for n in range(1, 21))
+    assert read(steps + bar(1, 3, 301, "Epoch:") + steps + bar(2, 3, 602, "Epoch:")).seconds_per_step == 15
+
+
+def test_a_resumed_state_with_gaps_and_a_rounded_rate_are_flagged(read):
+    history = [{"step": n * n, "loss": 2} for n in range(1, 11)] + [{"step": 100, "train_runtime": 9, "train_loss": 1}]
     assert "resumed" in read({"log_history": history}).notes[0]
     assert "rounds" in read({"train_runtime": 9000, "train_steps_per_second": 0.003}).notes[-1]
 

@@ -18,7 +18,7 @@ _BAR = re.compile(
 )
 _OTHER_BARS = re.compile(
     r"(load|fetch|resolv|eval|valid|val\b|predict|infer|generat|tokeniz|map\b|pack|filter|captur|process|writ|sav|merg"
-    r"|quantiz|pars|convert|comput|check)[^|:]*: *\d+%",
+    r"|quantiz|pars|convert|comput|check)[^|:]*: *\d+%|\bepochs?: *\d+%",
     re.IGNORECASE,
 )
 _NOTEBOOK_BAR = re.compile(rf"\[ *(\d{{1,12}})/(\d{{1,12}}) +({_CLOCK})[^\]]*Epoch")
@@ -38,6 +38,9 @@ _BANNER = {
     "micro_batch": re.compile(rf"batch size per device = {_COUNT}", re.IGNORECASE),
     "accumulation": re.compile(rf"Gradient accumulation steps = {_COUNT}", re.IGNORECASE),
     "gpu_count": re.compile(rf"(?:Num GPUs(?: used)? =|using world size:) {_COUNT}"),
+    "resumed_at": re.compile(rf"(?:Continuing|Resuming) training from .*global step {_COUNT}"),
+    # The count of trainable parameters alone is no guide, since sharding divides it.
+    "params": re.compile(r"(?:all params: |Trainable parameters = [\d,]+ of )(\d[\d,]{0,18})"),
 }
 _UNSLOTH_GPU = re.compile(r"/\| +(?:GPU: )?([A-Za-z][^|=]{2,80}?)\. (?:Num GPUs|Max memory)")
 _PER_GPU = ("tokens/train_per_sec_per_gpu", "tokens_per_second_per_gpu")  # Axolotl's, newest first

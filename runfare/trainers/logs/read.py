@@ -1,8 +1,9 @@
 """The speed that a training log shows."""
 
 import json
+import math
+from itertools import pairwise
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from msgspec import Struct
@@ -15,7 +16,9 @@ from runfare.util.errors import InputError
 LIMIT_MB = 64
 WITH_TIMING = "the console's output, or the file that the run writes when it ends; a checkpoint's has none"
 _COARSE_STEPS_PER_S = 0.01  # printed with three decimals, so 5% out from here down
-_RESUMED_BELOW = 0.8
+_ROUNDING = 0.0005
+_RESUMED_BELOW = 0.9
+_FEWEST_LOSSES = 4
 
 
 class TrainingLog(Struct, frozen=True, kw_only=True):
@@ -32,6 +35,9 @@ class TrainingLog(Struct, frozen=True, kw_only=True):
     tokens_per_step: float | None = None  # of all GPUs
     only_loss_tokens: bool = False  # tokens_per_s leaves out prompts and padding
     total_is_one_epoch: bool = False
+    batch_is_printed: bool = False  # otherwise it comes from the rate of examples, which may be unpacked or prompts
+    params_b: float | None = None
+    flops_per_step: float | None = None  # as Transformers counts them
     notes: tuple[str, ...] = ()
 
 
@@ -79,6 +85,9 @@ def find_log(path: Path) -> TrainingLog | None:
         tokens_per_step=tokens_per_step,
         only_loss_tokens=per_gpu and seen.only_loss_tokens,
         total_is_one_epoch=seen.format == "torchtune",
+        batch_is_printed="global_batch" in seen.stated,
+        params_b=seen.stated.get("params", 0) / 1e9 or None,
+        flops_per_step=_flops_per_step(seen.summary),
         notes=tuple(notes),
     )
 
@@ -99,11 +108,34 @@ def _add_document(seen: Evidence, document: dict[str, Any]) -> list[str]:
     for key in ("global_step", "num_input_tokens_seen"):
         if amount := number(document.get(key)):
             seen.summary.setdefault(key, amount)
-    # After a resume, Transformers divides the loss since then by all the steps, and the runtime is as partial.
-    losses = [loss for record in records if (loss := number(record.get("loss")))]
-    if len(losses) > 10 and seen.summary.get("train_loss", 1e9) < _RESUMED_BELOW * fmean(losses[1:]) and not seen.clock:
+    return [] if seen.clock else _add_resume(seen, records)
+
+
+def _add_resume(seen: Evidence, records: list[dict[str, Any]]) -> list[str]:
+    """After a resume, older Transformers divides the loss since then by all the steps, which shows where it was."""
+    steps, mean = seen.summary.get("global_step"), seen.summary.get("train_loss")
+    losses = {step: loss for each in records if (loss := number(each.get("loss"))) and (step := number(each.get("step")))}
+    losses = {step: losses[step] for step in sorted(losses) if step <= (steps or 0)}
+    spans = [(start, end - start, losses[end]) for start, end in pairwise([0.0, *losses])]
+    if not (steps and mean) or len(spans) < _FEWEST_LOSSES:
+        return []
+    left = mean * steps - (steps - max(losses)) * spans[-1][2]
+    if left > _RESUMED_BELOW * sum(length * loss for _, length, loss in spans):
+        return []
+    if len({length for _, length, _ in spans[2:-1]}) > 1:  # entries were cut out
         return ["Its train_loss suggests a resumed run, whose runtime covers only some steps: it may be too fast."]
+    for start, length, loss in reversed(spans):
+        if left <= length * loss:
+            seen.stated["resumed_at"] = round(start + length - left / loss)
+            break
+        left -= length * loss
     return []
+
+
+def _steps_in_rates(summary: dict[str, float], steps: float | None) -> float | None:
+    """Newer Transformers gives its rates for the steps since a resume, which are then fewer than the run's."""
+    runtime, rate = summary.get("train_runtime"), summary.get("train_steps_per_second")
+    return runtime * rate if runtime and rate and (rate + _ROUNDING) * runtime < 0.99 * (steps or math.inf) else steps
 
 
 def _training_bar(seen: Evidence) -> tuple[int | None, Bar]:
@@ -120,11 +152,16 @@ def _rough_step_seconds(seen: Evidence, bar: Bar, total: int | None, notes: list
     runtime, rate = seen.summary.get("train_runtime"), seen.summary.get("train_steps_per_second")
     steps = seen.summary.get("global_step") or total
     if runtime and (steps or rate):
-        evaluation = seen.evaluation_s if seen.evaluation_s < runtime else 0.0
+        start = seen.stated.get("resumed_at", 0)
+        timed = steps - start if steps and 0 < start < steps else _steps_in_rates(seen.summary, steps) or 1
+        evaluation = seen.evaluation_s * timed / (steps or timed)  # those before a resume are listed too
+        evaluation = evaluation if evaluation < runtime else 0.0
         notes.append(f"This is the mean of the whole run, with its warm-up{'' if evaluation else ' and evaluation'}.")
         if not steps and rate and rate <= _COARSE_STEPS_PER_S:
             notes.append(f"The log rounds its speed to {rate:g} steps a second. trainer_state.json is more exact.")
-        return (runtime - evaluation) / (steps or runtime * (rate or 1))
+        if steps and timed < steps:
+            notes.append(f"The run was resumed, so its runtime is taken as that of the last {timed:,.0f} steps.")
+        return (runtime - evaluation) / timed
     last = seen.clock[-1] if seen.clock and seen.format != "torchtitan" else None
     if step_s := bar.seconds_per_step or (last and last[1] / last[0]):
         notes.append("The log has a single reading, so this is rough.")
@@ -168,5 +205,10 @@ def _gpu_count(stated: dict[str, int]) -> int | None:
 def _batch_from_rates(summary: dict[str, float], total: int | None) -> int | None:
     samples, runtime, rate = map(summary.get, ("train_samples_per_second", "train_runtime", "train_steps_per_second"))
     if samples and runtime and total and samples > _COARSE_STEPS_PER_S:
-        return round(samples * runtime / total) or None
+        return round(samples * runtime / (_steps_in_rates(summary, total) or total)) or None
     return round(samples / rate) or None if samples and rate and rate > _COARSE_STEPS_PER_S else None
+
+
+def _flops_per_step(summary: dict[str, float]) -> float | None:
+    steps = summary.get("global_step") or _steps_in_rates(summary, None)
+    return summary["total_flos"] / steps if steps and "total_flos" in summary else None
