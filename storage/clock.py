@@ -1,17 +1,19 @@
 """Undoing what was stored under a clock that ran ahead, once it has been put right.
 
-Times in the future may also mean that the clock is behind now. Then the history is real, and is left alone.
+Times in the future may also mean that the clock is behind now. Where the log of cycles shows that, the history is left
+alone. After a pause the two look the same, so what is taken out is only withheld, and returns if the clock does.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 
 from runfare.storage.database import Database
-from runfare.storage.prices import add_open_spans
+from runfare.storage.prices import add_open_spans, append_ended, delist
 from runfare.storage.rollup import LOWS_KEPT, day_of, open_day, recompute_days
 from runfare.storage.sources import SourceRow, delete_source, save_source, source_rows, update_import_ends
 from runfare.storage.unreadable import forget_unreadable
@@ -19,6 +21,7 @@ from runfare.storage.unreadable import forget_unreadable
 # A smaller step back only delays the next spans by as much.
 TOLERANCE = timedelta(minutes=5)
 _LONGEST_DROPPED = timedelta(days=30)  # a clock that has run for longer is believed, whatever jump it began with
+_TIME_ZONES = timedelta(hours=14)  # the most by which a clock that keeps local time is wrong
 _BEFORE_RUNFARE = datetime(2025, 1, 1, tzinfo=UTC)  # an earlier time comes from a clock that lost its power
 
 _ENDED = "internal.ended WHERE offer_id IN (SELECT offer_id FROM internal.offers WHERE source = $source)"
@@ -72,18 +75,35 @@ def clock_was_ahead(db: Database, now: datetime) -> bool:
     if first is None:
         return bool(db.value("SELECT EXISTS (FROM internal.collections)"))
     if before is not None:
-        return bool(last - first < min(first - before, _LONGEST_DROPPED))
+        gap = first - before
+        was_a_pause = first - now < _TIME_ZONES and gap > 2 * (last - now)  # the step back does not undo it
+        return last - first < min(gap, _LONGEST_DROPPED) and not was_a_pause and not _is_usual(db, gap, before)
     one_cycle = "SELECT count(*) = count(DISTINCT source) FROM internal.collections WHERE collected_at > ?"
     return bool(db.value(one_cycle, [now + TOLERANCE]) or (back_since and now - back_since > last - first))
 
 
+def _is_usual(db: Database, gap: timedelta, until: datetime) -> bool:
+    """Whether the last cycles before that time were as far apart."""
+    cycles = db.rows(
+        """
+        SELECT collected_at FROM internal.collections
+        WHERE collected_at <= $until
+            AND source = (SELECT arg_max(source, collected_at) FROM internal.collections WHERE collected_at <= $until)
+        ORDER BY ALL DESC LIMIT 3
+        """,
+        {"until": until},
+    )
+    return len(cycles) == 3 and all(gap < 1.5 * (later - earlier) for (later,), (earlier,) in pairwise(cycles))
+
+
 def rewind(db: Database, now: datetime, max_ages: Mapping[str, timedelta]) -> None:
-    """Drop the prices of those cycles, whose real times are unknown. Their alerts and messages are dated now."""
+    """Withhold the prices of those cycles, whose real times are unknown. Their alerts and messages are dated now."""
     limit = now + TOLERANCE
     with db.transaction():
         affected = db.rows("SELECT DISTINCT source FROM internal.collections WHERE collected_at > ?", [limit])
-        db.execute("DELETE FROM internal.collections WHERE collected_at > ?", [limit])
         rows = source_rows(db)
+        _withhold(db, rows.values(), limit)
+        db.execute("DELETE FROM internal.collections WHERE collected_at > ?", [limit])
         for name in {name for (name,) in affected} | rows.keys():
             row = rows.get(name)
             if row is None:  # taken out of the config meanwhile
@@ -94,6 +114,79 @@ def rewind(db: Database, now: datetime, max_ages: Mapping[str, timedelta]) -> No
         update_import_ends(db)
         _rewind_rollups(db, day_of(now))
         _redate(db, now)
+
+
+def _withhold(db: Database, sources: Iterable[SourceRow], limit: datetime) -> None:
+    """Copy what the cycles after `limit` saw. Open spans are ended first, which `_reopen_spans` undoes."""
+    for row in sources:
+        if row.origin == "collected" and row.latest and row.known_until and row.latest > limit:
+            delist(db, row.source, row.known_until)
+            db.execute(
+                f"""
+                INSERT INTO internal.withheld
+                SELECT offer_id, usd_per_hour, available, greatest(valid_from, first), valid_to, first, $latest
+                FROM (FROM {_ENDED}), (
+                    SELECT least(
+                        (SELECT min(valid_from) FROM {_ENDED} AND valid_from > $limit), min(collected_at), $latest
+                    ) AS first
+                    FROM internal.collections WHERE source = $source AND outcome = 'ok' AND collected_at > $limit
+                )
+                WHERE valid_to > first
+                """,
+                {"source": row.source, "limit": limit, "latest": row.latest},
+            )
+
+
+def restore_withheld(db: Database, now: datetime) -> tuple[datetime, datetime] | None:
+    """Put back the cycles that the clock has just jumped over, and forget those that it has run into.
+
+    `now` is when this cycle began. Returns the times of the first and last cycle that came back.
+    """
+    batches = db.rows(
+        """
+        SELECT DISTINCT first_cycle, last_cycle, source FROM internal.withheld JOIN internal.offers USING (offer_id)
+        WHERE first_cycle <= ? ORDER BY ALL
+        """,
+        [now],
+    )
+    if not batches:
+        return None
+    restored: list[datetime] = []
+    with db.transaction():
+        for first, last, source in batches:
+            batch = _ENDED.replace("ended", "withheld", 1) + " AND first_cycle = $first"
+            params = {"source": source, "first": first}
+            row = source_rows(db).get(source)
+            if (
+                row is None
+                or row.latest is None
+                or (row.latest < first and not _is_usual(db, now - row.latest, row.latest))
+            ):
+                end = min(now, db.value(f"SELECT max(valid_to) FROM {batch}", params))
+                _make_room(db, row, first, end)
+                db.execute(
+                    f"""
+                    INSERT INTO internal.ended
+                    SELECT offer_id, usd_per_hour, available, valid_from, least(valid_to, $end) FROM {batch}
+                        AND valid_from < $end ORDER BY valid_to
+                    """,
+                    params | {"end": end},
+                )
+                restored += [first, min(last, now)]
+            db.execute(f"DELETE FROM {batch}", params)
+        if restored:
+            recompute_days(db, day_of(min(restored)), date.max)
+    return (min(restored), max(restored)) if restored else None
+
+
+def _make_room(db: Database, row: SourceRow | None, start: datetime, end: datetime) -> None:
+    """A listing is only assumed to hold after it was last seen, so it gives way to what was seen in this period."""
+    if row is None or row.known_until is None or row.known_until <= start:
+        return
+    append_ended(db, "SELECT *, ? AS valid_to FROM internal.listed WHERE source = ?", [start, row.source])
+    db.execute("UPDATE internal.listed SET valid_from = ? WHERE source = ?", [end, row.source])
+    row.latest, row.known_until = end, max(row.known_until, end + timedelta.resolution)
+    save_source(db, row)
 
 
 def _rewind_source(db: Database, row: SourceRow, now: datetime, max_age: timedelta) -> None:

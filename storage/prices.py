@@ -150,7 +150,8 @@ def add_open_spans(db: Database, spans: str, params: Params = ()) -> None:
 
 
 def delete_spans(db: Database, source: str) -> None:
-    db.execute(f"DELETE FROM internal.ended WHERE {_OF_SOURCE}", [source])
+    for table in ("ended", "withheld"):
+        db.execute(f"DELETE FROM internal.{table} WHERE {_OF_SOURCE}", [source])
     for table in ("offers", "listed"):
         db.execute(f"DELETE FROM internal.{table} WHERE source = ?", [source])
 

@@ -26,7 +26,7 @@ from runfare.services.digest import write_site
 from runfare.services.health import describe_clock, send_heartbeat
 from runfare.services.recommend import recommend_stored
 from runfare.storage.alerts import add_alerts
-from runfare.storage.clock import clock_was_ahead, future_time, rewind
+from runfare.storage.clock import clock_was_ahead, future_time, restore_withheld, rewind
 from runfare.storage.condition import forget_failure, note_failure
 from runfare.storage.database import Database, is_damage
 from runfare.storage.market import market_prices, source_offers
@@ -81,6 +81,7 @@ def _store_and_deliver(app: App, collections: list[Collection], *, ignore_backof
             if each.source in settings.sources
         ]
         problems = [*unreadable, *_follow_clock(store, settings, now)]
+        _restore_withheld(store.db, min((each.at for each in collections), default=now), now)
         results, alerts = _record_and_rank(store, settings, workloads, collections, now)
         problems += [alert.detail for alert in alerts if alert.kind == "store" and alert.detail]
         digest_path = _write_digest(app, settings, results, store.db, problems)
@@ -135,10 +136,18 @@ def _follow_clock(store: Store, settings: Settings, now: datetime) -> list[str]:
         rewind(store.db, now, {name: source.max_age for name, source in settings.sources.items()})
         detail = (
             f"The clock ran ahead, to {in_utc(future)}, and is back at {in_utc(now)}. The prices collected under it "
-            f"were dropped, and the rest of the history is whole. A copy with them is kept in {folder.as_posix()}/."
+            "are left out of the history, unless the clock jumps ahead again. The rest is whole, and a copy of all of "
+            f"it is kept in {folder.as_posix()}/."
         )
         add_repair(store.db, detail, now)
     return []
+
+
+def _restore_withheld(db: Database, began: datetime, now: datetime) -> None:
+    with db.transaction():
+        if period := restore_withheld(db, began):
+            detail = "The clock jumped ahead again, so the prices collected from {} to {} are back in the history."
+            add_repair(db, detail.format(*map(in_utc, period)), now)
 
 
 def _repair_alerts(db: Database, now: datetime) -> list[Alert]:

@@ -12,6 +12,7 @@ import pytest
 
 from runfare.app import App, utc_now
 from runfare.collector import run
+from runfare.collector.task import SourceTask
 from runfare.services import refresh
 from runfare.services.health import check_health
 from runfare.storage import condition, snapshots
@@ -141,9 +142,20 @@ def test_after_a_clock_that_ran_ahead_nothing_is_dated_in_the_future(site, monke
     assert site.history() == [2, 3, 4]
     assert site.rows("SELECT usd_per_hour FROM prices_at(now()) WHERE provider = 'acme'") == [(4,)]
     assert site.health().healthy and site.rows("FROM internal.outbox") == []
-    for (table,) in site.rows("SELECT table_name FROM duckdb_tables() WHERE table_name <> 'repairs'"):
+    for (table,) in site.rows("SELECT table_name FROM duckdb_tables() WHERE table_name NOT IN ('repairs', 'withheld')"):
         for (row,) in site.rows(f"SELECT to_json(each)::VARCHAR FROM internal.{table} AS each"):
             assert f"{ahead:%Y-%m-%d}" not in row or "The clock ran ahead" in row, table
+
+
+def test_a_clock_that_was_behind_after_a_pause_gives_back_what_it_hid(site, monkeypatch):
+    start = utc_now()
+    for days, price in [(100, 7), (1, 8), (101, 9)]:
+        now = start + timedelta(days=days)
+        monkeypatch.setattr(refresh, "utc_now", lambda now=now: now)
+        monkeypatch.setattr(run, "SourceTask", partial(SourceTask, at=now))
+        problems = site.refresh(price).problems
+    assert "are back in the history" in problems[0]
+    assert site.history() == [2, 3, 8, 7, 9]
 
 
 def test_a_quote_that_stops_being_readable_makes_status_unhealthy(site):
