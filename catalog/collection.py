@@ -1,5 +1,6 @@
 """The result of collecting a source, and the source's stored state."""
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -14,6 +15,8 @@ Outcome = Literal["ok", "failed", "held", "skipped"]
 # Values of `Offer.suspect` that runfare sets itself. They are stored, so their wording stays.
 OUTRANKED = "a third party's copy, while the seller's own source is up"
 FAR_BELOW = "the price is far below the "
+
+RATE_NOTE = "rate"  # the key in a source's memory of the sentence that says how its stored prices became dollars
 
 
 class Rejection(Struct, frozen=True):
@@ -69,3 +72,16 @@ class SourceState(Struct, frozen=True, kw_only=True):
     def is_outdated(self, max_age: timedelta) -> bool:
         """Whether it was already stale at the last attempt, like a file whose prices are dated long ago."""
         return self.last_attempt is not None and self.is_stale(self.last_attempt, max_age)
+
+
+def rate_notes(states: Mapping[str, SourceState]) -> dict[str, str]:
+    """By source, for those whose prices were converted."""
+    return {name: state.memory[RATE_NOTE] for name, state in states.items() if RATE_NOTE in state.memory}
+
+
+def rate_lines(notes: Mapping[str, str], shown_sources: Iterable[str]) -> list[str]:
+    """What to say beside prices of these sources."""
+    by_note: dict[str, list[str]] = {}
+    for source in sorted(notes.keys() & set(shown_sources)):
+        by_note.setdefault(notes[source], []).append(source)
+    return [f"{', '.join(sources)}: {note}" for note, sources in by_note.items()]

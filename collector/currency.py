@@ -10,6 +10,7 @@ from runfare.collector.source import SourceError
 
 # Dollars for one unit, and the day. The euro's is the one at which gpurentalprices.com converted Scaleway's prices.
 BUNDLED_RATES = {"EUR": (1.17, "2026-08-22")}
+_NOTE_START = "Prices in "
 _AMOUNTS = ("usd_per_hour", "disk_usd_per_gb_month", "download_usd_per_gb", "upload_usd_per_gb", "setup_fee_usd")
 
 
@@ -27,12 +28,18 @@ def in_dollars(listing: Listing, usd_rates: Mapping[str, float]) -> Listing:
     return converted
 
 
+def rate_note(listing: Listing) -> str:
+    """What `in_dollars` said of this listing or its parts; empty if it was all in dollars."""
+    return " ".join(note for note in listing.notes if note.startswith(_NOTE_START))
+
+
 def exchange_rate(currency: str, usd_rates: Mapping[str, float]) -> tuple[float, str]:
     """Dollars for one unit, and a sentence that says where that rate is from."""
     for code, rate in usd_rates.items():
         if code.upper() == currency:
-            return rate, f"Prices in {currency} are converted at your rate, ${rate:g}."
+            return rate, f"{_NOTE_START}{currency} are converted at your rate, ${rate:g}."
     if currency not in BUNDLED_RATES:
         raise SourceError(f"the prices are in {currency[:20]}, which has no rate in [usd_rates]")
     rate, day = BUNDLED_RATES[currency]
-    return rate, f"Prices in {currency} are converted at ${rate:g}, a bundled rate of {day}; set yours in [usd_rates]."
+    origin = f"a bundled rate of {day}; set yours in [usd_rates]"
+    return rate, f"{_NOTE_START}{currency} are converted at ${rate:g}, {origin}."

@@ -6,12 +6,16 @@ as suspect, so that they neither win nor lower the price history. They count aga
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from runfare.catalog.collection import OUTRANKED, Collection, SourceState
 from runfare.catalog.offer import Offer
 from runfare.collector.source import SourceSettings
+
+_PRODUCT = attrgetter("provider", "sku", "gpu_count", "tier", "term_months")
 
 
 def sellers_up(
@@ -41,7 +45,29 @@ def mark_outranked(collections: Sequence[Collection], up: frozenset[str], exempt
     ]
 
 
+def with_copied_stock(
+    collections: Sequence[Collection], stored_copies: Iterable[Offer], exempt: frozenset[str]
+) -> list[Collection]:
+    """An offer with neither region nor stock becomes one for each region that a copy has it in, at its own price."""
+    renewed = {each.source: each.offers for each in collections if each.outcome == "ok" and each.source not in exempt}
+    places: dict[object, dict[str, Offer]] = {}
+    for copy in chain((each for each in stored_copies if each.source not in renewed), *renewed.values()):
+        if copy.second_hand and copy.region and not copy.reseller and copy.suspect in (None, OUTRANKED):
+            places.setdefault(_PRODUCT(copy), {})[copy.region] = copy
+    return [_in_places(each, places) if places and each.source in renewed else each for each in collections]
+
+
+def _in_places(collection: Collection, places: Mapping[object, Mapping[str, Offer]]) -> Collection:
+    offers = []
+    for own in collection.offers:
+        is_bare = own.region is None and own.available is None and not own.second_hand
+        found = places.get(_PRODUCT(own), {}).values() if is_bare else ()
+        offers += [replace(own, region=at.region, country=at.country, available=at.available) for at in found] or [own]
+    return replace(collection, offers=offers)
+
+
 def _ranked(copy: Offer, up: frozenset[str]) -> Offer:
-    if copy.suspect not in (None, OUTRANKED):
-        return copy
-    return replace(copy, suspect=OUTRANKED if (copy.reseller or copy.provider) in up else None)
+    """A doubt of the copy's own follows the mark, so that it is still there when the mark is taken off."""
+    doubt = (copy.suspect or "").removeprefix(OUTRANKED).removeprefix("; ")
+    reasons = [OUTRANKED] if (copy.reseller or copy.provider) in up else []
+    return replace(copy, suspect="; ".join([*reasons, doubt] if doubt else reasons) or None)

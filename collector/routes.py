@@ -9,10 +9,10 @@ from functools import cache
 from msgspec.structs import replace
 
 from runfare import net
-from runfare.catalog.collection import Collection, Listing, Outcome
+from runfare.catalog.collection import RATE_NOTE, Collection, Listing, Outcome
 from runfare.catalog.offer import Offer
 from runfare.collector.cache import ReplyCache, SourceFolder
-from runfare.collector.currency import in_dollars
+from runfare.collector.currency import in_dollars, rate_note
 from runfare.collector.fetch import HttpFetcher, Network
 from runfare.collector.parsing import guarded
 from runfare.collector.sanitize import sanitize_listing, without_secrets
@@ -121,9 +121,13 @@ class _RouteRunner:
         known = self._known() if self._task.state.offers else ()
         if reason := shrink_reason(offers, route.name, self._task.state) or jump_reason(offers, known, self._memory):
             self._problems.append(f"{route.name}: {reason}")
-        elif not route.poorer and any(other.poorer for other in self._source.routes):
+            return self._ended("held", route.name, replace(listing, offers=offers))
+        if not route.poorer and any(other.poorer for other in self._source.routes):
             self._note_served(_STOCK, self._task.at)
-        return self._ended("held" if reason else "ok", route.name, replace(listing, offers=offers))
+        self._memory.pop(RATE_NOTE, None)
+        if note := rate_note(listing):
+            self._memory[RATE_NOTE] = note
+        return self._ended("ok", route.name, replace(listing, offers=offers))
 
     async def _add_supplement(self, supplement: Supplement, listing: Listing) -> None:
         """When a supplement fails, its last offers are kept until `max_age`, as a source's would."""

@@ -67,7 +67,8 @@ def mark_suspects(
         implied = offer.usd_per_gpu_hour / SUSPECT_SHARE
         if implied >= MARKET_CAP * estimate(offer.gpu, offer.tier) or implied >= market(source, offer.gpu, offer.tier):
             return offer
-        return replace(offer, suspect=f"{FAR_BELOW}{offer.tier} market for the {offer.gpu}")
+        reason = f"{FAR_BELOW}{offer.tier} market for the {offer.gpu}"
+        return replace(offer, suspect=f"{offer.suspect}; {reason}" if offer.suspect else reason)
 
     return [
         each if each.source in exempt else replace(each, offers=[checked(each.source, offer) for offer in each.offers])

@@ -67,6 +67,12 @@ def save_alert_states(db: Database, subject: Subject, states: Mapping[str, objec
     )
 
 
+def has_subscribers(db: Database) -> bool:
+    """Whether a workload or a watch is being followed, or a message waits."""
+    followed = "EXISTS (FROM internal.alert_memory WHERE subject <> 'source')"
+    return bool(db.value(f"SELECT {followed} OR EXISTS (FROM internal.outbox)"))
+
+
 def add_alerts(db: Database, alerts: Sequence[Alert]) -> None:
     if not alerts:
         return

@@ -15,7 +15,7 @@ _COLLECTED = "source IN (SELECT source FROM internal.sources WHERE origin = 'col
 KNOWN_OFFERS = f"(FROM internal.listed WHERE {_COLLECTED})"
 
 # A third party's copy of a price that the seller itself gives is a duplicate, and no rejection.
-NOT_A_COPY = "suspect IS DISTINCT FROM '{}'".format(OUTRANKED.replace("'", "''"))
+NOT_A_COPY = "starts_with(suspect, '{}') IS NOT true".format(OUTRANKED.replace("'", "''"))
 
 # One value for all that says where an offer is. A region's code can mean another country at another provider.
 PLACE = "concat(provider, chr(31), region, chr(31), country)"
@@ -72,6 +72,12 @@ def _numbered(at: datetime | None) -> str:
 def source_offers(db: Database, source: str) -> list[Offer]:
     """A collected source's last good listing."""
     return read_offers(db, f"FROM {KNOWN_OFFERS} WHERE source = ?", [source])
+
+
+def regional_copies(db: Database, now: datetime) -> list[Offer]:
+    """The feeds' fresh offers that name a region."""
+    fresh = "SELECT source FROM internal.sources WHERE origin = 'collected' AND known_until >= ?"
+    return read_offers(db, f"FROM internal.listed WHERE second_hand AND region <> '' AND source IN ({fresh})", [now])
 
 
 def listed_offers(db: Database) -> list[Offer]:

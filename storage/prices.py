@@ -74,7 +74,7 @@ def feeds_to_revise(db: Database, sellers_up: Iterable[str]) -> set[str]:
         """
         SELECT DISTINCT source FROM internal.listed JOIN internal.sources USING (source)
         WHERE second_hand AND origin = 'collected' AND NOT down
-            AND if(list_contains(?::VARCHAR[], coalesce(reseller, provider)), suspect IS NULL, suspect = ?)
+            AND list_contains(?::VARCHAR[], coalesce(reseller, provider)) <> (starts_with(suspect, ?) IS true)
         """,
         [list(sellers_up), OUTRANKED],
     )

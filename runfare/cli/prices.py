@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from runfare.app import App, utc_now
+from runfare.catalog.collection import rate_lines
 from runfare.cli import terminal
 from runfare.cli.options import json_option, list_option, pass_app, provider_option, split_counts, tier_option
 from runfare.services.prices import SORT_KEYS, PricedOffer, PriceFilter, best_of_each_product, list_prices
@@ -83,6 +84,8 @@ def command(
         return
     rows = (priced if everything else best_of_each_product(priced))[:top]
     _print_prices(rows, with_regions=everything)
+    for line in rate_lines(found.rate_notes, {each.offer.source for each in rows}):
+        terminal.say(line, wrap=True)
     if len(rows) < len(priced) and not everything:
         terminal.say(f"Showing {len(rows):,} of {len(priced):,} offers; --all adds the other sizes and regions.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runfare.catalog.collection import Rejection
+from runfare.catalog.collection import Rejection, rate_lines
 from runfare.cli import terminal
 from runfare.recommender.plan import Plan, Ranking, Rejected
 from runfare.report import wording
@@ -43,6 +43,10 @@ def print_results(results: Results, *, top: int | None, brief: bool = False, det
     from_file = results.prices == "file"
     origin = [_origin(results)] if from_file or not results.notices else results.notices
     terminal.say(" ".join([*origin, *wording.source_problems(results)]), wrap=True)
+    rankings = [result.ranking for result in results.workloads]
+    shown = [plan for each in rankings for plan in (*each.plans[: top or 1], each.dependable, each.sooner) if plan]
+    for line in rate_lines(results.rate_notes, {plan.source for plan in shown}):
+        terminal.say(line, wrap=True)
     if several and not (brief or details):
         terminal.say("`runfare recommend NAME` says more about one workload.")
     for notice in results.notices if from_file else ():

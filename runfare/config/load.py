@@ -144,12 +144,14 @@ def _read_settings(raw: dict[str, Any], path: Path | None, read_channel: Channel
     weekdays, time_of_day = digest.get("schedule", ((), None))
     return Settings(
         path=path,
+        is_empty=not raw,
         gpus=gpus,
         hub=hub,
         sources=sources,
         workloads=read_workloads(reader, tables),
         workload_tables=tables,
         watches={name: read_watch(name, section, gpus, notify) for name, section in top.get("watches", {}).items()},
+        lists_sources="collect" in top,
         named_sources=frozenset(sources if "collect" in top else top.get("sources", ())),
         usd_rates=_usd_rates(top.get("usd_rates", {})),
         credits=_credits(top.get("credits", {})),

@@ -49,12 +49,14 @@ class DigestSchedule(Struct, frozen=True, kw_only=True):
 
 class Settings(Struct, frozen=True, kw_only=True):
     path: Path | None  # None when there is no config file
+    is_empty: bool = False  # the file has no setting
     gpus: GpuCatalog
     hub: Hub = Hub()
     sources: dict[str, SourceSettings]  # those that are collected
     workloads: Workloads
     workload_tables: dict[str, Any] = {}  # as written, so that flags can change single keys
     watches: dict[str, Watch] = {}
+    lists_sources: bool = False  # in `collect`, so that a new release adds none
     named_sources: frozenset[str] = frozenset()  # those that the config asks for, as against the defaults
     usd_rates: dict[str, float] = {}
     credits: dict[str, float] = {}  # dollars left, by provider

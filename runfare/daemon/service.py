@@ -1,7 +1,6 @@
 """The daemon's main thread: it handles signals, reloads an edited config, and notices jumps of the clock."""
 
 import logging
-import re
 import signal
 from contextlib import suppress
 from datetime import timedelta
@@ -15,7 +14,6 @@ from runfare.daemon.scheduler import Scheduler
 from runfare.daemon.web import WebServer
 from runfare.daemon.workers import CycleRunner
 from runfare.services.health import Health, check_health
-from runfare.util.encoding import decode_text
 from runfare.util.errors import RunfareError
 
 log = logging.getLogger(__name__)
@@ -53,9 +51,9 @@ class ConfigWatch:
 
     def _load(self) -> Settings:
         """An empty file is a valid config, but `render > runfare.toml` leaves one until it has finished."""
-        if self._tried is not None and not re.search(r"^\s*[^#\s\0]", decode_text(self._tried), re.MULTILINE):
-            raise RunfareError(f"{self._app.config_path} is empty")
         settings = self._app.load_settings()
+        if settings.is_empty:
+            raise RunfareError(f"{self._app.config_path} is empty")
         if self._content() != self._tried:
             raise RunfareError(f"{self._app.config_path} changed while it was read")
         return settings

@@ -43,6 +43,7 @@ def _origin_json(results: Results) -> dict[str, Any]:
         "missing_sources": results.missing_sources,
         "failing_sources": results.failing_sources,
         "rows_left_out": results.rows_left_out,
+        "rate_notes": results.rate_notes,
     }
 
 

@@ -32,3 +32,4 @@ class Results(Struct, frozen=True, kw_only=True):
     failing_sources: tuple[str, ...] = ()  # failed when last asked, though their earlier prices still stand
     notices: list[str] = []  # for a banner: bundled prices, every price stale, or how a price file was read
     rows_left_out: int = 0  # of a price file
+    rate_notes: dict[str, str] = {}  # by source, for `rate_lines`

@@ -6,6 +6,7 @@ from functools import partial
 
 from runfare.catalog.collection import SourceState
 from runfare.catalog.tables import built_in_gpus
+from runfare.collector.registry import BUILT_IN
 from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
 from runfare.recommender.alerts.change import same_setup
@@ -35,9 +36,10 @@ def record_alerts(db: Database, settings: Settings, results: Results, now: datet
     stored = source_states(db)
     states = {name: stored.get(name, SourceState(name=name)) for name in settings.sources}
     previous = load_alert_states(db, "source", SourceAlertState)
-    alerts = _source_alerts(db, settings, states, previous, now)
+    sources, alerts = _source_alerts(db, settings, states, previous, now)
     if results.prices == "live":
-        alerts += _workload_alerts(db, settings, states, previous, results, now)
+        awaiting = any(source.awaited for source in sources.values())
+        alerts += _workload_alerts(db, settings, states, previous, results, now, awaiting=awaiting)
         alerts += _watch_alerts(db, settings, states, now)
     add_alerts(db, alerts)
     return alerts
@@ -45,14 +47,15 @@ def record_alerts(db: Database, settings: Settings, results: Results, now: datet
 
 def _source_alerts(
     db: Database, settings: Settings, states: States, previous: Mapping[str, SourceAlertState], now: datetime
-) -> list[Alert]:
+) -> tuple[dict[str, SourceAlertState], list[Alert]]:
     updated, alerts = {}, []
     for name, state in states.items():
-        new = SourceAlertState(unasked=bool(previous) and name not in settings.named_sources)
+        is_default = bool(previous) and name in BUILT_IN and not settings.lists_sources
+        new = SourceAlertState(unasked=bool(previous) and name not in settings.named_sources, awaited=is_default)
         updated[name], raised = evaluate_source(previous.get(name, new), state, settings.sources[name].max_age, now)
         alerts += raised
     save_alert_states(db, "source", updated, now)
-    return alerts
+    return updated, alerts
 
 
 def _workload_alerts(
@@ -62,7 +65,10 @@ def _workload_alerts(
     sources: Mapping[str, SourceAlertState],
     results: Results,
     now: datetime,
+    *,
+    awaiting: bool,
 ) -> list[Alert]:
+    """While `awaiting` a source that an upgrade added, what the upgrade changed is not told, so as to tell it once."""
     previous = load_alert_states(db, "workload", AlertState)
     listings = StoredListings(db, now)
     market_settings = _market_settings(settings)
@@ -84,10 +90,12 @@ def _workload_alerts(
             stale_sources=frozenset(never_collected.union(results.stale_sources)),
             rerouted_sources=rerouted,
             switched_sources=switched,
-            has_new_sources=not states.keys() <= sources.keys(),
+            has_new_sources=any(name not in sources or sources[name].awaited for name in states),
         )
         before = previous.get(name)
         alert_state, raised = evaluate(before, observation, settings.alerts)
+        if awaiting and before and all(alert.cause == "config" for alert in raised):
+            continue
         alerts += raised
         if alert_state:
             updated[name] = alert_state

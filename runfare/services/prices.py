@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runfare.app import App
-from runfare.catalog.collection import Rejection
+from runfare.catalog.collection import Rejection, rate_notes
 from runfare.catalog.labels import GpuCatalog
 from runfare.catalog.offer import Offer
 from runfare.catalog.places import in_regions
@@ -87,12 +87,14 @@ class PriceList(Struct, frozen=True, kw_only=True):
     unfiltered: int  # how many offers there were before filtering
     rejected: list[Rejection]  # the rows of a price file that could not be read
     warnings: list[str]
+    rate_notes: dict[str, str] = {}  # by source
 
     def as_json(self, top: int | None = None) -> dict[str, Any]:
         return {
             "as_of": self.as_of,
             "prices": self.origin,
             "warnings": self.warnings,
+            "rate_notes": self.rate_notes,
             "rows_left_out": len(self.rejected),
             "offers": [each.as_json() for each in self.offers[:top]],
         }
@@ -105,6 +107,7 @@ class _Loaded(Struct, frozen=True):
     stale_sources: frozenset[str] = frozenset()
     rejected: list[Rejection] = []
     notes: list[str] = []
+    rate_notes: dict[str, str] = {}
 
 
 def list_prices(
@@ -126,6 +129,7 @@ def list_prices(
         as_of=loaded.as_of,
         unfiltered=len(loaded.offers),
         rejected=loaded.rejected,
+        rate_notes=loaded.rate_notes,
         warnings=[*loaded.notes, *_absent_providers(wanted.providers, offers), *_unplaced(wanted, offers, catalog)],
     )
 
@@ -155,7 +159,9 @@ def _stored(app: App, now: datetime) -> _Loaded | None:
     with open_snapshot(app.data_dir) as db:
         if db is None or (as_of := prices_as_of(db)) is None:
             return None
-        return _Loaded(listed_offers(db), "live", as_of, app.settings.stale_sources(source_states(db), now))
+        states = source_states(db)
+        stale = app.settings.stale_sources(states, now)
+        return _Loaded(listed_offers(db), "live", as_of, stale, rate_notes=rate_notes(states))
 
 
 def _bundled(catalog: GpuCatalog) -> _Loaded:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runfare.app import App
-from runfare.catalog.collection import Rejection, SourceState
+from runfare.catalog.collection import Rejection, SourceState, rate_notes
 from runfare.catalog.offer import Offer
 from runfare.config.settings import Settings
 from runfare.recommender.insight import STANDING_WINDOW, explain
@@ -116,6 +116,7 @@ def recommend_stored(
         as_of=as_of,
         prices="live",
         workloads=[_recommend(each, regional.get(each.regions, market), at or now, history) for each in workloads],
+        rate_notes=rate_notes(states),
         stale_sources=tuple(sorted(stale & {offer.source for offer in offers})),
         missing_sources=tuple(name for name, state in configured.items() if state.last_ok is None),
         failing_sources=tuple(

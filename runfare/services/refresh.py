@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from runfare.app import App, utc_now
 from runfare.catalog.collection import Collection, SourceState
 from runfare.catalog.offer import Offer
-from runfare.collector.overlap import mark_outranked, sellers_up, with_outranked
+from runfare.collector.overlap import mark_outranked, sellers_up, with_copied_stock, with_outranked
+from runfare.collector.registry import BUILT_IN
 from runfare.collector.run import collect
 from runfare.collector.suspect import mark_suspects
 from runfare.config.settings import Settings
@@ -25,17 +26,17 @@ from runfare.services.alerts import record_alerts
 from runfare.services.digest import write_site
 from runfare.services.health import describe_clock, send_heartbeat
 from runfare.services.recommend import recommend_stored
-from runfare.storage.alerts import add_alerts
+from runfare.storage.alerts import add_alerts, has_subscribers
 from runfare.storage.clock import clock_was_ahead, future_time, restore_withheld, rewind
 from runfare.storage.condition import forget_failure, note_failure
 from runfare.storage.database import Database, is_damage
-from runfare.storage.market import market_prices, source_offers
+from runfare.storage.market import market_prices, regional_copies, source_offers
 from runfare.storage.prices import expire_sources, feeds_to_revise, record_collection, record_gpus, revise_listing
 from runfare.storage.recovery import add_repair, in_utc, take_unannounced_repairs
 from runfare.storage.snapshots import published, set_aside
 from runfare.storage.sources import source_states
 from runfare.storage.store import Store, once_more_if_repaired, open_store, read_snapshot
-from runfare.util.errors import RunfareError, describe_error
+from runfare.util.errors import InputError, RunfareError, describe_error
 from runfare.util.text import redact
 
 OnCollected = Callable[[Collection], None]
@@ -57,6 +58,7 @@ def run_cycle(
     before_store: Callable[[], None] | None = None,
 ) -> CycleResult:
     """Collect the named sources, or all of them. A whole cycle also retries every pending message."""
+    _refuse_emptied_config(app)
     collections = _collect(app, app.settings, names, on_collected)
     if before_store:
         before_store()
@@ -68,6 +70,19 @@ def run_cycle(
     forget_failure(app.data_dir)
     result.problems.extend(filter(None, [send_heartbeat(app)]))
     return result
+
+
+def _refuse_emptied_config(app: App) -> None:
+    """`render > runfare.toml` leaves an empty file until it has finished, or for good if it fails."""
+    if app.settings.is_empty and read_snapshot(app.data_dir, _was_configured, False):
+        raise InputError(
+            f"{app.settings.path} is empty, and the last refresh had a config, so nothing was changed. "
+            "To go on with the defaults, write any setting in it, such as [alerts]"
+        )
+
+
+def _was_configured(db: Database) -> bool:
+    return has_subscribers(db) or any(name not in BUILT_IN for name in source_states(db))
 
 
 def _store_and_deliver(app: App, collections: list[Collection], *, ignore_backoff: bool) -> CycleResult:
@@ -187,6 +202,7 @@ def _record(db: Database, settings: Settings, collections: list[Collection], now
     collections = mark_outranked(collections, up, files)
     if any(collection.offers and collection.source not in files for collection in collections):
         collections = mark_suspects(collections, market_prices=market_prices(db), exempt=files, gpus=settings.gpus)
+        collections = with_copied_stock(collections, regional_copies(db, now), files)
     record_gpus(db, settings.gpus.by_id.values())
     for collection in collections:
         record_collection(db, collection, now=now, max_age=settings.sources[collection.source].max_age)

@@ -74,6 +74,15 @@ def test_a_copy_counts_while_the_own_source_has_never_answered(market):
     assert market.refresh() == ("skypilot", ["first"])
 
 
+def test_an_own_price_with_no_region_or_stock_takes_those_of_a_fresh_copy(market):
+    own = "select usd_per_hour, region, country, available from current_prices where not second_hand"
+    for names in (None, ["verda"]):
+        market.refresh(names, hours_later=1)
+        assert market.cli.sql(own) == [{"usd_per_hour": 3, "region": "FIN-02", "country": "FI", "available": True}]
+    assert market.refresh(["verda"], hours_later=9) == ("verda", [])
+    assert market.cli.sql(own) == [{"usd_per_hour": 3, "region": None, "country": None, "available": None}]
+
+
 def test_a_resellers_price_is_outranked_by_the_reseller_and_not_by_the_provider():
     resold = an_offer(provider="vultr", reseller="shadeform", second_hand=True)
     assert [with_outranked([resold], frozenset({up}))[0].suspect for up in ("vultr", "shadeform")] == [None, OUTRANKED]
@@ -81,4 +90,7 @@ def test_a_resellers_price_is_outranked_by_the_reseller_and_not_by_the_provider(
 
 def test_a_copy_that_is_doubted_for_another_reason_stays_so():
     doubted = an_offer(second_hand=True, suspect="an advertised price")
-    assert with_outranked(with_outranked([doubted], frozenset({"cloud"})), frozenset()) == [doubted]
+    (marked,) = with_outranked([doubted], frozenset({"cloud"}))
+    assert marked.suspect.startswith(OUTRANKED)  # so it is left out of listings, like any other copy
+    assert with_outranked([marked], frozenset({"cloud"})) == [marked]
+    assert with_outranked([marked], frozenset()) == [doubted]

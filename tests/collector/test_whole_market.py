@@ -1,7 +1,5 @@
 """The real command line against many sources at once."""
 
-import json
-
 import pytest
 
 from runfare.catalog.providers import display_name, provider_id
@@ -10,8 +8,7 @@ from tests.support.daemon import DaemonProcess
 from tests.support.expected import fixture
 from tests.support.recorded_market import RecordedMarket
 
-EARLIER_SOURCES = ["runpod", "lambda", "skypilot"]
-ADDED_SOURCES = list(BUILT_IN)[list(BUILT_IN).index("shadeform") :]
+ADDED_SOURCES = ["gpuai", "hyperstack", "verda", "gpurentalprices"]
 NEVER_WIN = {"tensorpool", "tensordock", "primeintellect", "gmicloud", "salad"}
 WORKLOADS = """
 [workloads.tune]
@@ -61,11 +58,17 @@ def test_one_refresh_of_the_recordings_ranks_the_whole_market_and_no_doubtful_pr
         "boostrun",
     }
 
+    listed = cli.json("prices")
+    assert not [each for each in listed["offers"] if each["second_hand"] and each["provider"] in ("aws", "spheron")]
+    assert listed["rate_notes"].keys() == answer["rate_notes"].keys() == {"ovh", "scaleway"}
+    for command in (["prices", "--provider", "scaleway"], ["recommend", "small", "--providers", "scaleway"]):
+        assert "scaleway: Prices in EUR are converted at $1.17" in cli(*command).stdout
+
 
 @pytest.mark.parametrize("command", ["refresh", "daemon"])
 def test_an_upgrade_that_adds_sources_raises_at_most_one_alert_for_each_workload(cli, serve, command):
-    market = RecordedMarket(serve, EARLIER_SOURCES + ADDED_SOURCES)  # offline mode skips the others
-    cli.configure(f"collect = {json.dumps(EARLIER_SOURCES)}\n{market.tables}{WORKLOADS}")
+    market = RecordedMarket(serve, ["lambda", *ADDED_SOURCES])  # offline mode skips the others
+    cli.configure(f'collect = ["lambda"]\n{market.tables}{WORKLOADS}')
     cli("refresh")
     cli.configure(market.tables + WORKLOADS)
     if command == "daemon":
@@ -73,15 +76,14 @@ def test_an_upgrade_that_adds_sources_raises_at_most_one_alert_for_each_workload
             daemon.wait_for_line("alert: ")
             assert daemon.stop() == 0
     else:
+        late = market.servers["gpuai"]
+        routes, late.routes = late.routes, {}
         cli("refresh")
-    assert len(cli.sql("select distinct source from current_prices")) == len(market.servers)
-    cli("refresh")
-    told = [
-        alert["workload"]
-        for alert in cli.sql("select workload from alerts where raised_at > (select min(raised_at) from alerts)")
-    ]
-    assert "node" in told
-    assert len(told) == len(set(told))
+        late.routes = routes
+        cli("refresh")
+    told = cli.sql("select workload, provider from alerts where raised_at > (select min(raised_at) from alerts)")
+    assert sorted(alert["workload"] for alert in told) == ["node", "small", "tune"]
+    assert "gpuai" in {alert["provider"] for alert in told}
 
 
 def test_fault_7_and_a_suspect_price_do_not_decide_the_winner(cli, serve):

@@ -158,6 +158,17 @@ def test_a_clock_that_was_behind_after_a_pause_gives_back_what_it_hid(site, monk
     assert site.history() == [2, 3, 8, 7, 9]
 
 
+def test_an_emptied_config_changes_nothing_in_a_store_that_had_one(cli):
+    cli.configure("")
+    cli("refresh")
+    cli.write("quotes.csv", "provider,gpu,usd_per_gpu_hour\nacme,H100 SXM,2")
+    cli.configure('collect = ["quotes"]\nsources.quotes = { kind = "file", path = "quotes.csv" }')
+    cli("refresh")
+    cli.configure("# rendered\n")
+    assert "is empty" in cli("refresh", code=2).stderr
+    assert cli.sql("select provider from current_prices") == [{"provider": "acme"}]
+
+
 def test_a_quote_that_stops_being_readable_makes_status_unhealthy(site):
     site.refresh("2.1O")
     (problem,) = site.health().problems
