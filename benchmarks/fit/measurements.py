@@ -24,7 +24,6 @@ class Measured(Struct, frozen=True):
     tokens_per_s_per_gpu: float
     peak_gb: float | None  # left out for runs with offload, which do not say what they moved to the host
     tensors_only: bool  # the peak leaves out what the allocator and the runtime hold
-    names_optimizer: bool
 
 
 class Pair(Struct, frozen=True):
@@ -52,7 +51,6 @@ def read_runs(folder: Path) -> list[Measured]:
             float(row["tokens_per_s_per_gpu"]),
             float(row["peak_mem_gb"]) if row["peak_mem_gb"] and row["offload"] != "true" else None,
             row["mem_kind"] == "allocated",
-            bool(row.get("optimizer")),
         )
         for table in TABLES
         for row in read_table(folder / table)

@@ -44,7 +44,7 @@ MEMORY = {
     "logit_bytes_fused": Prior(4, "The same for a fused or compiled loss, unless it works in chunks"),
     "update_bytes": Prior(3, "Scratch bytes for each parameter in an eager update of 32-bit weights", FIRM),
     "runtime_gb": Prior(1, "Memory of the GPU's runtime and libraries", FIRM),
-    "allocator_slack": Prior(0.2, "Memory that the allocator holds beyond activations and logits, as a share of them"),
+    "allocator_slack": Prior(0.3, "Memory that the allocator holds beyond the logits or running layer, as a share"),
 }
 RANGES = {
     "speed_spread": Prior(1, "For benchmarked stacks the 80% range is this factor raised to 1 (all matmuls) to 3"),

@@ -90,12 +90,10 @@ def _speed_terms(runs: list[Measured]) -> Terms:
 
 
 def _memory_terms(runs: list[Measured]) -> Terms:
-    """A run that does not name its optimizer is explained by 32-bit or 16-bit AdamW, whichever is nearer."""
+    """AdamW keeps its state in the weights' type, which few runs state, so 32 or 16 bits are taken, as is nearer."""
     setups = [estimate_request(run.request, GUESSES)[1].setup for run in runs]
-    jobs = [
-        [run.request.job, *([] if run.names_optimizer else [replace(run.request.job, optimizer="adamw-bf16")])]
-        for run in runs
-    ]
+    stated = [run.request.job for run in runs]
+    jobs = [[job, replace(job, optimizer="adamw-bf16")] if job.optimizer == "adamw" else [job] for job in stated]
 
     def errors(values: Values) -> np.ndarray:
         constants, misses = replace(GUESSES, **values), []

@@ -18,7 +18,7 @@ _PLAIN_RELATIVES = "megatrondeepspeed automodel"
 _UNCOMPILED = "eager nocompile uncompiled unfused"
 # These bring fused kernels of their own, and so are fused without torch.compile.
 _OWN_KERNELS = "fusedkernels liger unsloth foundry composer nanotron neox colossal xtuner internevo veomni"
-_OWN_KERNELS += " transformerengine"
+_OWN_KERNELS += " transformerengine mosaic"
 
 # The first line with a word that occurs in the name wins, so "trl+liger" is fused.
 _CLASSES: tuple[tuple[FrameworkClass, str], ...] = (
@@ -33,7 +33,9 @@ _CLASSES: tuple[tuple[FrameworkClass, str], ...] = (
     ("typical", "axolotl llamafactory swift litgpt lightning oumi verl"),
     # Hugging Face modules, run one operation at a time.
     ("eager", "hftrainer huggingface transformers trl peft accelerate deepspeed optimum fastchat"),
-    ("eager", "llamarecipes llamacookbook openrlhf alignmenthandbook"),
+    ("eager", "llamarecipes llamacookbook openrlhf alignmenthandbook openinstruct autotrain ludwig lmflow"),
+    # A loop of one's own.
+    ("typical", "pytorch fsdp ddp"),
 )
 # Liger replaces the norms, the activation and the loss of a Hugging Face model, and leaves the rest as it is.
 _PATCHED = "liger"
@@ -44,6 +46,8 @@ _COMPILED_LOSS = "torchtitan nanogpt nanochat levanter jax"
 _OFFLOADED_CHECKPOINTS = "unsloth"
 # These keep no 32-bit copy of the weights or of AdamW's moments unless told to.
 _PURE_BF16 = "torchtune llmq"
+# A loop of one's own widens its logits only under autocast, which 16-bit training does without.
+_OWN_LOOP = "pytorch litgpt"
 # These checkpoint activations unless told not to.
 _CHECKPOINTING = "llamafactory swift unsloth trl torchtune xtuner verl"
 # Pre-training stacks whose users run what their authors benchmark, and that the fit has runs of.
@@ -56,6 +60,8 @@ CHUNKED_LOGIT_BYTES = 0.5  # an eighth of the logits at a time, in 32 bits
 # An eager loss widens, shifts and normalises each logit, and does the reverse for its gradient: six kernels that each
 # read and write about four bytes.
 EAGER_LOSS_TRAFFIC = 48.0
+# From this length, people install FlashAttention. Beyond it, they do not hold a sequence's logits whole.
+LONG_SEQUENCE = 2**14
 
 
 class Software(Struct, frozen=True, kw_only=True):
@@ -69,6 +75,8 @@ class Software(Struct, frozen=True, kw_only=True):
     layer_launch_s: float  # host time to launch one layer's kernels, forward and backward
     exposed: float
     activation_scale: float
+    eager_loss: bool  # it holds every logit, several times over
+    widens_logits: bool  # to 32 bits, even where all else is in 16
     logit_bytes: float
     offloads_checkpoints: bool
 
@@ -83,6 +91,17 @@ def framework_class(framework: str | None) -> FrameworkClass | None:
 
 def software_of(job: Job, constants: Constants) -> Software:
     return _software(job.framework, job.compiled, job.fused_loss, constants)
+
+
+def attention_kernel(job: Job) -> str | None:
+    """Transformers uses PyTorch's own unless told otherwise."""
+    as_it_comes = _kind(job.framework, job.compiled) == "eager" and job.seq_len < LONG_SEQUENCE
+    return job.attention or ("sdpa" if as_it_comes else None)
+
+
+def assumes_chunked_loss(job: Job) -> bool:
+    """Whether a job that says nothing of its software is too long for a plain loss."""
+    return job.seq_len > LONG_SEQUENCE and job.fused_loss is None and framework_class(job.framework) is None
 
 
 def is_pure_bf16(framework: str | None) -> bool:
@@ -121,6 +140,8 @@ def _software(framework: str | None, compiled: bool | None, fused_loss: bool | N
         layer_launch_s=(constants.launch_ms_tuned if tuned else constants.launch_ms) / 1000,
         exposed=TUNED_EXPOSED if tuned else constants.exposed,
         activation_scale=between(1, constants.activation_scale_eager, unfused_share),
+        eager_loss=eager_loss,
+        widens_logits=not (eager_loss and _mentions(framework, _OWN_LOOP)),
         logit_bytes=CHUNKED_LOGIT_BYTES if chunked else logit_bytes,
         offloads_checkpoints=_mentions(framework, _OFFLOADED_CHECKPOINTS),
     )

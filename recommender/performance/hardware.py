@@ -11,13 +11,20 @@ from runfare.catalog.tables import Constants, built_in_gpus, fitted_constants
 
 _SAME_SILICON = {"Turing": "Volta"}  # made on one process, so a FLOP costs them the same energy
 PORTED_ATTENTION_COST = 1.5  # an assumption: no measurement separates it from the rest of a step
+# A card with less power than its silicon needs slows down almost in proportion, as its voltage can fall little further.
+# This gives a T4 the 24 TFLOPS that it sustains in forums.developer.nvidia.com/t/264462.
+LOW_POWER_EXPONENT = 0.75
 _USUAL_FP32_TFLOPS = 70.0  # of a large data-centre chip
 # Roughly: 72 MB on an RTX 4090, 40 to 50 on an A100 or H100, and 6 on a V100 or RTX 3090.
 _CACHE_MB_PER_GBS = {"graphics": 0.07, "large": 0.017, "small": 0.007}
 _GRAPHICS_CACHES, _SMALL_CACHES = ("Ada Lovelace", "Blackwell (RTX)"), ("Volta",)
+# These keep error-correcting codes in their ordinary memory, as they are delivered, so an L4 shows 22.5 GB.
+_INLINE_ECC = frozenset(("T4", "A10", "A10G", "A16", "A40", "L4", "L40", "L40S"))
+_BESIDE_ECC = 15 / 16
 # The share of a link's rated speed that a collective reaches.
 FABRIC_SHARE = 0.75  # NVLink and Infinity Fabric
 PCIE_SHARE = 0.4  # GPUs share PCIe switches and the link between CPU sockets
+BRIDGED_SHARE = 0.5  # PCIe A100s and H100s are often joined in pairs by NVLink bridges, which spare some hops
 HOST_STAGED_SHARE = 0.2  # GeForce cards have no peer-to-peer transfers, so each byte goes through host memory
 COPY_SHARE = 0.8  # a plain transfer, to the host or over the network
 
@@ -85,6 +92,11 @@ def cache_bytes(gpu: Gpu) -> float:
     return gpu.mem_bw_gbs * per_gbs * 2**20
 
 
+def free_share(gpu: Gpu, vram_gb: float) -> float:
+    """Of `vram_gb`, what a program can use. A provider may have taken the codes off already."""
+    return min(max(gpu.vram_gb / vram_gb, 1) * _BESIDE_ECC, 1) if gpu.gpu in _INLINE_ECC else 1
+
+
 def fp8_speedup(gpu: Gpu) -> float:
     return max((gpu.fp8_dense_tflops or 0) / gpu.half_tflops, 1)
 
@@ -123,8 +135,7 @@ def _likely_burst_tflops(gpu: Gpu, power_exponent: float) -> float:
     per_watt = [tflops / card.tdp_w for card, tflops in measured if card.tdp_w and _silicon(card) == _silicon(gpu)]
     if not (per_watt and gpu.tdp_w):
         return burst
-    # A card with less power than its silicon needs slows down, though less than in proportion, as its voltage falls.
-    return math.sqrt(burst * min(burst, gpu.tdp_w * max(per_watt)))
+    return burst * math.pow(min(gpu.tdp_w * max(per_watt) / burst, 1), LOW_POWER_EXPONENT)
 
 
 def _silicon(gpu: Gpu) -> tuple[str, bool]:
@@ -158,7 +169,8 @@ def _slot_gbs(gpu: Gpu) -> float:
 
 def _local_gbs(gpu: Gpu, gpus_per_node: int) -> float:
     if not has_fabric(gpu):
-        return gpu.link_gbs_per_direction * (HOST_STAGED_SHARE if gpu.segment == "consumer" else PCIE_SHARE)
+        peer_share = BRIDGED_SHARE if gpu.bf16_dense_tflops and _silicon(gpu)[1] else PCIE_SHARE
+        return gpu.link_gbs_per_direction * (HOST_STAGED_SHARE if gpu.segment == "consumer" else peer_share)
     wired = (gpus_per_node - 1) / (MESH_GPUS - 1) if gpu.needs_rocm and 1 < gpus_per_node < MESH_GPUS else 1
     return gpu.link_gbs_per_direction * FABRIC_SHARE * wired
 

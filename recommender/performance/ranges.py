@@ -5,6 +5,7 @@ from typing import Literal
 
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.tables import fitted_constants, workload_classes
+from runfare.recommender.performance.frameworks import assumes_chunked_loss
 from runfare.recommender.performance.speed import Scenario, StepTime, peak_speed
 
 Kinship = Literal["card", "generation", "vendor", "none"]  # the most that two GPUs have in common
@@ -20,7 +21,27 @@ def speed_range(scenario: Scenario, step: StepTime, tokens_per_s_per_gpu: float)
     spread = constants.speed_spread if software.benchmarked else spread
     factor = math.pow(spread, uncertainty(scenario, step))
     peak = peak_speed(scenario.job, scenario.cluster.gpu, scenario.cluster.precision)
-    return tokens_per_s_per_gpu / factor, min(tokens_per_s_per_gpu * factor, peak)
+    high = tokens_per_s_per_gpu * factor
+    if waits_for_experts(scenario, step):
+        high = max(high, tokens_per_s_per_gpu * step.total / (step.total - step.host))
+    return tokens_per_s_per_gpu / factor, min(high, peak)
+
+
+def waits_for_experts(scenario: Scenario, step: StepTime) -> bool:
+    """Whether most of the step goes to a loop over the experts, which newer software does without."""
+    return bool(scenario.job.model.experts and scenario.software.eager_share) and step.host > step.total / 2
+
+
+def software_warnings(scenario: Scenario, step: StepTime) -> list[str]:
+    """What the estimate takes for granted, where that changes it severalfold."""
+    applies = {
+        "sequences this long are taken to use a fused or chunked loss, such as Liger's, and may not fit without one": (
+            assumes_chunked_loss(scenario.job)
+        ),
+        "the experts are taken to run one by one, which is most of the time; grouped kernels, as in Transformers 5 "
+        "or Unsloth, can be several times as fast": waits_for_experts(scenario, step),
+    }
+    return [warning for warning, holds in applies.items() if holds]
 
 
 def uncertainty(scenario: Scenario, step: StepTime) -> float:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from runfare.catalog.gpu import Gpu, Precision
 from runfare.catalog.tables import Constants
 from runfare.recommender.job import Job
-from runfare.recommender.performance.frameworks import Software, software_of
+from runfare.recommender.performance.frameworks import Software, attention_kernel, software_of
 from runfare.recommender.performance.hardware import (
     Links,
     attention_flops,
@@ -85,7 +85,7 @@ def scenario_of(job: Job, cluster: Cluster, constants: Constants) -> Scenario:
         software,
         links_of(gpu, cluster.gpus_per_node, cluster.nodes),
         matmul_flops(gpu, constants) / porting,
-        attention_flops(gpu, "flash3" if tuned else job.attention, constants) / porting,
+        attention_flops(gpu, "flash3" if tuned else attention_kernel(job), constants) / porting,
         porting / (gpu.mem_bw_gbs * 1e9),
         porting / core_bandwidth(gpu, constants),
         cache_bytes(gpu),

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from runfare.catalog.model import Model
 from runfare.recommender.job import Job, Optimizer
+from runfare.recommender.performance.frameworks import attention_kernel
 
 HALF = 2  # bytes in a 16-bit number
 
@@ -20,7 +21,6 @@ OPTIMIZER_BYTES: dict[Optimizer, float] = {
 WITHOUT_MASTER_WEIGHTS = ("adamw-bf16", "adamw-8bit")
 # Adapters train on these checkpoints as they are. Trainers expand FP8 and FP4 ones to 16 bits first.
 _TRAINABLE_QUANTISED = ("int4", "int8")
-_MASKING_KERNELS = ("sdpa", "eager")  # they compute every score, and then mask those outside a sliding window
 
 
 class Work(Struct, frozen=True, kw_only=True):
@@ -72,11 +72,12 @@ def work_of(job: Job) -> Work:
     if method.adapters and model.weight_precision in _TRAINABLE_QUANTISED:
         base_bytes = model.weights_gb * 1e9
     heads = model.layers * model.attention_share * model.heads
+    keys = _keys_seen(model, length, attention_kernel(job))
     return Work(
         example_tokens=length * job.objective_spec.sequences,
         layer_flops=2 * (model.active_params_b * 1e9 - embeddings + adapters),
         head_flops=2 * head,
-        attention_flops=4 * model.layers * model.heads * model.head_dim * _keys_seen(model, length, job.attention),
+        attention_flops=4 * model.layers * model.heads * model.head_dim * keys,
         scores=heads * length,
         matmul_passes=method.matmul_passes,
         reference_passes=int(job.has_reference),
@@ -96,7 +97,12 @@ def work_of(job: Job) -> Work:
 
 
 def _keys_seen(model: Model, length: float, kernel: str | None) -> float:
-    """By one token in one layer, on average. Causal attention sees half of the sequence, or its window."""
-    window = length if kernel in _MASKING_KERNELS else min(model.sliding_window or length, length)
+    """By one token in one layer, on average. Causal attention sees half of the sequence, or its window.
+
+    PyTorch's attention takes a window as a mask, and with a mask it computes every score. Eager attention always does,
+    which its time allows for.
+    """
+    window = length if kernel == "eager" else min(model.sliding_window or length, length)
+    in_window = length if kernel == "sdpa" and window < length else window - window**2 / (2 * length)
     windowed = min(model.sliding_share, model.attention_share)
-    return (model.attention_share - windowed) * length / 2 + windowed * (window - window**2 / (2 * length))
+    return (model.attention_share - windowed) * length / 2 + windowed * in_window

@@ -7,11 +7,10 @@ from runfare.catalog.gpu import Precision
 from runfare.catalog.tables import fitted_constants
 from runfare.recommender.job import Optimizer
 from runfare.recommender.methods import METHODS, OBJECTIVES, Method, Objective
-from runfare.recommender.performance.estimate import EstimateRequest, estimate_request
-from runfare.recommender.performance.frameworks import FrameworkClass, framework_class
+from runfare.recommender.performance.estimate import EstimateRequest, estimate_request, needed_gb
+from runfare.recommender.performance.frameworks import FrameworkClass, framework_class, software_of
 from runfare.recommender.performance.generation import STEP_OVER_UPDATE, whole_step_speeds
-from runfare.recommender.performance.memory import with_headroom
-from runfare.recommender.performance.ranges import speed_range
+from runfare.recommender.performance.ranges import software_warnings, speed_range
 from runfare.recommender.performance.search import Estimate
 from runfare.recommender.performance.setup import Recompute
 from runfare.recommender.performance.speed import Scenario, peak_speed, step_tokens
@@ -81,7 +80,7 @@ def report_of(request: EstimateRequest, tokens: float | None) -> Report:
         high=high,
         memory_gb=estimate.memory_gb,
         fits=estimate.fits,
-        needed_gb=with_headroom(estimate.memory_gb),
+        needed_gb=needed_gb(request, estimate),
         vram_gb=cluster.gpu.usable_vram_gb(),
         tokens_per_s=speed * scenario.gpus,
         share_of_peak=speed / peak_speed(job, cluster.gpu, cluster.precision),
@@ -107,7 +106,7 @@ def report_of(request: EstimateRequest, tokens: float | None) -> Report:
         tokens_per_step=round(step_tokens(scenario, setup) * scenario.gpus),
         step_seconds=asdict(estimate.step),
         memory_parts_gb=estimate.memory.parts(setup.micro_batch),
-        warnings=_warnings(request, estimate),
+        warnings=_warnings(request, estimate) + software_warnings(scenario, estimate.step),
     )
 
 
@@ -179,7 +178,7 @@ def _warnings(request: EstimateRequest, estimate: Estimate) -> list[str]:
     job, gpu, warnings = request.job, request.cluster.gpu, []
     if not estimate.fits:
         warnings.append(
-            f"this does not fit: it needs {with_headroom(estimate.memory_gb):,.1f} GB on each GPU with headroom, and "
+            f"this does not fit: it needs {needed_gb(request, estimate):,.1f} GB on each GPU with headroom, and "
             f"the {gpu.gpu} has {gpu.usable_vram_gb():g} GB. "
             f"Try {', '.join(_remedies(request, estimate))} or a larger GPU"
         )
@@ -199,10 +198,12 @@ def _warnings(request: EstimateRequest, estimate: Estimate) -> list[str]:
 
 def _remedies(request: EstimateRequest, estimate: Estimate) -> list[str]:
     job, setup = request.job, estimate.setup
+    logits_matter = setup.micro_batch * estimate.memory.transient > estimate.memory_gb / 5
     helps = {
         "a smaller micro-batch": setup.micro_batch > 1,
         "checkpointing": setup.recompute != "full",
         "fsdp": request.cluster.size > 1 and setup.layout.sharding != "fsdp",
+        "a fused loss": software_of(job, fitted_constants()).eager_loss and logits_matter,
         "shorter sequences": estimate.memory_gb > 2 * estimate.memory.total(0),
         "adamw-8bit": not job.method_spec.adapters and job.optimizer != "adamw-8bit",
         **{METHODS[method].label: True for method in job.method_spec.lighter[:1]},
