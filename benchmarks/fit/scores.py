@@ -23,6 +23,7 @@ class Outcome(Struct, frozen=True):
     uncertainty: float
     benchmarked: bool
     memory_gb: float
+    needed_gb: float  # with headroom
     fits: bool
 
     @property
@@ -49,7 +50,8 @@ def outcome_of(run: Measured, constants: Constants, *, anonymous: bool = False) 
     speed = estimate.tokens_per_s_per_gpu
     low, high = speed_range(scenario, estimate.step, speed)
     doubt, benchmarked = uncertainty(scenario, estimate.step), scenario.software.benchmarked
-    return Outcome(run, constants, speed, low, high, doubt, benchmarked, estimate.memory_gb, estimate.fits)
+    memory = estimate.memory_gb, estimate.memory.needed(estimate.setup.micro_batch)
+    return Outcome(run, constants, speed, low, high, doubt, benchmarked, *memory, estimate.fits)
 
 
 def scores_of(outcomes: Sequence[Outcome]) -> Scores:

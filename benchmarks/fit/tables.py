@@ -1,23 +1,22 @@
-"""The tables of docs/accuracy.md, which the fit rewrites between their markers."""
+"""The tables that the fit prints. It rewrites those in docs/accuracy.md between their markers."""
 
 import re
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
 from benchmarks.fit.measurements import TABLES
 from benchmarks.fit.relative import FittedClass
-from benchmarks.fit.scores import Outcome, Scores, outcome_of, scores_of
+from benchmarks.fit.scores import Outcome, Scores, scores_of
 from benchmarks.fit.trials import trial_scores, trials_of
 from runfare.recommender.performance.estimate import EstimateRequest, estimate_request
-from runfare.recommender.performance.memory import with_headroom
 
 
 def fill(page: str, tables: dict[str, str]) -> str:
-    for name, table in tables.items():
-        before, after = re.split(rf"(?s)<!-- fit: {name} -->.*?<!-- end -->", page)
-        page = f"{before}<!-- fit: {name} -->\n{table}\n<!-- end -->{after}"
-    return page
+    """Rewrites the tables that the page has markers for."""
+
+    def marked(match: re.Match[str]) -> str:
+        return f"<!-- fit: {match[1]} -->\n{tables[match[1]]}\n<!-- end -->" if match[1] in tables else match[0]
+
+    return re.sub(r"(?s)<!-- fit: ([\w ]+) -->.*?<!-- end -->", marked, page)
 
 
 def headline(fits: dict[str, Sequence[Outcome]]) -> str:
@@ -52,12 +51,11 @@ def sources(outcomes: Sequence[Outcome]) -> str:
 
 def fit_check(outcomes: Sequence[Outcome]) -> str:
     on_gpu = [outcome for outcome in outcomes if not outcome.run.request.offload]
-    covered = [with_headroom(outcome.memory_gb) / outcome.run.peak_gb for outcome in outcomes if outcome.run.peak_gb]
+    covered = [outcome.needed_gb / outcome.run.peak_gb for outcome in outcomes if outcome.run.peak_gb]
     checks = {
         "A real run without offload is called too big": [not outcome.fits for outcome in on_gpu],
-        'The same with `optimizer = "adamw-bf16"`': [not _with_16_bit_optimizer(outcome).fits for outcome in on_gpu],
-        "The search finds no setup for its job on its hardware": [not _some_setup_fits(outcome) for outcome in on_gpu],
-        "The estimate with headroom is below the measured peak": [share < 1 for share in covered],
+        "No setup at all is found for it": [not _some_setup_fits(outcome) for outcome in on_gpu],
+        "A measured peak exceeds the estimate with headroom": [share < 1 for share in covered],
         "The same, by more than 10%": [share < 0.9 for share in covered],
     }
     rows = [(name, f"{sum(hits)} of {len(hits)}", f"{sum(hits) / len(hits):.0%}") for name, hits in checks.items()]
@@ -82,12 +80,6 @@ def classes(fitted: Iterable[FittedClass]) -> str:
         for one in fitted
     ]
     return _table(("Class", "Workloads", "Compute", "Memory traffic", "Ratio error", "80% range"), rows)
-
-
-def _with_16_bit_optimizer(outcome: Outcome) -> Outcome:
-    request = outcome.run.request
-    lean = replace(request, job=replace(request.job, optimizer="adamw-bf16"))
-    return outcome_of(replace(outcome.run, request=lean), outcome.constants)
 
 
 def _some_setup_fits(outcome: Outcome) -> bool:

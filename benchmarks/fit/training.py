@@ -17,7 +17,7 @@ from runfare.recommender.performance.speed import scenario_of, step_time, step_t
 
 SOURCE_BIAS_DISCOUNT = 0.3  # an error common to a source's runs reflects its software more than the hardware
 # An 80% range is set to hold this much, because the model's form was chosen with the held-out errors in view.
-COVERAGE = 0.88
+COVERAGE = 0.87
 
 GUESSES = Constants(**{name: prior.guess for name, prior in PRIORS.items()})
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from runfare.catalog.gpu import Precision
 from runfare.catalog.tables import Constants
 from runfare.recommender.job import Job
-from runfare.recommender.performance.hardware import free_share
+from runfare.recommender.performance.hardware import free_gb, stated_gb
 from runfare.recommender.performance.search import LAUNCHABLE, Estimate, data_parallel_layouts, fastest, usual_layouts
 from runfare.recommender.performance.setup import Cluster, Layout, Parallelism, Recompute
 from runfare.recommender.performance.speed import Scenario, scenario_of
@@ -28,7 +28,7 @@ def estimate_request(request: EstimateRequest, constants: Constants) -> tuple[Sc
     scenario = scenario_of(request.job, request.cluster, constants)
     _check_split(scenario, request.parallelism.split)
     layouts = _layouts(scenario, request.parallelism)
-    vram_gb = request.cluster.gpu.usable_vram_gb() * _free_share(request)
+    vram_gb = free_gb(request.cluster.gpu, request.cluster.gpu.usable_vram_gb())
 
     def search(**placement: bool) -> Estimate:
         placed = tuple(replace(layout, **placement) for layout in layouts)
@@ -42,11 +42,7 @@ def estimate_request(request: EstimateRequest, constants: Constants) -> tuple[Sc
 
 def needed_gb(request: EstimateRequest, estimate: Estimate) -> float:
     """With headroom, to set against the card's stated memory."""
-    return estimate.memory.needed(estimate.setup.micro_batch) / _free_share(request)
-
-
-def _free_share(request: EstimateRequest) -> float:
-    return free_share(request.cluster.gpu, request.cluster.gpu.usable_vram_gb())
+    return stated_gb(request.cluster.gpu, estimate.memory.needed(estimate.setup.micro_batch))
 
 
 def _layouts(scenario: Scenario, parallelism: Parallelism) -> tuple[Layout, ...]:

@@ -92,9 +92,14 @@ def cache_bytes(gpu: Gpu) -> float:
     return gpu.mem_bw_gbs * per_gbs * 2**20
 
 
-def free_share(gpu: Gpu, vram_gb: float) -> float:
+def free_gb(gpu: Gpu, vram_gb: float) -> float:
     """Of `vram_gb`, what a program can use. A provider may have taken the codes off already."""
-    return min(max(gpu.vram_gb / vram_gb, 1) * _BESIDE_ECC, 1) if gpu.gpu in _INLINE_ECC else 1
+    return min(max(gpu.vram_gb, vram_gb) * _BESIDE_ECC, vram_gb) if gpu.gpu in _INLINE_ECC else vram_gb
+
+
+def stated_gb(gpu: Gpu, used_gb: float) -> float:
+    """The least stated memory that leaves a program this much."""
+    return used_gb if used_gb <= free_gb(gpu, gpu.vram_gb) or gpu.gpu not in _INLINE_ECC else used_gb / _BESIDE_ECC
 
 
 def fp8_speedup(gpu: Gpu) -> float:

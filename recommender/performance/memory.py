@@ -60,17 +60,13 @@ class Memory(Struct, frozen=True, gc=False):
     def needed(self, micro_batch: int) -> float:
         """The total, with headroom."""
         peak = self.total(micro_batch)
-        return with_headroom(peak) + (peak - self.weights) * self.margin
+        return peak * (1 + HEADROOM_SHARE) + HEADROOM_GB + (peak - self.weights) * self.margin
 
     def most_examples(self, vram_gb: float) -> float:
         """How many fit in one micro-batch, with headroom. The rounding lets a job fit in exactly what it needs."""
         peak = (vram_gb * (1 + 1e-12) - HEADROOM_GB + self.weights * self.margin) / (1 + HEADROOM_SHARE + self.margin)
         free = peak - self.runtime - self.state
         return free / self._reserved if free >= self.update else 0
-
-
-def with_headroom(peak_gb: float) -> float:
-    return peak_gb * (1 + HEADROOM_SHARE) + HEADROOM_GB
 
 
 def memory_of(job: Job, gpus: int, layout: Layout, recompute: Recompute, constants: Constants) -> Memory:
@@ -89,7 +85,8 @@ def memory_of(job: Job, gpus: int, layout: Layout, recompute: Recompute, constan
     logits = model.vocab * software.logit_bytes * (LONG_SEQUENCE / job.seq_len if assumes_chunked_loss(job) else 1)
     if job.optimizer == "adamw-bf16" and not software.widens_logits:
         logits /= 2
-    if software.eager_loss:  # plain tensor parallelism splits only the matrices, so each GPU holds all of these
+    if software.eager_loss and not assumes_chunked_loss(job):
+        # Plain tensor parallelism splits only the matrices, so each GPU holds all of these.
         layer_inputs, logits = layer_inputs * layout.tensor, logits * layout.tensor
     running_layer = (everything + work.width * HALF) / model.layers  # its activations, and their gradients
     widened = 0 if job.optimizer in WITHOUT_MASTER_WEIGHTS else optimizer / work.optimizer_bytes * work.trained_params

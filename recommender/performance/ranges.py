@@ -12,6 +12,11 @@ Kinship = Literal["card", "generation", "vendor", "none"]  # the most that two G
 
 # The ratio's spread is raised to these. The less two GPUs share, the less of their software is the same.
 _TRANSFER_POWERS: dict[Kinship, float] = {"card": 0.5, "generation": 0.75, "vendor": 1.1, "none": 2}
+_CHUNKED_LOSS = "sequences this long are taken to use a fused loss, such as Liger's, and may not fit without one"
+_LOOPED_EXPERTS = (
+    "the experts are taken to run one by one, which takes most of the time; grouped kernels, as in Transformers 5 or "
+    "Unsloth, can be several times as fast"
+)
 
 
 def speed_range(scenario: Scenario, step: StepTime, tokens_per_s_per_gpu: float) -> tuple[float, float]:
@@ -34,14 +39,8 @@ def waits_for_experts(scenario: Scenario, step: StepTime) -> bool:
 
 def software_warnings(scenario: Scenario, step: StepTime) -> list[str]:
     """What the estimate takes for granted, where that changes it severalfold."""
-    applies = {
-        "sequences this long are taken to use a fused or chunked loss, such as Liger's, and may not fit without one": (
-            assumes_chunked_loss(scenario.job)
-        ),
-        "the experts are taken to run one by one, which is most of the time; grouped kernels, as in Transformers 5 "
-        "or Unsloth, can be several times as fast": waits_for_experts(scenario, step),
-    }
-    return [warning for warning, holds in applies.items() if holds]
+    warnings = [_CHUNKED_LOSS] if assumes_chunked_loss(scenario.job) else []
+    return [*warnings, _LOOPED_EXPERTS] if waits_for_experts(scenario, step) else warnings
 
 
 def uncertainty(scenario: Scenario, step: StepTime) -> float:

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from runfare.catalog.gpu import Gpu, Precision
 from runfare.catalog.tables import Constants, fitted_constants
 from runfare.recommender.job import Fit, FixedSetup, Job, Launch, TooBig
-from runfare.recommender.performance.frameworks import framework_class
+from runfare.recommender.performance.frameworks import LONG_SEQUENCE, framework_class
 from runfare.recommender.performance.generation import least_vram_gb, training_vram_gb, with_generation
-from runfare.recommender.performance.hardware import has_fabric
-from runfare.recommender.performance.memory import Memory, memory_of, with_headroom
-from runfare.recommender.performance.ranges import speed_range
+from runfare.recommender.performance.hardware import free_gb, has_fabric, stated_gb
+from runfare.recommender.performance.memory import Memory, memory_of
+from runfare.recommender.performance.ranges import software_warnings, speed_range
 from runfare.recommender.performance.setup import Cluster, Hardware, Layout, Recompute, Setup, parse_parallelism
 from runfare.recommender.performance.speed import Scenario, StepTime, peak_speed, scenario_of, step_time, step_tokens
 from runfare.recommender.performance.work import work_of
@@ -30,7 +30,7 @@ MICRO_BATCH_TOKENS = 2**14
 MICRO_BATCH_FULL_AT_B = 0.5
 MOST_EXAMPLES = 1024  # in one micro-batch
 # Tensor parallelism is harder to launch, so it is tried only for long sequences, or large models on several nodes.
-LONG_SEQUENCE, LARGE_MODEL_B = 2**14, 60
+LARGE_MODEL_B = 60
 
 LAUNCHABLE: tuple[Recompute, ...] = ("none", "full")
 
@@ -54,7 +54,8 @@ class Choices(Struct, frozen=True, gc=False):
 
     @property
     def least_gb(self) -> float:
-        return self.memories[-1][1].total(self.micro_batches[-1])
+        """With headroom."""
+        return self.memories[-1][1].needed(self.micro_batches[-1])
 
 
 class Estimate(Struct, frozen=True, gc=False):
@@ -102,12 +103,12 @@ def best_fit(
     job: Job, gpu: Gpu, *, vram_gb: float, gpus_per_node: int, nodes: int, precision: Precision
 ) -> Fit | TooBig:
     scenario = scenario_of(job, Cluster(gpu, gpus_per_node * nodes, nodes, precision), fitted_constants())
-    room_gb, needed_gb = training_vram_gb(job, vram_gb), math.inf
+    room_gb, needed_gb = training_vram_gb(job, free_gb(gpu, vram_gb)), math.inf
     for options in _allowed_choices(scenario):
         if best := _fastest_that_fits(scenario, options, room_gb):
             return with_generation(job, _fit_of(scenario, best), vram_gb)
         needed_gb = min(needed_gb, *(choices.least_gb for choices in options))
-    return TooBig(needed_gb=least_vram_gb(job, with_headroom(needed_gb)))
+    return TooBig(needed_gb=stated_gb(gpu, least_vram_gb(job, needed_gb)))
 
 
 def unchecked_speed(job: Job, gpu: Gpu, *, gpus_per_node: int, nodes: int, precision: Precision) -> float:
@@ -125,14 +126,18 @@ def _fit_of(scenario: Scenario, estimate: Estimate) -> Fit:
     speed, gpus, setup = estimate.tokens_per_s_per_gpu, scenario.gpus, estimate.setup
     low, high = speed_range(scenario, estimate.step, speed)
     asked = (scenario.job.fixed or _NOTHING_FIXED).micro_batch or setup.micro_batch
-    changed = f"The micro-batch is {setup.micro_batch}, not your {asked}, to keep the global batch on {gpus} GPUs."
+    warnings = software_warnings(scenario, estimate.step)
+    if asked != setup.micro_batch:
+        warnings += [
+            f"the micro-batch is {setup.micro_batch}, not your {asked}, to keep the global batch on {gpus} GPUs"
+        ]
     return Fit(
         tokens_per_s=speed * gpus,
         low=low * gpus,
         high=high * gpus,
         memory_gb=estimate.memory_gb,
         launch=launch_of(scenario, setup),
-        warning=None if asked == setup.micro_batch else changed,
+        warning=" ".join(f"{text[0].upper()}{text[1:]}." for text in warnings) or None,
     )
 
 

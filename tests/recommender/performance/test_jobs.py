@@ -164,7 +164,7 @@ def test_windows_and_linear_layers_shorten_attention_unless_the_kernel_only_mask
 
     window = {"sliding_window": 1024, "sliding_share": 0.75}
     assert 1.4 * on() < on(**window) < on(attention_share=0.25)
-    assert on("sdpa", **window) == on("sdpa")
+    assert on("sdpa", **window) < on("sdpa")  # with a mask it computes the future's scores too
 
 
 def test_adapters_train_on_a_4_bit_checkpoint_as_it_is():

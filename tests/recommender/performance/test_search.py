@@ -9,7 +9,7 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.tables import built_in_models
 from runfare.recommender.job import Fit, Job, Optimizer, TooBig
 from runfare.recommender.methods import Method
-from runfare.recommender.performance.memory import with_headroom
+from runfare.recommender.performance.memory import HEADROOM_GB, HEADROOM_SHARE
 from runfare.recommender.performance.search import best_fit, peak_tokens_per_s, unchecked_speed
 from tests.support.estimates import GPUS, estimate, job
 
@@ -51,7 +51,7 @@ def test_more_memory_is_never_slower_and_no_fit_exceeds_its_memory_or_the_peak(w
             continue
         assert fit.tokens_per_s >= slower
         assert 0 < fit.low < fit.tokens_per_s <= fit.high <= peak * (1 + 1e-9)
-        assert with_headroom(fit.memory_gb) <= vram_gb + 1e-6
+        assert fit.memory_gb * (1 + HEADROOM_SHARE) + HEADROOM_GB <= vram_gb + 1e-6
         slower = fit.tokens_per_s
     assert 0 < unchecked_speed(work, gpu, **shape) <= peak
 
