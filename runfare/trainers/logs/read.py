@@ -114,7 +114,9 @@ def _add_document(seen: Evidence, document: dict[str, Any]) -> list[str]:
 def _add_resume(seen: Evidence, records: list[dict[str, Any]]) -> list[str]:
     """After a resume, older Transformers divides the loss since then by all the steps, which shows where it was."""
     steps, mean = seen.summary.get("global_step"), seen.summary.get("train_loss")
-    losses = {step: loss for each in records if (loss := number(each.get("loss"))) and (step := number(each.get("step")))}
+    losses = {
+        step: loss for each in records if (loss := number(each.get("loss"))) and (step := number(each.get("step")))
+    }
     losses = {step: losses[step] for step in sorted(losses) if step <= (steps or 0)}
     spans = [(start, end - start, losses[end]) for start, end in pairwise([0.0, *losses])]
     if not (steps and mean) or len(spans) < _FEWEST_LOSSES:
