@@ -33,6 +33,7 @@ def test_an_added_field_changes_the_fingerprint_only_when_it_is_set(monkeypatch)
 
     (before,) = by_fingerprint([Offer(**FIELDS)])
     monkeypatch.setattr(offer_rows, "ADDED_DEFAULTS", offer_rows.ADDED_DEFAULTS | {"fee": 0.0, "fans": None})
+    monkeypatch.setattr(offer_rows, "_ALL_AT_DEFAULTS", tuple(offer_rows.ADDED_DEFAULTS.values()))
     variants = [Later(**FIELDS, **added) for added in ({}, {"fee": 1.0}, {"fans": 1.0}, {"fans": 0.0})]
     found = list(by_fingerprint(variants))
     assert found[0] == before and len(found) == 4

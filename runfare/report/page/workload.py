@@ -57,14 +57,11 @@ class View:
 
     @cached_property
     def best_by_gpu(self) -> list[Plan]:
-        best: dict[str, Plan] = {}
-        for plan in self.result.ranking.plans:
-            best.setdefault(plan.gpu, plan)
-        return list(best.values())
+        return list(self.result.ranking.best_by_gpu)
 
     @property
     def plans(self) -> list[Plan]:
-        return self.result.ranking.plans[:PLANS_SHOWN]
+        return list(self.result.ranking.plans[:PLANS_SHOWN])
 
     @property
     def to_confirm(self) -> list[str]:
@@ -185,7 +182,7 @@ class Section:
         return against_last_alert(self.result.ranking, self.told)
 
     @cached_property
-    def to_try(self) -> list[Plan]:
+    def to_try(self) -> Sequence[Plan]:
         return plans_to_try(self.result.ranking, self.told.shortlist, _PLANS_TRIED)
 
     @cached_property

@@ -119,7 +119,7 @@ def _add_resume(seen: Evidence, records: list[dict[str, Any]]) -> list[str]:
     }
     losses = {step: losses[step] for step in sorted(losses) if step <= (steps or 0)}
     spans = [(start, end - start, losses[end]) for start, end in pairwise([0.0, *losses])]
-    if not (steps and mean) or len(spans) < _FEWEST_LOSSES:
+    if not (steps and mean) or len(spans) < _FEWEST_LOSSES or _steps_in_rates(seen.summary, steps) != steps:
         return []
     left = mean * steps - (steps - max(losses)) * spans[-1][2]
     if left > _RESUMED_BELOW * sum(length * loss for _, length, loss in spans):

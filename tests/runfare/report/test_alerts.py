@@ -16,6 +16,7 @@ def test_a_new_winner_gives_why_after_before_and_the_fallback():
         "Why: the previous offer is sold out or gone.",
         "Now: $600 + $40 of waiting, 20.0 h · 8 × H100-SXM on RunPod, us-east, $3.75/GPU-hour, stock unknown",
         "Before: $500, 20.0 h · 8 × H100-SXM on Lambda, $3.12/GPU-hour",
+        "Modelled: likely 16 h to 25 h, and $510 to $800 with waiting.",
         "If it sells out: $440, 20.0 h · 8 × H100-SXM on Spheron, $2.75/GPU-hour",
     ]
 
@@ -77,6 +78,7 @@ def test_a_list_the_other_plans_what_to_confirm_and_what_is_missing():
         missing_sources=("gcp", "oracle"),
     )
     assert [line.replace("8 × H100-SXM on ", "") for line in alert_lines(news)[2:]] == [
+        "Modelled: likely 16 h to 25 h, and $320 to $500.",
         "Try 1: Vast.ai, sold out now, last $300",
         "Try 2: RunPod, $400, stock unknown",
         "Try 3: Spheron, $440",
