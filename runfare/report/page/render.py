@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined, Template, bccache, compiler
 from markupsafe import Markup, escape
 
+from runfare.catalog.collection import rate_lines
 from runfare.catalog.providers import credits_for, display_name
 from runfare.config.settings import Settings
 from runfare.recommender.alerts.alert import Alert
@@ -149,6 +150,7 @@ def render_page(
         moves=stored.movers(live, results.at) if live else [],
         sources=sources,
         credits=credits_for({each.source for each in listed} | {row.name for row in sources if row.last_ok}),
+        rates=rate_lines(results.rate_notes, results.rate_notes),
         suspects=stored.suspects(live) if live else [],
         unrecognised=stored.unrecognised(live, settings.gpus.user_match) if live else [],
         alerts=list(alerts)[:_ALERTS],

@@ -1,7 +1,7 @@
 import json
 import os
 import stat
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
 import msgspec
@@ -99,3 +99,14 @@ def test_the_feed_is_xml_whatever_the_text(text):
     )
     feed = ElementTree.fromstring(atom_feed([alert], page_url=text, now=now))
     assert feed.findtext("entry/title", None, ATOM).startswith("Price source")
+
+
+def test_latest_json_is_rewritten_only_when_the_answer_changes(room):
+    latest, files = room.site / "latest.json", []
+    room.now = room.now.replace(hour=23, minute=0) + timedelta(days=1)
+    for prices in ({}, {}, {"H100-SXM": 0.5}):
+        room.now += timedelta(minutes=10)
+        room.collect(measured_offers(prices))
+        room.write()
+        files.append((latest.stat().st_ino, latest.read_bytes()))
+    assert files[0] == files[1] != files[2]

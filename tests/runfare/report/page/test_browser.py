@@ -1,6 +1,7 @@
-"""The digest in headless Chromium. The `visit` fixture also fails any console message or request."""
+"""The digest in headless browsers. The `visit` fixture also fails any console message or request."""
 
 import json
+import shutil
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
@@ -22,7 +23,11 @@ TOO_SOON = '[workloads.too-soon]\nmodel = "Llama-3.1-70B"\ntokens = "1T"\ndeadli
 
 LABEL_FAULTS = """() => [...document.querySelectorAll("svg.chart:not([hidden] *)")].flatMap((chart) => {
     const frame = chart.getBoundingClientRect();
-    const labels = [...chart.querySelectorAll("text")].map((text) => [text.textContent, text.getBoundingClientRect()]);
+    const place = (text) => {  // Firefox pads a text's client rectangle
+        const [box, { a, d, e, f }] = [text.getBBox(), text.getScreenCTM()];
+        return new DOMRect(box.x * a + e, box.y * d + f, box.width * a, box.height * d);
+    };
+    const labels = [...chart.querySelectorAll("text")].map((text) => [text.textContent, place(text)]);
     const shared = (a, b, from, to) => Math.min(a[to], b[to]) - Math.max(a[from], b[from]);
     return labels.flatMap(([text, box], index) => [
         ...(box.left < frame.left - 1 || box.right > frame.right + 1 || box.top < frame.top - 1
@@ -190,3 +195,30 @@ def test_ages_are_true_when_the_page_is_read(browser, scene):
         assert age in source.text_content()
         assert source.locator("td span").text_content() == state
     assert "collected 5 days ago" in tab.locator("#outdated").inner_text()
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """Opt-in: Playwright cannot drive a stock Firefox, so this needs `pip install marionette_driver`."""
+    marionette = pytest.importorskip("marionette_driver.marionette")
+    if not (program := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.skip("needs Firefox on the PATH")
+    driver = marionette.Marionette(bin=program, headless=True, gecko_log=str(tmp_path / "log"), port=0)
+    driver.start_session()
+    driver.timeout.implicit = 20
+    yield driver
+    driver.cleanup()
+
+
+def test_firefox_lays_it_out_and_moves_the_slider(firefox, scene):
+    for name in ("busy", "hostile", "example"):
+        firefox.navigate(scene(name).as_uri())
+        firefox.find_element("css selector", ".slider:not([hidden])")
+        firefox.execute_script(UNFOLD)
+        for width in (1280, 500):  # its narrowest window
+            firefox.set_window_rect(width=width, height=900)
+            assert firefox.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+            assert firefox.execute_script(f"return ({LABEL_FAULTS})()") == []
+    assert "H100-SXM" in firefox.find_element("css selector", ".rent").text
+    firefox.find_element("css selector", ".slider input").send_keys("\ue011")  # Home
+    assert "RTX-4090" in firefox.find_element("css selector", ".rent").text

@@ -1,8 +1,14 @@
 """What the page says of each workload, read from its HTML."""
 
+import json
 import re
+import zlib
+from base64 import b64decode
 from datetime import UTC, datetime
 
+import pytest
+import yaml
+from bs4 import BeautifulSoup
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,9 +19,12 @@ from tests.support.digest import (
     facts,
     measured_offers,
     measured_workload,
+    modelled_workloads,
     rows,
+    wide_market,
     words,
 )
+from tests.support.recorded_market import RecordedMarket
 from tests.support.store import offer, undone
 
 POWERS_OF_TEN = st.floats(-6, 9).map(lambda power: 10**power)
@@ -112,3 +121,48 @@ def test_workloads_beyond_twenty_get_only_a_summary(newsroom):
     assert (len(page.select(".card")), len(page.select(".plans"))) == (22, 20)
     assert "the first 20 of 22 workloads" in words(page)
     assert all(page.select_one(link["href"]) for link in page.select("a[href^='#']"))
+
+
+@pytest.mark.parametrize("extra", ["", 'budget_usd = 150\ntiers = ["on-demand", "spot"]\nfp8 = true\ndeadline = "2d"'])
+def test_each_position_of_the_slider_shows_what_that_cost_of_waiting_gives_when_configured(newsroom, extra):
+    workload = f'[credits]\ncloud-1 = 40\n[workloads.run]\nmodel = "Llama-3.1-8B"\ntokens = "2B"\n{extra}\n'
+    room = newsroom(workload)
+    room.collect(wide_market(5))
+    slider = room.read().select_one(".slider")
+    views = json.loads(zlib.decompress(b64decode(slider["data-views"])))
+    waits = [re.sub(r"[^\d.]", "", stop) for stop in slider["data-stops"].split("|")][1:]
+    assert len(waits) >= 5
+    for wait, view in zip(waits, views, strict=True):
+        room.configure(f"{workload}wait_usd_per_day = {wait}")
+        card, *parts = room.read().select("[data-follows]")
+        slid_card, *slid_parts = (BeautifulSoup(part, "lxml") for part in view)
+        assert list(map(words, slid_parts)) == list(map(words, parts))
+        assert words(slid_card.select_one(".figures")) == words(card.select_one(".figures"))
+        assert facts(slid_card).items() <= facts(card).items()
+
+
+def test_the_launch_file_rents_the_pick_or_says_what_it_rents_instead(newsroom):
+    room = newsroom('[workloads.tune]\nmodel = "Llama-3.1-8B"\nmethod = "lora"\ntokens = "1B"')
+    listed = offer("gpu_1x_h100_sxm5", 3, provider="lambda")
+    room.collect([listed])
+    file = room.read().select_one(".launch")
+    assert words(file.p).startswith("It rents 1 × H100-SXM on Lambda.")
+    assert "lambda" in str(yaml.safe_load(file.pre.get_text())["resources"])
+    room.collect([listed, offer("quote", 1)])
+    assert "This rents 1 × H100-SXM on Lambda, not the pick." in words(room.read().select_one(".launch"))
+
+
+def test_ten_workloads_on_the_recorded_market_stay_under_500_kb_and_credit_the_feeds(cli, serve):
+    cli.configure(RecordedMarket(serve).config + modelled_workloads(10))
+    cli("refresh")
+    path = cli.data_dir / "site" / "index.html"
+    assert path.stat().st_size < 500_000
+    page = BeautifulSoup(path.read_text(encoding="utf-8"), "lxml")
+    assert "gpurentalprices.com, CC BY 4.0" in words(page.footer)
+    assert "ovh, scaleway: Prices in EUR are converted at $1.17" in words(page.footer)
+    answers = cli.json("recommend")["workloads"]
+    for card, answer in zip(page.select(".card"), answers, strict=True):
+        winner = answer["plans"][0]
+        assert f"{winner['gpu_count']} × {winner['gpu']} on" in words(card.select_one(".rent"))
+        shown = float(words(card.select_one(".figures b")).strip("$").replace(",", ""))
+        assert shown == pytest.approx(winner["invoice_usd"], abs=1 if shown >= 10 else 0.01)
