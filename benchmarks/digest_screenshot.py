@@ -1,4 +1,4 @@
-"""Takes a screenshot of the top of a digest for the README: the summary and the first workload's U-curve.
+"""Takes a screenshot of the top of a digest for the README: the cards and the first workload's comparison.
 
 python -m benchmarks.digest_screenshot "$(runfare digest)"
 """
@@ -9,14 +9,14 @@ from pathlib import Path
 from tests.support.chromium import chromium
 
 PICTURE = Path(__file__).parents[1] / "docs" / "digest.png"
-WIDTH, MARGIN = 1200, 20
+WIDTH, MARGIN = 1200, 16
 
 
 def screenshot(page: Path) -> None:
     with chromium() as browser:
         tab = browser.new_page(viewport={"width": WIDTH, "height": 900}, color_scheme="light", offline=True)
         tab.goto(page.resolve().as_uri())
-        charts = tab.locator(".part .pair").first.bounding_box()
+        charts = tab.locator("#w1 .pair").first.bounding_box()
         frame = {"x": 0, "y": 0, "width": WIDTH, "height": charts["y"] + charts["height"] + MARGIN}
         tab.screenshot(path=PICTURE, full_page=True, clip=frame)
 
