@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from datetime import datetime
+from itertools import filterfalse
 from typing import get_args
 
 from runfare.catalog.offer import Offer
@@ -47,6 +48,7 @@ class OfferFilter:
         self.hours_allowed = math.inf if allowed is None else allowed
         self._providers = frozenset(map(provider_key, workload.providers))
         self._excluded = frozenset(map(provider_key, workload.exclude_providers))
+        self._misses: dict[tuple[InstanceKind, ...], Blocked | None] = {}
         self._filters_sellers = bool(
             workload.providers or workload.exclude_providers or workload.regions or workload.stock == "confirmed"
         )
@@ -62,12 +64,27 @@ class OfferFilter:
 
     def rejections(self, planned: Container[int]) -> list[Rejected]:
         """The reasons for the other products of the market, nearest misses first."""
-        by_distance: dict[tuple[int, float], list[Rejected]] = defaultdict(list)
-        for product, offers in enumerate(self.market.by_product):
-            if product not in planned:
-                blocked = self._nearest_miss(offers)
-                by_distance[_distance(blocked)].append(_rejected(offers[0], blocked))
-        return [each for distance in sorted(by_distance) for each in by_distance[distance]]
+        market, found = self.market, {}
+        by_distance: dict[tuple[int, float], list[int]] = defaultdict(list)
+        alike = not (self._providers or self._excluded or self.workload.regions)  # whoever sells it, and wherever
+        for card, products in enumerate(market.by_card):
+            if alike and (blocked := self.unwanted_product(market.by_product[products[0]][0])):
+                by_distance[_distance(blocked)] += products
+                found.update(market.all_rejected(card, blocked))
+                continue
+            for product in filterfalse(planned.__contains__, products):
+                blocked = self._none_runs(market.kinds_in(product)) if alike else None
+                blocked = blocked or self._nearest_miss(market.by_product[product])
+                by_distance[_distance(blocked)].append(product)
+                found[product] = market.rejected(product, blocked)
+        return [found[product] for distance in sorted(by_distance) for product in sorted(by_distance[distance])]
+
+    def _none_runs(self, kinds: tuple[InstanceKind, ...]) -> Blocked | None:
+        """The nearest miss, if the job runs on none of these at any price."""
+        if kinds not in self._misses:
+            misses = [runs for runs in map(self.runs_of, kinds) if isinstance(runs, Blocked)]
+            self._misses[kinds] = min(misses, key=_distance) if len(misses) == len(kinds) else None
+        return self._misses[kinds]
 
     def runs_of(self, kind: InstanceKind) -> list[Run] | Blocked:
         runs = self._runs.get(kind)
@@ -152,14 +169,3 @@ class OfferFilter:
 def _distance(blocked: Blocked) -> tuple[int, float]:
     """From being feasible."""
     return -_PROGRESS[blocked.obstacle], blocked.excess
-
-
-def _rejected(offer: Offer, blocked: Blocked) -> Rejected:
-    return Rejected(
-        provider=offer.provider,
-        gpu=offer.gpu,
-        label=offer.label,
-        tier=offer.tier,
-        obstacle=blocked.obstacle,
-        reason=blocked.reason,
-    )

@@ -12,7 +12,7 @@ from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import HARDWARE, HOST, KIND_TERMS, RUN_TERMS, Offer, OfferKey, Tier
 from runfare.catalog.providers import provider_id
 from runfare.recommender.performance.hardware import has_fabric
-from runfare.recommender.plan import Pick
+from runfare.recommender.plan import Blocked, Pick, Rejected
 
 _TERMS = attrgetter(*RUN_TERMS)
 _KIND = attrgetter(*HARDWARE, "tier", "nvlink", "power_limit_w")
@@ -65,7 +65,10 @@ class Market:
     discounts: Mapping[str, float] = field(default_factory=dict)  # share off, by source
     credits: Mapping[str, float] = field(default_factory=dict)  # dollars left, by provider
     unplaced: int | None = None  # offers left out for having no known region, where `offers` is only a selection
+    is_whole: bool = True  # False where only the leading offers were read, which cannot explain a rejection
     _kinds: dict[object, InstanceKind] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _kinds_in: dict[int, tuple[InstanceKind, ...]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _rejected: dict[object, dict[int, Rejected]] = field(default_factory=dict, init=False, repr=False, compare=False)
     _bare: dict[bool, "Market"] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
@@ -84,6 +87,37 @@ class Market:
         for offer in sorted(self.offers, key=attrgetter("gpu_count"), reverse=True):
             by_product[offer.provider, offer.gpu or f"?{offer.label}", offer.tier].append(offer)
         return [by_product[key] for key in sorted(by_product)]
+
+    @cached_property
+    def by_card(self) -> list[list[int]]:
+        """The places in `by_product` of the products that differ only in their provider."""
+        by_card: dict[tuple[str | None, Tier], list[int]] = defaultdict(list)
+        for product, offers in enumerate(self.by_product):
+            by_card[offers[0].gpu, offers[0].tier].append(product)
+        return list(by_card.values())
+
+    def kinds_in(self, product: int) -> tuple[InstanceKind, ...]:
+        """For a product of a known GPU; the largest first."""
+        if (kinds := self._kinds_in.get(product)) is None:
+            kinds = self._kinds_in[product] = tuple(dict.fromkeys(map(self.kind_of, self.by_product[product])))
+        return kinds
+
+    def rejected(self, product: int, blocked: Blocked) -> Rejected:
+        offer = self.by_product[product][0]
+        return Rejected(
+            provider=offer.provider,
+            gpu=offer.gpu,
+            label=offer.label,
+            tier=offer.tier,
+            obstacle=blocked.obstacle,
+            reason=blocked.reason,
+        )
+
+    def all_rejected(self, card: int, blocked: Blocked) -> dict[int, Rejected]:
+        """By product. Kept, since most workloads leave out the same tiers."""
+        if (card, blocked) not in self._rejected:
+            self._rejected[card, blocked] = {product: self.rejected(product, blocked) for product in self.by_card[card]}
+        return self._rejected[card, blocked]
 
     @cached_property
     def picks(self) -> list[Pick]:

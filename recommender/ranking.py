@@ -51,7 +51,7 @@ class Planner:
         ranking = Ranking(
             name=workload.name,
             plans=plans,
-            rejected=quote_set.rejected(),
+            rejected=quote_set.rejected() if market.is_whole else [],
             warnings=[],
             frontier=frontier,
             relax=relax,

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import cast
 
 from runfare.catalog.collection import FAR_BELOW, OUTRANKED
-from runfare.catalog.offer import RUN_TERMS, Offer, Tier
+from runfare.catalog.offer import HOST, RUN_TERMS, Offer, Tier
 from runfare.catalog.places import country_of, in_regions
 from runfare.storage.database import Database, time_literal
 from runfare.storage.offer_rows import OFFER_TYPES, columns_in_use, read_offers
@@ -46,8 +46,35 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
     return read_offers(db, cheapest, params, columns)
 
 
+def leading_offers(db: Database, top: int) -> list[Offer]:
+    """Those candidates that can be among the `top` plans of a workload that treats every provider alike.
+
+    Of offers on the same terms, these are the cheapest `top` providers'. A provider that states host facts keeps all
+    of its offers, since past costs are corrected by its best plans.
+    """
+    columns = columns_in_use(db, "internal.listed")
+    stating = " OR ".join([f"{fact} IS NOT NULL" for fact in HOST if fact in columns] or ["false"])
+    leading = f"""
+        WITH offers AS {_numbered(None)}, cheapest AS (
+            SELECT provider, hash({_alike(columns)}) AS terms, any_value(available) AS in_stock, min(usd_per_hour) AS price,
+                arg_min(row_id, (usd_per_hour, sku, region)) AS row_id
+            FROM offers WHERE {NOT_A_COPY} GROUP BY ALL
+        )
+        FROM offers WHERE row_id IN (
+            SELECT unnest(arg_min(row_id, (price, provider), {top:d})[:if(any_value(in_stock) IS false, 1, {top:d})])
+            FROM cheapest GROUP BY terms, if(provider IN (SELECT provider FROM offers WHERE {stating}), provider, NULL)
+        )
+        ORDER BY {_STABLE_ORDER}
+    """
+    return read_offers(db, leading, (), columns)
+
+
 def _alike(columns: Sequence[str]) -> str:
     return ", ".join(["if(gpu IS NULL, label, NULL)", "suspect IS NULL", *(name for name in _ALIKE if name in columns)])
+
+
+def listed_count(db: Database) -> int:
+    return int(db.value("SELECT count(*) FROM internal.listed"))
 
 
 def unplaced_offers(db: Database, regions: Sequence[str], at: datetime | None = None) -> int:

@@ -10,12 +10,13 @@ from runfare.report.result import Results, WorkloadResult
 from runfare.util.formatting import counted, duration, usd
 
 NO_WORKLOAD = "No workload is configured. Add one to the config, or give --model and --tokens."
+MOST_PLANS_SHOWN = 5
 
 _COLUMNS = 80
 _GAP = 2
 _ROWS_NAMED = 5
 _TRADE_OFFS = 3
-_PLANS_SHOWN = {1: 5, 2: 3, 3: 3}  # by the number of workloads; more get their decisions alone
+_PLANS_SHOWN = {1: MOST_PLANS_SHOWN, 2: 3, 3: 3}  # by the number of workloads; more get their decisions alone
 _NEED_NO_EXAMPLE = ("tier", "filter", "stock")  # when there is a plan to show
 _MARKS = {"~": "close call", "?": "stock unknown", "!": "over budget", "*": "size unconfirmed"}
 

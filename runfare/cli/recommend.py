@@ -8,7 +8,7 @@ import click
 from runfare.app import App, utc_now
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app, show_counting, top_option, workload_flags, workload_keys
-from runfare.cli.ranking_view import NO_WORKLOAD, print_results, warn_of_rejections
+from runfare.cli.ranking_view import MOST_PLANS_SHOWN, NO_WORKLOAD, print_results, warn_of_rejections
 from runfare.config.workloads import select_workloads
 from runfare.report.json import brief_json, results_json
 from runfare.services.recommend import recommend_from
@@ -55,7 +55,8 @@ def command(
     now = utc_now()
     problems: list[str] = []
     workloads = select_workloads(app.settings, names, workload_keys(flags), show_counting, problems)
-    results, skipped = recommend_from(app, workloads, now, prices=prices, at=parse_moment(at, now) if at else None)
+    moment, needed = parse_moment(at, now) if at else None, None if as_json or explain else top or MOST_PLANS_SHOWN
+    results, skipped = recommend_from(app, workloads, now, prices=prices, at=moment, top=needed)
     warn_of_rejections(str(prices), skipped)
     if as_json:
         terminal.print_json(brief_json(results) if brief else results_json(results, top))

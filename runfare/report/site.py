@@ -66,7 +66,8 @@ def _says_the_same(path: Path, content: bytes) -> bool:
         before = path.read_bytes()
     except OSError:
         return False
-    return _TIME_OF_DAY.sub(rb"\1", before, 1) == _TIME_OF_DAY.sub(rb"\1", content, 1)
+    old, new = _TIME_OF_DAY.match(before), _TIME_OF_DAY.match(content)
+    return old[1] == new[1] and before[old.end() :] == content[new.end() :] if old and new else before == content
 
 
 def _replace(path: Path, content: bytes) -> None:

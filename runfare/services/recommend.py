@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ from runfare.util.errors import InputError
 
 if TYPE_CHECKING:
     from runfare.storage.database import Database
+
+WIDE_MARKET = 10_000  # offers
 
 
 class _CostHistory:
@@ -50,9 +53,18 @@ class _CostHistory:
 
 
 def recommend_from(
-    app: App, workloads: Sequence[Workload], now: datetime, *, prices: Path | None, at: datetime | None
+    app: App,
+    workloads: Sequence[Workload],
+    now: datetime,
+    *,
+    prices: Path | None,
+    at: datetime | None,
+    top: int | None = None,
 ) -> tuple[Results, list[Rejection]]:
-    """From a price file, with the rows that it skipped, or else from the newest snapshot."""
+    """From a price file, with the rows that it skipped, or else from the newest snapshot.
+
+    With `top`, a feasible workload's later plans and its rejections may be left out.
+    """
     settings = app.settings
     if prices and at:
         raise InputError("give either a price file or a past time; `runfare import` makes a file's past rankable")
@@ -62,7 +74,12 @@ def recommend_from(
         from runfare.storage.store import open_snapshot
 
         with open_snapshot(app.data_dir) as db:
-            return recommend_stored(settings, db, workloads, now, at=at, look_back=STANDING_WINDOW), []
+            rank = partial(recommend_stored, settings, db, workloads, now, at=at, look_back=STANDING_WINDOW)
+            if db and top and not at and _leaders_suffice(settings, db, workloads):
+                results = rank(top=max(top, 2))  # the runner-up is always named
+                if all(each.ranking.plans for each in results.workloads):
+                    return results, []
+            return rank(), []
     from runfare.collector.files.prices import read_price_file
 
     listing = read_price_file(
@@ -80,6 +97,14 @@ def recommend_from(
     ), listing.rejected
 
 
+def _leaders_suffice(settings: Settings, db: "Database", workloads: Sequence[Workload]) -> bool:
+    """Whether the market is slow to read whole, and nothing but its price and terms favours a provider."""
+    from runfare.storage.market import listed_count
+
+    favours = any(each.providers or each.exclude_providers or each.regions or each.baseline for each in workloads)
+    return not (favours or settings.credits) and listed_count(db) > WIDE_MARKET
+
+
 def recommend_stored(
     settings: Settings,
     db: "Database | None",
@@ -88,12 +113,13 @@ def recommend_stored(
     *,
     at: datetime | None = None,
     look_back: timedelta = timedelta(days=365),
+    top: int | None = None,
 ) -> Results:
     """From the stored prices, as they are or as they were `at` a time; else from the bundled ones."""
-    from runfare.storage.market import candidate_offers, prices_as_of, unplaced_offers
+    from runfare.storage.market import candidate_offers, leading_offers, prices_as_of, unplaced_offers
     from runfare.storage.sources import source_states
 
-    offers = candidate_offers(db, at=at) if db else []
+    offers = [] if db is None else leading_offers(db, top) if top else candidate_offers(db, at=at)
     if at and not offers:
         raise InputError(f"no prices are stored for {at:%Y-%m-%d %H:%M} UTC")
     history = _CostHistory(db, at or now, look_back) if db else None
@@ -101,7 +127,7 @@ def recommend_stored(
         return _recommend_bundled(settings, workloads, now, history)
     states = {} if at else source_states(db)
     stale = settings.stale_sources(states, now)
-    market = market_of(settings, offers, stale)
+    market = replace(market_of(settings, offers, stale), is_whole=not top)
     as_of = prices_as_of(db, at) or at or now
     regional = {
         regions: replace(
