@@ -56,8 +56,8 @@ def leading_offers(db: Database, top: int) -> list[Offer]:
     stating = " OR ".join([f"{fact} IS NOT NULL" for fact in HOST if fact in columns] or ["false"])
     leading = f"""
         WITH offers AS {_numbered(None)}, cheapest AS (
-            SELECT provider, hash({_alike(columns)}) AS terms, any_value(available) AS in_stock, min(usd_per_hour) AS price,
-                arg_min(row_id, (usd_per_hour, sku, region)) AS row_id
+            SELECT provider, hash({_alike(columns)}) AS terms, any_value(available) AS in_stock,
+                min(usd_per_hour) AS price, arg_min(row_id, (usd_per_hour, sku, region)) AS row_id
             FROM offers WHERE {NOT_A_COPY} GROUP BY ALL
         )
         FROM offers WHERE row_id IN (

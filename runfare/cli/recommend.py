@@ -8,10 +8,6 @@ import click
 from runfare.app import App, utc_now
 from runfare.cli import terminal
 from runfare.cli.options import json_option, pass_app, show_counting, top_option, workload_flags, workload_keys
-from runfare.cli.ranking_view import MOST_PLANS_SHOWN, NO_WORKLOAD, print_results, warn_of_rejections
-from runfare.config.workloads import select_workloads
-from runfare.report.json import brief_json, results_json
-from runfare.services.recommend import recommend_from
 from runfare.util.units import parse_moment
 
 
@@ -52,6 +48,16 @@ def command(
       runfare recommend llama-8b-lora --deadline 2d --tiers on-demand,spot
       runfare recommend --prices quotes.xlsx --json
     """
+    if prices is None:
+        from runfare.storage.database import start_scratch_early
+
+        start_scratch_early()
+    # These are imported while DuckDB starts.
+    from runfare.cli.ranking_view import MOST_PLANS_SHOWN, NO_WORKLOAD, print_results, warn_of_rejections
+    from runfare.config.workloads import select_workloads
+    from runfare.report.json import brief_json, results_json
+    from runfare.services.recommend import recommend_from
+
     now = utc_now()
     problems: list[str] = []
     workloads = select_workloads(app.settings, names, workload_keys(flags), show_counting, problems)

@@ -76,9 +76,9 @@ def recommend_from(
         with open_snapshot(app.data_dir) as db:
             rank = partial(recommend_stored, settings, db, workloads, now, at=at, look_back=STANDING_WINDOW)
             if db and top and not at and _leaders_suffice(settings, db, workloads):
-                results = rank(top=max(top, 2))  # the runner-up is always named
-                if all(each.ranking.plans for each in results.workloads):
-                    return results, []
+                leading = rank(top=max(top, 2))  # the runner-up is always named
+                if all(each.ranking.plans for each in leading.workloads):
+                    return leading, []
             return rank(), []
     from runfare.collector.files.prices import read_price_file
 
