@@ -1,13 +1,13 @@
 """Queries for offers: the candidates to rank, a source's last listing, and typical market prices."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import cast
 
 from runfare.catalog.collection import FAR_BELOW, OUTRANKED
 from runfare.catalog.offer import HOST, RUN_TERMS, Offer, Tier
 from runfare.catalog.places import country_of, in_regions
-from runfare.storage.database import Database, time_literal
+from runfare.storage.database import Database, literal, time_literal
 from runfare.storage.offer_rows import OFFER_TYPES, columns_in_use, read_offers
 
 # Unlike current_prices, this keeps the offers of sources that are down.
@@ -46,22 +46,23 @@ def candidate_offers(db: Database, *, regions: Sequence[str] = (), at: datetime 
     return read_offers(db, cheapest, params, columns)
 
 
-def leading_offers(db: Database, top: int) -> list[Offer]:
+def leading_offers(db: Database, top: int, tiers: Collection[Tier]) -> list[Offer]:
     """Those candidates that can be among the `top` plans of a workload that treats every provider alike.
 
-    Of offers on the same terms, these are the cheapest `top` providers'. A provider that states host facts keeps all
-    of its offers, since past costs are corrected by its best plans.
+    Of offers on the same terms, these are the cheapest `top` providers', or one if sold out or in another tier.
+    A provider that states host facts keeps all of its offers, since past costs are corrected by its best plans.
     """
     columns = columns_in_use(db, "internal.listed")
     stating = " OR ".join([f"{fact} IS NOT NULL" for fact in HOST if fact in columns] or ["false"])
+    wanted = f"available IS NOT false AND tier IN ({', '.join(map(literal, tiers))})"
     leading = f"""
         WITH offers AS {_numbered(None)}, cheapest AS (
-            SELECT provider, hash({_alike(columns)}) AS terms, any_value(available) AS in_stock,
+            SELECT provider, hash({_alike(columns)}) AS terms, any_value({wanted}) AS is_wanted,
                 min(usd_per_hour) AS price, arg_min(row_id, (usd_per_hour, sku, region)) AS row_id
             FROM offers WHERE {NOT_A_COPY} GROUP BY ALL
         )
         FROM offers WHERE row_id IN (
-            SELECT unnest(arg_min(row_id, (price, provider), {top:d})[:if(any_value(in_stock) IS false, 1, {top:d})])
+            SELECT unnest(arg_min(row_id, (price, provider), {top:d})[:if(any_value(is_wanted), {top:d}, 1)])
             FROM cheapest GROUP BY terms, if(provider IN (SELECT provider FROM offers WHERE {stating}), provider, NULL)
         )
         ORDER BY {_STABLE_ORDER}

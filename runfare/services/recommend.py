@@ -119,7 +119,8 @@ def recommend_stored(
     from runfare.storage.market import candidate_offers, leading_offers, prices_as_of, unplaced_offers
     from runfare.storage.sources import source_states
 
-    offers = [] if db is None else leading_offers(db, top) if top else candidate_offers(db, at=at)
+    tiers = {tier for workload in workloads for tier in workload.tiers}
+    offers = [] if db is None else leading_offers(db, top, tiers) if top and tiers else candidate_offers(db, at=at)
     if at and not offers:
         raise InputError(f"no prices are stored for {at:%Y-%m-%d %H:%M} UTC")
     history = _CostHistory(db, at or now, look_back) if db else None
