@@ -143,6 +143,7 @@ def _likely_burst_tflops(gpu: Gpu, power_exponent: float) -> float:
     return burst * math.pow(min(gpu.tdp_w * max(per_watt) / burst, 1), LOW_POWER_EXPONENT)
 
 
+@lru_cache(maxsize=512)
 def _silicon(gpu: Gpu) -> tuple[str, bool]:
     """The generation, and whether this is its compute die or its graphics die, which has far more FP32 units."""
     compute_die = gpu.half_tflops > 6 * (gpu.fp32_tflops or math.inf)
