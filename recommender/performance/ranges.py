@@ -11,7 +11,7 @@ from runfare.recommender.performance.speed import Scenario, StepTime, peak_speed
 Kinship = Literal["card", "generation", "vendor", "none"]  # the most that two GPUs have in common
 
 # The ratio's spread is raised to these. The less two GPUs share, the less of their software is the same.
-_TRANSFER_POWERS: dict[Kinship, float] = {"card": 0.5, "generation": 0.75, "vendor": 1.1, "none": 2}
+_TRANSFER_POWERS: dict[Kinship, float] = {"card": 0.5, "generation": 1, "vendor": 1.1, "none": 2}
 _CHUNKED_LOSS = "sequences this long are taken to use a fused loss, such as Liger's, and may not fit without one"
 _LOOPED_EXPERTS = (
     "the experts are taken to run one by one, which takes most of the time; grouped kernels, as in Transformers 5 or "
