@@ -28,7 +28,7 @@ def warnings_for(estimator: RuntimeEstimator, ranking: Ranking, offer_filter: Of
         verb = "was" if unplaced == 1 else "were"
         found.append(f"{counted(unplaced, 'offer')} {verb} left out for having no known region.")
     if plans:
-        found += _gpu_warnings(market.gpus[plans[0].gpu], workload)
+        found += gpu_warnings(market.gpus[plans[0].gpu], workload)
         found += _offer_warnings(plans[0])
         found += _bill_warnings(workload, plans[0])
         found += _run_warnings(workload, plans[0], frontier)
@@ -61,7 +61,7 @@ def _unknown_names(workload: Workload, market: Market) -> Iterator[str]:
         yield f"The framework {framework!r} is not known, so it is taken as typical, with a wide range."
 
 
-def _gpu_warnings(gpu: Gpu, workload: Workload) -> Iterator[str]:
+def gpu_warnings(gpu: Gpu, workload: Workload) -> Iterator[str]:
     if not gpu.bf16_dense_tflops and not any(each.gpu == gpu.gpu for each in workload.measured):
         dropped = " PyTorch's default build no longer supports it." if gpu.architecture == "Volta" else ""
         yield f"{gpu.gpu} has no BF16 and no FlashAttention: the job must run in FP16, with other kernels.{dropped}"

@@ -55,6 +55,7 @@ class JobKeys(Struct, frozen=True, kw_only=True):
     gradient_accumulation: int | None = None
     global_batch: int | None = None
     dataset: str | None = None
+    config_names_dataset: bool = False
     tokenizer: str | None = None  # None where tokens are estimated from characters
     examples: float | None = None
     tokens_per_example: float | None = None  # after truncation, without padding

@@ -213,6 +213,7 @@ def _data_notes(data: DatasetCount | None, keys: SizeKeys, file: TrainerConfig) 
 def _job_keys(
     job: Job, file: TrainerConfig, path: Path | None, size: Size, paths: list[Path], data: DatasetCount | None
 ) -> JobKeys:
+    named = {each.resolve() for each in lookup.local_datasets(file, path)} if path else set()
     return JobKeys(
         trainer=file.trainer or None,
         trainer_config=str(path) if path else None,
@@ -226,6 +227,7 @@ def _job_keys(
         gradient_accumulation=file.gradient_accumulation,
         global_batch=size.global_batch,
         dataset=str(paths[0]) if len(paths) == 1 else None,
+        config_names_dataset=bool(paths) and named == {each.resolve() for each in paths},
         tokenizer=data.tokenizer if data else None,
         examples=size.examples,
         tokens_per_example=size.lengths.mean if size.lengths else None,

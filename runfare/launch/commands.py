@@ -57,7 +57,8 @@ def commands_for(request: LaunchRequest, cluster: Cluster, most_gpus: int) -> Co
     packages += " deepspeed" if job.fixed and (job.fixed.sharding or "").startswith("zero") else ""
     # uv picks the PyTorch build that the host's driver runs; plain pip takes one that needs the newest driver.
     setup = ["pip install uv", f'uv pip install --python "$(command -v python3)" --torch-backend=auto {packages}']
-    notes = [f"The config must name its own data: {dataset} was only counted."] if dataset else []
+    unnamed = dataset and not keys.config_names_dataset
+    notes = [f"The config must name its own data: {dataset} was only counted."] if unnamed else []
     if job.attention in ("flash2", "flash3"):
         notes.append("The config asks for FlashAttention: add the build for your image to the set-up.")
     if keys.trainer == "torchtune":

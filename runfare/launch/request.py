@@ -9,11 +9,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from runfare.catalog.gpu import Gpu
+from runfare.recommender.caveats import gpu_warnings
 from runfare.recommender.plan import Plan, Ranking
 from runfare.recommender.workload import Workload
 from runfare.report.wording import launch_line
 from runfare.util.errors import RunfareError
-from runfare.util.formatting import duration, usd
+from runfare.util.formatting import counted, duration, usd
 from runfare.util.text import printable
 
 PRICE_MARGIN = 1.1  # launchers filter on their own copy of the prices, which may lag
@@ -57,12 +58,12 @@ class Choice(NamedTuple):
     notes: list[str]
 
 
-def choose(request: LaunchRequest, launcher: str, check: Callable[[Plan], object], most: int = MOST_PLANS) -> Choice:
-    """The first plans that `check` passes. Fallbacks share the first one's commands, so they must be like it."""
+def choose(request: LaunchRequest, launcher: str, check: Callable[[Plan], object], *, alike: bool = True) -> Choice:
+    """The first plans that `check` passes. Fallbacks that share the first one's commands must be `alike`."""
     chosen: list[Plan] = []
     passed_over: list[str] = []
     for plan in request.plans:
-        if len(chosen) == most:
+        if len(chosen) == MOST_PLANS:
             break
         try:
             if not plan.size_known:
@@ -71,14 +72,17 @@ def choose(request: LaunchRequest, launcher: str, check: Callable[[Plan], object
         except CannotAskError as error:
             passed_over += [] if chosen else [f"{launcher} cannot ask for {plan.name}: {error}."]
         else:
-            chosen += [plan] if not chosen or _software(request, plan) == _software(request, chosen[0]) else []
+            if not (chosen and alike) or _software(request, plan) == _software(request, chosen[0]):
+                chosen.append(plan)
     more = len(passed_over) - _REASONS_SHOWN
-    notes = passed_over[:_REASONS_SHOWN] + ([f"Nor for {more:,} more plans."] if more > 0 else [])
+    notes = passed_over[:_REASONS_SHOWN] + ([f"Nor for {counted(more, 'more plan')}."] if more > 0 else [])
     if not chosen:
         raise RunfareError(" ".join([*notes, "Try another --format, or rent it by hand."]))
     if passed_over:
         best, used = request.plans[0], chosen[0]
         notes.append(f"This rents {used.name} instead, at {usd(used.total_usd)} against {usd(best.total_usd)}.")
+    if chosen[0] != request.ranking.winner:  # whose own warnings are the ranking's
+        notes += gpu_warnings(request.gpus[chosen[0].gpu], request.workload)
     return Choice(chosen, [*request.notices, *notes])
 
 

@@ -89,7 +89,7 @@ def _skypilot_resources(request: LaunchRequest, plan: Plan) -> dict[str, Any]:
 
 
 def dstack_task(request: LaunchRequest) -> LaunchFile:
-    (plan, *fallbacks), notes = choose(request, "dstack", partial(_dstack_machine, request))
+    (plan, *fallbacks), notes = choose(request, "dstack", partial(_dstack_machine, request), alike=False)
     cluster = Cluster("$DSTACK_GPUS_PER_NODE", plan.nodes, "$DSTACK_NODE_RANK", "$DSTACK_MASTER_NODE_IP")
     commands = commands_for(request, cluster, plan.gpu_count)
     mounts = {".": "/workflow"} | {path: path for path in commands.outside}
@@ -155,5 +155,7 @@ def _task_file(
     request: LaunchRequest, how: str, task: dict[str, Any], plans: list[Plan], notes: list[str]
 ) -> LaunchFile:
     notes = notes + [_VAST_NOTE] * any(plan.provider == "vast" for plan in plans)
+    if drivers := [plan.min_cuda for plan in plans if plan.min_cuda and "driver" in plan.unchecked]:
+        notes.append(f"The task cannot ask for a driver: check that `nvidia-smi` shows CUDA {drivers[0]} or later.")
     body = yaml.safe_dump({key: value for key, value in task.items() if value}, sort_keys=False, width=math.inf)
     return LaunchFile(text=header(request, how, plans, notes) + body, plans=plans, notes=notes)

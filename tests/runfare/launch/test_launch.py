@@ -225,3 +225,18 @@ def test_each_providers_file_passes_the_launchers_own_validator(form, tmp_path):
     command = [os.environ[variable], "-c", program]
     done = subprocess.run(command, input=json.dumps(texts), env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_stand_in_for_the_winner_brings_its_own_cautions_and_dstack_names_the_true_next_plan():
+    arm = offer("lambda", 1.5, gpu="GH200", sku="gpu_1x_gh200")
+    notes = " ".join(launch("dstack", [offer("coreweave", 0.5), arm, offer("nebius", 3)]).notes)
+    assert "built for arm64" in notes and "shows CUDA 12.6 or later" in notes
+    assert "next is 1 × H100-SXM on Nebius" in notes
+
+
+@pytest.mark.parametrize(("named", "warned"), [("rows.jsonl", False), ("tatsu-lab/alpaca", True)])
+def test_it_warns_only_of_a_data_set_that_the_config_does_not_name(tmp_path, named, warned):
+    (rows := tmp_path / "rows.jsonl").write_text('{"text": "one two three"}\n' * 50)
+    (config := tmp_path / "train.yaml").write_text(f"{AXOLOTL}datasets:\n  - path: {named}\n")
+    file = launch("skypilot", [offer("nebius")], {"trainer_config": str(config), "dataset": str(rows)})
+    assert ("was only counted" in file.text) == warned
