@@ -35,6 +35,7 @@ _SIZE_TOLERANCE = 0.25
 _CLASSIC_VOCAB = 64_000  # at most
 _SIZE_IN_NAME = re.compile(r"[-_ ][\d.]+[bm]\b.*", re.IGNORECASE)
 _ACTIVE_IN_NAME = re.compile(r"b-a(\d+(?:\.\d+)?)b", re.IGNORECASE)  # as in Qwen3-30B-A3B
+_SIZE_IN_NAME = re.compile(r"(?<![\d.])[\d.]{1,8}B\b")
 _MIXTURE_SIZE = re.compile(r"(?:^|[-_ ])(\d+(?:\.\d+)?)b[-_ ]?a(\d+(?:\.\d+)?)b\b", re.IGNORECASE)
 # Endings that name a quantized copy, as in Llama-3.1-8B-Instruct-unsloth-bnb-4bit.
 _QUANTIZED = re.compile(
@@ -140,7 +141,11 @@ def find_model(name_or_size_or_path: str, folder: Path | None, look_up: LookUp |
             cause = f": {error}"
     if model := _model_from_name(text):
         return model
-    nearest = did_you_mean(text.rpartition("/")[2], built_in_models())
+    name = text.rpartition("/")[2]
+    sizes = set(_SIZE_IN_NAME.findall(name.upper()))  # a name that differs in its size is no near miss
+    nearest = did_you_mean(
+        name, [each for each in built_in_models() if sizes <= {*_SIZE_IN_NAME.findall(each.upper())}]
+    )
     raise InputError(
         f'unknown model {text!r}{cause}{nearest or "."} A size such as "7B" or "80B-A3B", or a config.json, also works'
     )

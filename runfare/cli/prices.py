@@ -80,7 +80,8 @@ def command(
     if found.rejected:
         terminal.say(f"Left out: {counted(len(found.rejected), 'row')} of the file.")
     if not priced:
-        terminal.say(f"None of the {found.unfiltered:,} offers passes these filters.")
+        filtered = f"None of the {found.unfiltered:,} offers passes these filters."
+        terminal.say(filtered if found.unfiltered else "There is no offer to show.")
         return
     rows = (priced if everything else best_of_each_product(priced))[:top]
     _print_prices(rows, with_regions=everything)

@@ -122,7 +122,7 @@ def _differences(log: "TrainingLog", ran: Measurement, size: Size, job: Job | No
     elif log.flops_per_step and not log.params_b and job.objective_spec.sequences == 1:
         share = log.flops_per_step / batch / (6 * (model.params_b * 1e9 - model.vocab * model.hidden) * lengths.padded)
         if share > _UNLIKE or (share < 1 / _UNLIKE and ran.gpu_count == 1):  # sharding lowers the logged count
-            found.append(f"its total_flos shows {share:.2g} times the job's work for an example")
+            found.append(f"its total_flos shows {float(f'{share:.2g}'):g} times the job's work for an example")
     return "; ".join(found)
 
 
