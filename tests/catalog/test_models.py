@@ -62,6 +62,8 @@ def test_dropping_punctuation_never_changes_the_size(name):
 
 
 def test_an_unknown_name_gets_the_nearest():
+    with pytest.raises(InputError, match=r"Vision'\. A size"):
+        find_model("Llama-3.2-11B-Vision", None)
     with pytest.raises(InputError, match=r"did you mean 'Llama-3\.1-70B'"):
         find("meta-llama/lama-3.1-70b")
 

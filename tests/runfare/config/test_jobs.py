@@ -227,3 +227,18 @@ def test_a_workload_follows_its_files_without_a_reload(cli):
     assert settings.workloads.readable()[0] == [] and settings.workloads.channels_of("a") == ()
     cli.write("train.yaml", PACKED + "max_steps: 1")
     assert settings.workloads["a"].tokens == 8000
+
+
+@pytest.mark.parametrize(
+    ("banner", "said"),
+    [
+        ("Total train batch size (w. parallel, distributed & accumulation) = 8", None),
+        ("Total train batch size (w. parallel, distributed & accumulation) = 64", "its step has 64 examples"),
+        ("trainable params: 1,000,000 || all params: 70,000,000,000", "its model has 70B parameters"),
+    ],
+)
+def test_a_log_of_another_run_is_used_with_a_warning(configured, cli, banner, said):
+    log = cli.write("trial.log", f"{banner}\n{{'train_runtime': 100, 'train_steps_per_second': 0.5}}\n")
+    found = configured(AXOLOTL, measured={"gpu": "L4", "gpu_count": 1, "log": str(log)}, **SIZE)
+    assert found.measured and ("another run" in notes(found)) == bool(said)
+    assert (said or "") in notes(found)
