@@ -323,7 +323,8 @@ def _owning(workload: Workload, owning: Owning | None) -> Iterator[str]:
         return
     late = ", which misses the deadline" if owning.misses_deadline else ""
     short = owning.runs_per_month < (workload.runs_per_month or 0)
-    use = f"{owning.runs_per_month:,.3g} runs a month" + (f", of your {workload.runs_per_month:g}," if short else "")
+    runs = f"{owning.runs_per_month:.3g}" if owning.runs_per_month < 100 else f"{owning.runs_per_month:,.0f}"
+    use = f"{runs} runs a month" + (f", of your {workload.runs_per_month:g}," if short else "")
     payback = "never pays back"
     if owning.payback_months is not None:
         too_late = owning.payback_months > workload.own.life_months
