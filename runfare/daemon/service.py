@@ -12,7 +12,7 @@ from runfare.app import App, utc_now
 from runfare.config.settings import Settings
 from runfare.daemon.scheduler import Scheduler
 from runfare.daemon.web import WebServer
-from runfare.daemon.workers import CycleRunner
+from runfare.daemon.workers import CycleRunner, limit_heaps
 from runfare.services.health import Health, check_health
 from runfare.util.errors import RunfareError
 
@@ -82,6 +82,7 @@ class Daemon:
 
     def run(self) -> bool:
         """Until SIGTERM or SIGINT. Returns whether every thread has ended; one that has not is safe to abandon."""
+        limit_heaps()
         self._apply_address()
         settings = self._app.settings
         log.info("started; sources: %s; workloads: %d", ", ".join(settings.sources), len(settings.workloads))

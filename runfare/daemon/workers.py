@@ -1,7 +1,9 @@
 """Running refresh cycles in threads. A failure never ends the daemon, and stopping waits only for a write."""
 
+import ctypes
 import gc
 import logging
+import platform
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,6 +17,14 @@ from runfare.util.formatting import counted
 from runfare.util.text import redact
 
 log = logging.getLogger(__name__)
+
+_M_ARENA_MAX = -8  # an option of glibc's mallopt
+
+
+def limit_heaps() -> None:
+    """glibc gives each thread a heap, and cycles run in many threads, so memory would creep up for days."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 class _Stopping(Exception):
