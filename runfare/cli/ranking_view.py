@@ -1,6 +1,8 @@
 """Results in the terminal: the winner first, then a table that fits 80 columns."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from runfare.catalog.collection import Rejection, rate_lines
 from runfare.cli import terminal
@@ -24,6 +26,7 @@ _MARKS = {"~": "close call", "?": "stock unknown", "!": "over budget", "*": "siz
 def print_results(results: Results, *, top: int | None, brief: bool = False, details: bool = False) -> None:
     several = len(results.workloads) > 1
     top = top or _PLANS_SHOWN.get(1 if details else len(results.workloads), 0)
+    shared = _shared_warnings(results)
     for number, result in enumerate(results.workloads):
         if number:
             terminal.say()
@@ -36,11 +39,12 @@ def print_results(results: Results, *, top: int | None, brief: bool = False, det
             _print_details(result)
         elif result.ranking.winner is None or not (brief or several):
             _print_reasons(result)
-        for warning in result.ranking.warnings:
-            if warning not in result.ranking.relax:
-                terminal.warn(named + warning)
+        for warning in filterfalse(shared.__contains__, _warnings(result)):
+            terminal.warn(named + warning)
     if results.workloads:
         terminal.say()
+    for warning, names in shared.items():
+        terminal.warn(f"{'Every workload' if len(names) == len(results.workloads) else ', '.join(names)}: {warning}")
     from_file = results.prices == "file"
     origin = [_origin(results)] if from_file or not results.notices else results.notices
     terminal.say(" ".join([*origin, *wording.source_problems(results)]), wrap=True)
@@ -52,6 +56,19 @@ def print_results(results: Results, *, top: int | None, brief: bool = False, det
         terminal.say("`runfare recommend NAME` says more about one workload.")
     for notice in results.notices if from_file else ():
         terminal.warn(notice)
+
+
+def _warnings(result: WorkloadResult) -> list[str]:
+    return [warning for warning in dict.fromkeys(result.ranking.warnings) if warning not in result.ranking.relax]
+
+
+def _shared_warnings(results: Results) -> dict[str, list[str]]:
+    """Those that several workloads have, with their names, so that each is printed once."""
+    names = defaultdict(list)
+    for result in results.workloads:
+        for warning in _warnings(result):
+            names[warning].append(result.workload.name)
+    return {warning: each for warning, each in names.items() if len(each) > 1}
 
 
 def warn_of_rejections(where: str, rejected: Sequence[Rejection]) -> None:

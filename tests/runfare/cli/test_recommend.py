@@ -116,3 +116,14 @@ def test_init_never_overwrites(cli):
     cli.configure("# mine")
     assert "already exists" in cli("init", code=2).stderr
     assert (cli.folder / "runfare.toml").read_text() == "# mine"
+
+
+@pytest.mark.parametrize(("third_gpu", "names"), [("GH200", "Every workload"), ("H100 SXM", "a, b")])
+def test_a_warning_that_workloads_share_is_printed_once(cli, third_gpu, names):
+    cli.write("p.csv", "provider,gpu,usd_per_gpu_hour\nx,GH200,2\nx,H100 SXM,3\n")
+    job = 'model = "llama-3.1-8b"\nmethod = "lora"\ntokens = "500M"'
+    gpus = {"a": "GH200", "b": "GH200", "c": third_gpu}
+    cli.configure("".join(f'[workloads.{name}]\n{job}\ngpus = ["{gpu}"]\n' for name, gpu in gpus.items()))
+    warnings = " ".join(cli("recommend", "--prices", "p.csv").stderr.split())
+    assert warnings.count("Arm host") == 1
+    assert f"warning: {names}: GH200 comes with an Arm host" in warnings
