@@ -6,7 +6,6 @@ Waiting changes no invoice and no duration, so each run is billed once and only 
 import math
 from collections.abc import Callable, Sequence
 from copy import copy
-from datetime import datetime
 from functools import cached_property
 from operator import itemgetter
 
@@ -15,15 +14,13 @@ from msgspec.structs import replace
 from runfare.catalog.gpu import Gpu
 from runfare.catalog.offer import Offer
 from runfare.recommender.bill import wait_usd
-from runfare.recommender.market import Market
 from runfare.recommender.plan import Plan, Ranking, Rejected
 from runfare.recommender.quotes import TIE_USD, Quote, QuoteSet
 from runfare.recommender.ranking import Planner
 
 
-def rankings_at(planner: Planner, market: Market, now: datetime, waits: Sequence[float], top: int) -> list[Ranking]:
+def rankings_at(planner: Planner, billed: QuoteSet, waits: Sequence[float], top: int) -> list[Ranking]:
     """For a workload that has a plan. Each holds the `top` plans and the best on each GPU, and no rejections."""
-    billed = planner.quotes(planner.workload, market, now)
     plans: dict[tuple[int, int], Plan] = {}
     return [planner.rank_quotes(_AtWait(billed, wait, top, plans)) for wait in waits]
 

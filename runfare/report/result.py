@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from runfare.recommender.insight import Insight
-from runfare.recommender.market import Market
 from runfare.recommender.plan import DailyCost, Ranking
+from runfare.recommender.quotes import QuoteSet
 from runfare.recommender.ranking import Planner
 from runfare.recommender.workload import Workload
 
@@ -19,7 +19,7 @@ class WorkloadResult(Struct, frozen=True, kw_only=True):
     ranking: Ranking
     insight: Insight
     past_costs: list[DailyCost] = []  # oldest first; days without prices are left out
-    ranked_with: tuple[Planner, Market] | None = None  # for ranking it again at other costs of waiting
+    ranked_with: tuple[Planner, QuoteSet] | None = None  # for ranking it again at other costs of waiting
 
 
 class Results(Struct, frozen=True, kw_only=True):

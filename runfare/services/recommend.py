@@ -172,11 +172,12 @@ def _recommend(
     workload: Workload, market: Market, now: datetime, history: _CostHistory | None = None
 ) -> WorkloadResult:
     planner = Planner(workload, market.gpus)
-    ranking = planner.rank(market, now)
+    quotes = planner.quotes(workload, market, now)
+    ranking = planner.rank_quotes(quotes)
     costs = history.run_costs(planner, ranking, market) if history and ranking.plans else []
     insight = explain(planner, ranking, market, now, costs)
     return WorkloadResult(
-        workload=workload, ranking=ranking, insight=insight, past_costs=costs, ranked_with=(planner, market)
+        workload=workload, ranking=ranking, insight=insight, past_costs=costs, ranked_with=(planner, quotes)
     )
 
 

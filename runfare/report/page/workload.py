@@ -165,7 +165,7 @@ class Section:
         if self.result.ranked_with is None:
             return []
         waits = [stop for stop in self.stops if stop != self.result.workload.wait_usd_per_day]
-        rankings = rankings_at(*self.result.ranked_with, self.results.at, waits, PLANS_SHOWN)
+        rankings = rankings_at(*self.result.ranked_with, waits, PLANS_SHOWN)
         return [self._view_at(wait, ranking) for wait, ranking in zip(waits, rankings, strict=True)]
 
     def _view_at(self, wait: float, ranking: Ranking) -> View:
