@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import filterfalse
 
 from runfare.catalog.collection import Rejection, rate_lines
 from runfare.cli import terminal
@@ -39,12 +38,17 @@ def print_results(results: Results, *, top: int | None, brief: bool = False, det
             _print_details(result)
         elif result.ranking.winner is None or not (brief or several):
             _print_reasons(result)
-        for warning in filterfalse(shared.__contains__, _warnings(result)):
-            terminal.warn(named + warning)
+        for warning in _warnings(result):
+            if warning not in shared:
+                terminal.warn(named + warning)
     if results.workloads:
         terminal.say()
     for warning, names in shared.items():
         terminal.warn(f"{'Every workload' if len(names) == len(results.workloads) else ', '.join(names)}: {warning}")
+    _print_footer(results, top, suggest_one=several and not (brief or details))
+
+
+def _print_footer(results: Results, top: int, *, suggest_one: bool) -> None:
     from_file = results.prices == "file"
     origin = [_origin(results)] if from_file or not results.notices else results.notices
     terminal.say(" ".join([*origin, *wording.source_problems(results)]), wrap=True)
@@ -52,7 +56,7 @@ def print_results(results: Results, *, top: int | None, brief: bool = False, det
     shown = [plan for each in rankings for plan in (*each.plans[: top or 1], each.dependable, each.sooner) if plan]
     for line in rate_lines(results.rate_notes, {plan.source for plan in shown}):
         terminal.say(line, wrap=True)
-    if several and not (brief or details):
+    if suggest_one:
         terminal.say("`runfare recommend NAME` says more about one workload.")
     for notice in results.notices if from_file else ():
         terminal.warn(notice)
